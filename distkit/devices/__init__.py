@@ -1,0 +1,1 @@
+"""NumPy and CuPy devices: allocate, copy, synchronise, run a function per shard."""

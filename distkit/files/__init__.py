@@ -1,0 +1,1 @@
+"""Parallel array files and checkpoints."""

@@ -1,0 +1,1 @@
+"""Integer arithmetic on shards: lengths, placement and plans. No arrays, no MPI."""

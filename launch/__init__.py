@@ -1,0 +1,1 @@
+"""Job files, launchers and the command line."""

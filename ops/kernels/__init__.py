@@ -1,0 +1,1 @@
+"""Native kernels, for the CPU in C and for GPUs through NVRTC."""
