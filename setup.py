@@ -1,5 +1,31 @@
-"""The C extension; everything else is in pyproject.toml."""
+"""The C extensions; everything else is in pyproject.toml."""
 
-from setuptools import setup
+from glob import glob
 
-setup()
+from setuptools import Extension, setup
+
+FLAGS = [
+    "-O3",
+    # The same bits on every machine: whatever CFLAGS says, round each operation as it is written.
+    "-fno-fast-math",
+    "-ffp-contract=off",
+    # These change no value, and let loops with square roots and comparisons vectorise.
+    "-fno-math-errno",
+    "-fno-trapping-math",
+]
+
+
+def kernel(name: str) -> Extension:
+    """The extension `_name`, from `name_module.c`, on the stable ABI of Python 3.11."""
+    return Extension(
+        f"distkit.ops.kernels._{name}",
+        sources=[f"ops/kernels/{name}_module.c"],
+        depends=sorted(glob("ops/kernels/*.h")),
+        define_macros=[("Py_LIMITED_API", "0x030B0000"), ("PY_SSIZE_T_CLEAN", None)],
+        extra_compile_args=FLAGS,
+        libraries=["m"],  # for fma, where the processor has no such instruction
+        py_limited_api=True,
+    )
+
+
+setup(ext_modules=[kernel("random")], options={"bdist_wheel": {"py_limited_api": "cp311"}})
