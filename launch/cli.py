@@ -1,0 +1,122 @@
+"""The `distkit` command. Each subcommand imports its own code, which keeps `--help` quick."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+import distkit
+from distkit.launch.errors import LaunchError
+from distkit.launch.job import BINDINGS, LAUNCHERS, MAX_RANKS, MAX_SEED, MAX_THREADS
+from distkit.settings import CHECK_LEVELS, MAX_SHARDS
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@contextlib.contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except LaunchError as error:
+        click.echo(f"distkit: {error}", err=True)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(distkit.__version__, prog_name="distkit", message="%(prog)s %(version)s")
+def main() -> None:
+    """Run data-parallel jobs on one process, local ranks, several hosts or Slurm."""
+
+
+# No option has a default here: one that is given must beat the job file, whatever its value.
+@main.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-n",
+    "--ranks",
+    type=click.IntRange(1, MAX_RANKS),
+    metavar="N",
+    help="Processes to start. Default: the hosts' slots, Slurm's tasks, or 1.",
+)
+@click.option("--devices", metavar="D", help="Each rank's: cpu, cuda, auto, or a list: cpu,cpu.")
+@click.option(
+    "--num-shards",
+    type=click.IntRange(1, MAX_SHARDS),
+    metavar="K",
+    help="Pin the shard count, for the same bits on any mesh.",
+)
+@click.option(
+    "--seed", type=click.IntRange(0, MAX_SEED), metavar="S", help="Seed of the default generator."
+)
+@click.option(
+    "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Longest wait for other ranks."
+)
+@click.option("--check", type=click.Choice(CHECK_LEVELS), help="What ranks compare as they run.")
+@click.option(
+    "--threads",
+    type=click.IntRange(1, MAX_THREADS),
+    metavar="T",
+    help="BLAS and OpenMP threads per rank. Default: its share of the cores.",
+)
+@click.option("--bind", type=click.Choice(BINDINGS), help="What each rank is pinned to.")
+@click.option("--hosts", metavar="H", help="Hosts and their slots, such as a:2,b:2.")
+@click.option("--hostfile", type=_PATH, metavar="FILE", help="The same, one host a line.")
+@click.option("--launcher", type=click.Choice(LAUNCHERS), help="Default: srun inside Slurm.")
+@click.option("--mpiexec", metavar="PATH", help="Default: the one of mpi4py's MPI library.")
+@click.option(
+    "--mpi-arg", "mpi_args", multiple=True, metavar="WORD", help="A word for the launcher; repeat."
+)
+@click.option("--label/--no-label", default=None, help="Start each line with its rank.")
+@click.option("--log-dir", type=_PATH, metavar="DIR", help="Send output to DIR/rank-N.log.")
+@click.option("--dry-run", is_flag=True, help="Check the job, print its command, run nothing.")
+@click.option("--sbatch", type=_PATH, metavar="FILE", help="Write a Slurm batch file (-: print).")
+@click.option("-m", "is_module", is_flag=True, help="TARGET is a module.")
+@click.argument("target")
+@click.argument("args", nargs=-1, type=click.UNPROCESSED)
+def launch(
+    target: str,
+    args: tuple[str, ...],
+    is_module: bool,
+    dry_run: bool,
+    sbatch: Path | None,
+    **options: Any,
+) -> None:
+    """Run TARGET, a .toml job file, a script or -m MODULE, on every rank.
+
+    Flags come before TARGET, and beat the job file, which beats the DISTKIT_* variables.
+    ARGS reach the script untouched.
+    """
+    from distkit.launch import run
+    from distkit.launch.target import make_job
+
+    flags = {name: value for name, value in options.items() if value not in (None, ())}
+    with _plain_errors():
+        job = make_job(target, is_module, args, flags)
+        if not sbatch:
+            sys.exit(run.launch(job, dry_run))
+        arguments = [*_as_words(flags), *["-m"] * is_module, "--", target, *args]
+        run.write_batch_file(job, Path("-") if dry_run else sbatch, arguments)
+
+
+def _as_words(flags: dict[str, Any]) -> Iterator[str]:
+    """The command-line words that would give `flags`."""
+    for name, value in flags.items():
+        if name == "mpi_args":
+            yield from (f"--mpi-arg={word}" for word in value)
+        elif isinstance(value, bool):
+            yield f"--{name}" if value else f"--no-{name}"
+        else:
+            yield f"--{name.replace('_', '-')}={value}"
+
+
+@main.command()
+def doctor() -> None:
+    """Check Python, MPI and the GPUs, and say how to fix each problem."""
+    from distkit.launch.doctor import examine
+
+    with _plain_errors():
+        sys.exit(examine())

@@ -1,0 +1,104 @@
+"""The exact command that starts a job: environment, launcher and program."""
+
+import os
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from distkit.launch import rank, slurm
+from distkit.launch.errors import LaunchError
+from distkit.launch.hosts import Hosts, is_loopback, parse_hosts, place, read_hostfile
+from distkit.launch.job import MAX_RANKS, Job
+from distkit.launch.mpi import find_library, find_mpiexec
+from distkit.launch.mpiexec import forwarded_names, mpiexec_command
+from distkit.launch.variables import Variables
+
+MAX_LOCAL_RANKS = max(256, 4 * (os.cpu_count() or 1))
+
+
+@dataclass(frozen=True)
+class Command:
+    words: list[str]
+    variables: Variables
+    cwd: Path | None
+
+    def __str__(self) -> str:
+        """One command for a POSIX shell."""
+        env = [word for name in self.variables.dropped for word in ("-u", name)]
+        env += [f"{name}={value}" for name, value in self.variables.added.items()]
+        line = shlex.join(["env", *env, *self.words])
+        return f"(cd {shlex.quote(str(self.cwd))} && {line})" if self.cwd else line
+
+
+def build_command(job: Job, variables: Variables, progress: bool = False) -> Command:
+    env, program = variables.whole(), _program(job, progress)
+    # Listed hosts need mpiexec; srun places ranks by the allocation.
+    slots = _slots(job)
+    launcher = job.options.launcher
+    if launcher == "srun" and slots:
+        raise LaunchError("srun places the ranks itself: leave out hosts, or use mpiexec")
+    if launcher == "srun" or (launcher == "auto" and slurm.in_allocation(env) and not slots):
+        words = _under_srun(job, env, program)
+    else:
+        words = _under_mpiexec(job, slots, variables, program)
+    return Command(words, variables, job.workdir)
+
+
+def _program(job: Job, progress: bool) -> list[str]:
+    words = ["--log-dir", str(job.options.log_dir.absolute())] if job.options.log_dir else []
+    if job.script:
+        words.append(str(job.script))
+    elif job.module:
+        words += ["-m", job.module]
+    else:
+        words += ["-m", "distkit.launch.steps", str(job.file), *["--progress"] * progress]
+    return [sys.executable, "-P", rank.__file__, *map(rank.protect, [*words, *job.args])]
+
+
+def _slots(job: Job) -> Hosts:
+    try:
+        if job.options.hosts is not None:
+            return parse_hosts(job.options.hosts)
+        return read_hostfile(job.options.hostfile) if job.options.hostfile else {}
+    except LaunchError as error:
+        raise LaunchError(f"{f'{job.file}: ' if job.file else ''}hosts: {error}") from None
+
+
+def _under_srun(job: Job, env: dict[str, str], program: list[str]) -> list[str]:
+    ranks = job.options.ranks or slurm.allocated_ranks(env)
+    plugin: str | None = "none"
+    if ranks > 1:
+        plugin = job.slurm.get("mpi") or slurm.mpi_plugin(find_library(env), env)
+    return slurm.srun_command(job.options, ranks, plugin, env, program)
+
+
+def _under_mpiexec(job: Job, slots: Hosts, variables: Variables, program: list[str]) -> list[str]:
+    options, env = job.options, variables.whole()
+    allocated = slurm.allocated_ranks(env) if slurm.in_allocation(env) else 1
+    ranks = options.ranks or sum(slots.values()) or allocated
+    hosts = place(ranks, slots) if slots else {}
+    remote = sum(count for name, count in hosts.items() if not is_loopback(name))
+    # Under a scheduler, or given the user's own flags, mpiexec may find hosts by itself.
+    elsewhere = not hosts and (bool(options.mpi_args) or _scheduled(env))
+    _check_ranks(job, ranks, local=0 if elsewhere else ranks - remote)
+    if ranks == 1 and not remote:
+        return program
+    mpiexec = find_mpiexec(find_library(env), env, options.mpiexec)
+    forwarded = forwarded_names(env, variables.added) if hosts or elsewhere else []
+    return mpiexec_command(mpiexec, options, ranks, hosts, forwarded, program)
+
+
+def _scheduled(env: dict[str, str]) -> bool:
+    return any(name in env for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"))
+
+
+def _check_ranks(job: Job, ranks: int, local: int) -> None:
+    where = f"{job.file}: " if job.file else ""
+    if ranks > MAX_RANKS:
+        raise LaunchError(f"{where}the hosts add up to {ranks} ranks; the limit is {MAX_RANKS}")
+    if local > MAX_LOCAL_RANKS:
+        raise LaunchError(
+            f"{where}ranks = {ranks}: the limit on this machine is {MAX_LOCAL_RANKS}; "
+            "list hosts for more, or set num_shards to cut the data finer"
+        )

@@ -1,0 +1,54 @@
+"""What to run and how: the one description that flags and job files both fill."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from distkit.launch.schema import StepsJob
+
+MAX_RANKS = 65536
+MAX_THREADS = 4096
+MAX_SEED = 2**64 - 1
+LAUNCHERS = ("auto", "mpiexec", "srun")
+BINDINGS = ("none", "core", "socket", "numa")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The `[launch]` table, and the flags of the same names. None means "not given"."""
+
+    ranks: int | None = None
+    devices: str | None = None
+    num_shards: int | None = None
+    seed: int | None = None
+    timeout: float | None = None
+    check: str | None = None
+    threads: int | None = None
+    bind: str | None = None
+    hosts: str | None = None
+    hostfile: Path | None = None
+    launcher: str = "auto"
+    mpiexec: str | None = None
+    mpi_args: tuple[str, ...] = ()
+    label: bool = False
+    log_dir: Path | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """Exactly one of `script`, `module` and `steps` is set."""
+
+    options: Options = field(default_factory=Options)
+    env: dict[str, str] = field(default_factory=dict)
+    slurm: dict[str, Any] = field(default_factory=dict)
+    file: Path | None = None
+    script: Path | None = None
+    module: str | None = None
+    steps: "StepsJob | None" = None
+    args: tuple[str, ...] = ()
+    workdir: Path | None = None
+
+    def where(self, key: str) -> str:
+        """How a message names `key`: with the job file and table, if there is a file."""
+        return f"{self.file}: job.{key}" if self.file else key

@@ -1,0 +1,143 @@
+"""Read a TOML job file, and say what is wrong with it in its own terms."""
+
+import dataclasses
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from distkit.launch import schema
+from distkit.launch.errors import LaunchError, nearest, shown, suggestion
+from distkit.launch.job import Job, Options
+from distkit.launch.paths import read_text
+
+MOST_PROBLEMS = 5
+# tomllib's time and memory grow with the square of a dotted key's length.
+_DEEP_KEY = re.compile(
+    r"""^[ \t\[]*(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*\.[ \t]*){16}""", re.M
+)
+
+_KEYS = {
+    "": list(schema.JobFile.model_fields),
+    "launch": list(schema.LaunchTable.model_fields),
+    "slurm": list(schema.SlurmTable.model_fields),
+    "job": [*schema.CodeJob.model_fields, *schema.StepsJob.model_fields],
+}
+_EXPECTED = {
+    "int_type": "an integer",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "string_type": "text in quotes",
+    "list_type": "a list in [brackets]",
+    "dict_type": "a table",
+    "model_type": "a table",
+}
+
+TableT = TypeVar("TableT", bound=schema.Table)
+
+
+def read_job_file(path: Path) -> Job:
+    """The job in `path`, with every path in it made absolute."""
+    tables = _validated(schema.JobFile, _parse(path), path)
+    launch = {**dict(tables.launch), "mpi_args": tuple(tables.launch.mpi_args)}
+    if launch["hosts"] is not None and launch["hostfile"]:
+        raise LaunchError(f"{path}: [launch] has both hosts and hostfile; keep one")
+    if "/" in (launch["mpiexec"] or ""):
+        launch["mpiexec"] = str(path.absolute().parent / launch["mpiexec"])
+    slurm = tables.slurm.model_dump(exclude_unset=True) if tables.slurm else {}
+    job = Job(Options(**launch), tables.env, slurm, path)
+    return dataclasses.replace(job, **_target(tables.job, path))
+
+
+def _target(table: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The `Job` fields for the `[job]` table."""
+    for key in table:
+        if key not in _KEYS["job"]:
+            raise LaunchError(f"{path}: {_unknown_key(('job', key), table[key])}")
+    code_keys = [key for key in table if key in schema.CodeJob.model_fields]
+    steps_keys = [key for key in table if key not in code_keys]
+    if steps_keys and code_keys:
+        raise LaunchError(
+            f"{path}: [job] has both {code_keys[0]} and {steps_keys[0]}; "
+            "a job either runs a script or module, or runs steps from input to output"
+        )
+    if steps_keys:
+        return {"steps": _validated(schema.StepsJob, table, path, "job")}
+    code = _validated(schema.CodeJob, table, path, "job")
+    if (code.script is None) == (code.module is None):
+        raise LaunchError(f"{path}: [job] needs exactly one of script, module and input")
+    return {**dict(code), "args": tuple(code.args)}
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    text = read_text(path, "job file")
+    if _DEEP_KEY.search(text):
+        raise LaunchError(f"{path}: a key has more than 16 parts")
+    try:
+        return tomllib.loads(text, parse_float=schema.SpeltFloat)
+    except RecursionError:
+        raise LaunchError(f"{path}: lists or tables are nested too deeply") from None
+    except ValueError as error:
+        raise LaunchError(f"{path}: not valid TOML: {error}{_excerpt(text, error)}") from None
+
+
+def _excerpt(text: str, error: ValueError) -> str:
+    """The line that `error` names, and advice on the two commonest causes."""
+    number = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+    advice = ""
+    if "\\" in line:
+        advice = "\nWrite / in paths, or put text with \\ in 'single quotes'."
+    elif re.search("[\u2018\u2019\u201c\u201d\u00a0]", line):
+        advice = "\nTOML needs straight quotes and ordinary spaces."
+    return f"\n    {line.strip()[:200]}{advice}"
+
+
+def _validated(model: type[TableT], data: dict[str, Any], path: Path, *table: str) -> TableT:
+    try:
+        return model.model_validate(data, context=path.absolute().parent)
+    except ValidationError as error:
+        # A misspelt key is the cause of a missing one, so it comes first.
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
+        lines = [f"{path}: {_describe(problem, table)}" for problem in problems[:MOST_PROBLEMS]]
+        raise LaunchError("\n".join(lines)) from None
+
+
+def _describe(problem: Any, table: tuple[str, ...]) -> str:
+    place, kind, value = (*table, *problem["loc"]), problem["type"], problem["input"]
+    limits = problem.get("ctx", {})
+    if kind == "extra_forbidden":
+        return _unknown_key(place, value)
+    if kind == "missing":
+        return f"{_name(place)} is missing" if table else f"the [{_name(place)}] table is missing"
+    if kind == "too_long":
+        return f"{_name(place)} has {len(value)} entries; the limit is {limits['max_length']}"
+    if kind == "literal_error":
+        reason = suggestion(str(value), re.findall(r"\w+(?=')", limits["expected"]))
+    elif kind == "less_than_equal":
+        reason = f"the limit is {limits['le']}"
+    elif kind == "greater_than_equal":
+        reason = f"must be at least {limits['ge']}"
+    elif place == ("job", "steps"):
+        reason = "start each step with [[job.steps]], in double brackets"
+    elif kind in _EXPECTED:
+        reason = f"expected {_EXPECTED[kind]}"
+    else:
+        reason = str(limits.get("error", problem["msg"]))
+    return f"{_name(place)} = {shown(value)}: {reason}"
+
+
+def _name(place: tuple[str | int, ...]) -> str:
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
+    return "".join(parts).removeprefix(".").removesuffix(".[key]")[:100]
+
+
+def _unknown_key(place: tuple[str, ...], value: object) -> str:
+    key, table = place[-1], place[0] if len(place) > 1 else ""
+    home = next((name for name, keys in _KEYS.items() if name and key in keys), None)
+    advice = suggestion(key, _KEYS[table])
+    if home and (not table or not nearest(key, _KEYS[table])):
+        advice = f"it belongs under [{home}]"
+    return f"{_name(place)} = {shown(value)}: unknown key; {advice}"

@@ -1,0 +1,169 @@
+"""The first code of every rank: prepare the process, then run the script or module in it.
+
+    python -P rank.py [--log-dir DIR] (SCRIPT | -m MODULE) [ARGS...]
+
+It runs as a file and imports no part of distkit, because thread limits must be set before NumPy
+loads, and on the rank's own host, whose cores the launching machine cannot count.
+"""
+
+import atexit
+import io
+import os
+import re
+import runpy
+import sys
+import time
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+)
+
+_OUR_FILES = (__file__, runpy.run_path.__code__.co_filename)
+_LITERAL = "literal="
+# Even after the program's name, every launcher splits its command at ":", and Open MPI takes or
+# respells some flags.
+_TAKEN = rf":$|--?(\w*mca|am|tune|personality|runtime-options|\w+-(by|to))(=|$)|{_LITERAL}"
+
+
+def protect(word: str) -> str:
+    """`word` in a form that every launcher passes on; `main` restores it."""
+    return _LITERAL + word if re.match(_TAKEN, word) else word
+
+
+def _number(*names: str, default: int) -> int:
+    values = (os.environ.get(name, "") for name in names)
+    return next((int(value) for value in values if value.isdigit()), default)
+
+
+def _world_size() -> int:
+    return _number("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", default=1)
+
+
+def _local_ranks() -> int:
+    slurm_tasks = os.environ.get("SLURM_GTIDS", "").count(",") + 1
+    names = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PALS_LOCAL_SIZE")
+    return _number(*names, default=slurm_tasks)
+
+
+def _allowed_cores(pid: int) -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(pid))
+    return os.cpu_count() or 1
+
+
+def host_cores() -> int:
+    """The cores that all of this host's ranks share."""
+    # A rank may be bound to a few; the process that started it is not.
+    cores = max(_allowed_cores(os.getppid()), _allowed_cores(0))
+    cores = min(cores, _number("SLURM_CPUS_ON_NODE", default=cores))
+    try:
+        with open("/sys/fs/cgroup/cpu.max") as file:
+            quota, period = map(int, file.read().split())
+    except (OSError, ValueError):
+        return cores
+    return min(cores, max(1, quota // period))
+
+
+def limit_threads() -> None:
+    """Give BLAS and OpenMP this rank's share of the cores, where the user set no limit."""
+    cores, ranks = host_cores(), _local_ranks()
+    share = min(_allowed_cores(0), cores // ranks)
+    share = min(share, _number("SLURM_CPUS_PER_TASK", default=share))
+    # Each CPU device is a thread that calls BLAS.
+    share //= max(1, os.environ.get("DISTKIT_DEVICES", "").count("cpu"))
+    # The libraries' own variables outrank OpenMP's, so they must not contradict the user's.
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or str(max(1, share))
+    for name in THREAD_VARIABLES:
+        if not os.environ.get(name):
+            os.environ[name] = limit
+    if ranks > cores:
+        # Told of more slots than there are cores, Open MPI spins for milliseconds a message.
+        os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
+
+
+def _log_to(folder: str) -> None:
+    names = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID")
+    os.makedirs(folder, exist_ok=True)
+    with open(os.path.join(folder, f"rank-{_number(*names, default=0)}.log"), "wb") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+
+
+def _write_whole_lines() -> None:
+    """Unbuffered, `print` makes a write of each piece, and the ranks' lines mix."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True, write_through=False)
+
+
+def _run(words: list[str]) -> None:
+    if words[0] == "-m":
+        sys.argv = words[1:]
+        sys.path.insert(0, os.getcwd())
+        runpy.run_module(words[1], run_name="__main__", alter_sys=True)
+        return
+    sys.argv = words
+    if not os.path.isdir(words[0]):
+        sys.path.insert(0, os.path.dirname(os.path.realpath(words[0])))
+    runpy.run_path(words[0], run_name="__main__")
+
+
+def _report(error: BaseException) -> None:
+    """Hand `error` to the exception hook, as Python would had it run the script itself."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename in _OUR_FILES:
+        frames = frames.tb_next
+    sys.excepthook(type(error), error.with_traceback(frames), frames)
+
+
+def _stop_peers(status: int) -> None:
+    """After a failure, see that no rank waits for this one. Once imported, distkit does that."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    if "distkit" in sys.modules or _world_size() == 1:
+        return
+    sys.stdout.flush()
+    time.sleep(0.2)  # An abort discards the output that the launcher has not yet passed on.
+    if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+        mpi.COMM_WORLD.Abort(status)
+    elif not mpi and "MPI_LOCALRANKID" in os.environ and "PMI_FD" in os.environ:
+        # Hydra ignores the exit of a rank that never started MPI, but heeds this PMI request.
+        os.write(int(os.environ["PMI_FD"]), f"cmd=abort exitcode={status}\n".encode())
+
+
+def _exit_status(error: BaseException) -> int:
+    if not isinstance(error, SystemExit):
+        return 130 if isinstance(error, KeyboardInterrupt) else 1
+    if isinstance(error.code, int):
+        return error.code % 256 or min(abs(error.code), 1)
+    return 0 if error.code is None else 1
+
+
+def main() -> None:
+    words = [word.removeprefix(_LITERAL) for word in sys.argv[1:]]
+    limit_threads()
+    if words[0] == "--log-dir":
+        _log_to(words[1])
+        words = words[2:]
+    elif _world_size() > 1:
+        _write_whole_lines()
+    pid, status = os.getpid(), 0
+    # Registered first, so it runs after the script's own clean-up; a forked child is no rank.
+    atexit.register(lambda: status and os.getpid() == pid and _stop_peers(status))
+    try:
+        _run(words)
+    except BaseException as error:
+        status = _exit_status(error)
+        if isinstance(error, SystemExit):
+            raise
+        if not isinstance(error, KeyboardInterrupt):
+            _report(error)
+        sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""The environment that ranks start in: flags beat the job file, which beats this shell."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from distkit.launch.errors import LaunchError, shown, suggestion
+from distkit.launch.job import Job
+from distkit.launch.rank import THREAD_VARIABLES
+from distkit.settings import Settings, read_settings
+from distkit.transports.environment import RANK_PID
+
+# If a rank of another job started this launcher, the new ranks must not take its identity.
+_RANK_IDENTITY = (
+    *(RANK_PID, "PMI_RANK", "PMI_SIZE", "PMI_FD", "PMI_PORT", "PMI_ID", "MPI_LOCAL"),
+    *("OMPI_COMM_WORLD_", "PMIX_RANK", "PMIX_NAMESPACE", "PMIX_SERVER_"),
+)
+
+
+@dataclass(frozen=True)
+class Variables:
+    """How the ranks' environment differs from this process's."""
+
+    added: dict[str, str]
+    dropped: list[str]
+
+    def whole(self) -> dict[str, str]:
+        kept = {name: value for name, value in os.environ.items() if name not in self.dropped}
+        return kept | self.added
+
+
+def job_variables(job: Job) -> Variables:
+    added = {"PYTHONUNBUFFERED": "1", **job.env}
+    for name in Settings._fields:
+        if (value := getattr(job.options, name)) is not None:
+            added[f"DISTKIT_{name.upper()}"] = str(value)
+    if job.options.threads:
+        added |= dict.fromkeys(THREAD_VARIABLES, str(job.options.threads))
+    if job.module and job.file:
+        search = [job.file.absolute().parent, added.get("PYTHONPATH", os.getenv("PYTHONPATH"))]
+        added["PYTHONPATH"] = os.pathsep.join(str(folder) for folder in search if folder)
+    _check_settings(job, added)
+    return Variables(added, [name for name in os.environ if name.startswith(_RANK_IDENTITY)])
+
+
+def checked_devices(devices: str) -> str:
+    """Check the spelling alone: the devices themselves may be on other hosts."""
+    for name in map(str.strip, devices.split(",")):
+        if not re.fullmatch(r"cpu|auto|cuda(:[0-9]+)?", name):
+            advice = suggestion(name.replace("gpu", "cuda"), ("cpu", "cuda", "cuda:0", "auto"))
+            raise ValueError(f"unknown device {shown(name)}; {advice}")
+    return devices
+
+
+def _check_settings(job: Job, added: dict[str, str]) -> None:
+    """Read the DISTKIT_* variables as the ranks will."""
+    os.environ.update({name: added[name] for name in added if name.startswith("DISTKIT_")})
+    try:
+        checked_devices(str(read_settings().devices))
+    except ValueError as error:
+        in_file = any(str(error).startswith(f"{name}=") for name in job.env)
+        raise LaunchError(f"{job.file}: env.{error}" if in_file else str(error)) from None
