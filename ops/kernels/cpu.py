@@ -42,8 +42,8 @@ def _is_sound(path: str) -> bool:
 
 def _sample(path: str) -> bytes:
     """Values of every kind, enough for whole batches, vector tails and a counter's carry."""
-    out = np.zeros((7, 671), np.uint64)
-    stream, box = (0x0123456789ABCDEF, 0xFEDCBA9876543210), (2**34 - 99, 671, 700)
+    out = np.zeros((7, 1171), np.uint64)
+    stream, box = (0x0123456789ABCDEF, 0xFEDCBA9876543210), (2**34 - 100, 1171, 1200)
     reals = (_random.normal32, _random.normal64, _random.uniform32, _random.uniform64)
     for row, fill in zip(out, reals):
         fill(path, row, *stream, *box, 1.7, 0.3, -0.1, 1.9)

@@ -73,9 +73,11 @@ typedef struct { double scale, even_shift, odd_shift, top; } affine64;
 
 /* The polynomials are Chebyshev fits, good to about one unit in the last place. */
 
-/* -2 log(x / 2^31), for x in (0, 2^31]. */
-STREAM_FN float squared_radius32(float x) {
+/* -2 log(x / 2^31), for x uniform in (0, 2^31]. The low byte of `b` extends `a`, so that the
+ * radius reaches 7.35. */
+STREAM_FN float squared_radius32(u32 a, u32 b) {
     const u32 sqrt_half = 0x3F3504F3u;
+    float x = fma32((float)(int)((b & 0xFFu) | 1u), 0x1p-8f, (float)(int)(a >> 1));
     u32 bits = as_u32(x) + (0x3F800000u - sqrt_half);
     float exponent = (float)((int)(bits >> 23) - (127 + 31));
     float f = as_f32((bits & 0x007FFFFFu) + sqrt_half) - 1.0f;
@@ -104,11 +106,9 @@ STREAM_FN pair32 direction32(float t) {
 }
 
 /* Box-Muller. The top 22 bits of `b` pick a direction in one quarter of the circle; bit 8 swaps
- * its coordinates and bit 9 negates them, which covers the circle with no range reduction. The low
- * byte of `b` extends `a`, so that the tails reach 7.35. */
-STREAM_FN pair32 normal32(u32 a, u32 b, affine32 to) {
-    float x = fma32((float)(int)((b & 0xFFu) | 1u), 0x1p-8f, (float)(int)(a >> 1));
-    float radius = as_f32(as_u32(sqrt32(squared_radius32(x))) ^ (b << 22 & 0x80000000u));
+ * its coordinates and bit 9 negates them, which covers the circle with no range reduction. */
+STREAM_FN pair32 normal32(float squared_radius, u32 b, affine32 to) {
+    float radius = as_f32(as_u32(sqrt32(squared_radius)) ^ (b << 22 & 0x80000000u));
     pair32 d = direction32((float)(int)((b & ~0x3FFu) | 0x200u) * 0x1p-31f);
     float even = b & 0x100u ? d.odd : d.even, odd = b & 0x100u ? d.even : d.odd;
     pair32 values = {radius * even * to.scale + to.even_shift,
@@ -120,9 +120,11 @@ STREAM_FN pair32 normal32(u32 a, u32 b, affine32 to) {
 STREAM_FN double upper_half(u64 a) { return as_f64(0x4530000000000000ull | a >> 32) - 0x1p84; }
 STREAM_FN double lower_half(u64 a) { return as_f64(0x4330000000000000ull | (u32)a) - 0x1p52; }
 
-/* -2 log(x / 2^64), for x in (0, 2^64], by log(m) = 2 atanh((m - 1) / (m + 1)). */
-STREAM_FN double squared_radius64(double x) {
+/* -2 log(x / 2^64), for x uniform in (0, 2^64], by log(m) = 2 atanh((m - 1) / (m + 1)). The radius
+ * reaches 9.49. */
+STREAM_FN double squared_radius64(u64 a) {
     const u64 sqrt_half = 0x3FE6A09E667F3BCDull;
+    double x = upper_half(a) + (lower_half(a) + 0.5);
     u64 bits = as_u64(x) + (0x3FF0000000000000ull - sqrt_half);
     double exponent = as_f64(0x4330000000000000ull | bits >> 52) - (0x1p52 + 1023 + 64);
     double m = as_f64((bits & 0x000FFFFFFFFFFFFFull) + sqrt_half);
@@ -155,11 +157,9 @@ STREAM_FN pair64 direction64(double t) {
     return direction;
 }
 
-/* As normal32, with 52 bits of `b` for the direction, bit 0 to swap and bit 1 to negate. The tails
- * reach 9.49. */
-STREAM_FN pair64 normal64(u64 a, u64 b, affine64 to) {
-    double x = upper_half(a) + (lower_half(a) + 0.5);
-    double radius = as_f64(as_u64(sqrt64(squared_radius64(x))) ^ (b >> 1 << 63));
+/* As normal32, with 52 bits of `b` for the direction, bit 0 to swap and bit 1 to negate. */
+STREAM_FN pair64 normal64(double squared_radius, u64 b, affine64 to) {
+    double radius = as_f64(as_u64(sqrt64(squared_radius)) ^ (b >> 1 << 63));
     pair64 d = direction64(as_f64(0x4000000000000000ull | b >> 12) - 3.0 + 0x1p-52);
     u64 swap = (as_u64(d.even) ^ as_u64(d.odd)) & (0 - (b & 1));
     double even = as_f64(as_u64(d.even) ^ swap), odd = as_f64(as_u64(d.odd) ^ swap);

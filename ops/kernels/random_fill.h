@@ -32,8 +32,7 @@ static void advance(box *todo, u64 count) {
 static void fill_direct(cpu_path path, const draw_spec *spec, box *todo, batch *words) {
     int shift = block_shift(spec);
     u64 block = (todo->first + todo->column) >> shift;
-    for (int j = 0; j < BATCH; j++) words->low.wide[j] = block + j;
-    PATHS[path].generate(spec, words, BATCH, todo->out);
+    PATHS[path].generate_from(spec, block, words, todo->out);
     todo->out += (BATCH << shift) * spec->itemsize;
     advance(todo, BATCH << shift);
 }

@@ -13,9 +13,12 @@
 #endif
 
 /* Blocks per batch: every buffer of a batch fits in the first-level cache together. */
-#define BATCH 128
+#define BATCH 256
 /* Vectors in flight. One round is a chain of dependent operations; several chains fill the core. */
 #define CHAINS 4
+
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL(times) PRAGMA(GCC unroll times)
 
 typedef enum { NORMAL32, NORMAL64, UNIFORM32, UNIFORM64, BITS, INTEGERS } value_kind;
 
@@ -35,8 +38,8 @@ typedef union {
 /* Block numbers go in through `low`; each block's two halves come out. */
 typedef struct { batch_words low, high; } batch;
 
-INLINE void philox_portable(u64 seed, u64 draw, batch *words, int count) {
-    for (int j = 0; j < count; j++) {
+INLINE void philox_portable(u64 seed, u64 draw, batch *words, size_t count) {
+    for (size_t j = 0; j < count; j++) {
         random_block bits = philox(seed, draw, words->low.wide[j]);
         words->low.wide[j] = bits.low;
         words->high.wide[j] = bits.high;
@@ -45,48 +48,64 @@ INLINE void philox_portable(u64 seed, u64 draw, batch *words, int count) {
 
 /* Each 32-bit word has a 64-bit lane to itself. The multiply ignores a lane's upper half, so that
  * may hold rubbish until the end. `count` is rounded up to whole vectors. */
-#define DEFINE_PHILOX(name, target, lanes, native, multiply)                          \
-    target INLINE void name(u64 seed, u64 draw, batch *words, int count) {            \
-        typedef u64 vector __attribute__((vector_size(8 * lanes), may_alias));        \
-        const vector zero = {0}, m0 = zero + PHILOX_M0, m1 = zero + PHILOX_M1;        \
-        vector *low = (vector *)&words->low, *high = (vector *)&words->high;          \
-        vector k0[PHILOX_ROUNDS], k1[PHILOX_ROUNDS];                                  \
-        for (u32 round = 0; round < PHILOX_ROUNDS; round++) {                         \
-            k0[round] = zero + ((u32)seed + round * PHILOX_W0);                       \
-            k1[round] = zero + ((u32)(seed >> 32) + round * PHILOX_W1);               \
-        }                                                                             \
-        for (int j = 0; j * lanes < count; j += CHAINS) {                             \
-            vector x0[CHAINS], x1[CHAINS], x2[CHAINS], x3[CHAINS];                    \
-            for (int c = 0; c < CHAINS; c++) {                                        \
-                x0[c] = low[j + c], x1[c] = low[j + c] >> 32;                         \
-                x2[c] = zero + draw, x3[c] = zero + (draw >> 32);                     \
-            }                                                                         \
-            _Pragma("GCC unroll 10") for (int round = 0; round < PHILOX_ROUNDS; round++) { \
-                for (int c = 0; c < CHAINS; c++) {                                    \
-                    vector p0 = (vector)multiply((native)x0[c], (native)m0);          \
-                    vector p1 = (vector)multiply((native)x2[c], (native)m1);          \
-                    x0[c] = p1 >> 32 ^ x1[c] ^ k0[round], x1[c] = p1;                 \
-                    x2[c] = p0 >> 32 ^ x3[c] ^ k1[round], x3[c] = p0;                 \
-                }                                                                     \
-            }                                                                         \
-            for (int c = 0; c < CHAINS; c++) {                                        \
-                low[j + c] = (x0[c] & 0xFFFFFFFFu) | x1[c] << 32;                     \
-                high[j + c] = (x2[c] & 0xFFFFFFFFu) | x3[c] << 32;                    \
-            }                                                                         \
-        }                                                                             \
+#define DEFINE_PHILOX(name, target, lanes, native, multiply)                   \
+    target INLINE void name(u64 seed, u64 draw, batch *words, size_t count) {  \
+        typedef u64 vector __attribute__((vector_size(8 * lanes), may_alias)); \
+        const vector zero = {0}, m0 = zero + PHILOX_M0, m1 = zero + PHILOX_M1; \
+        vector *low = (vector *)&words->low, *high = (vector *)&words->high;   \
+        vector k0[PHILOX_ROUNDS], k1[PHILOX_ROUNDS];                           \
+        for (u32 round = 0; round < PHILOX_ROUNDS; round++) {                  \
+            k0[round] = zero + ((u32)seed + round * PHILOX_W0);                \
+            k1[round] = zero + ((u32)(seed >> 32) + round * PHILOX_W1);        \
+        }                                                                      \
+        for (size_t j = 0; j * lanes < count; j += CHAINS) {                   \
+            vector x0[CHAINS], x1[CHAINS], x2[CHAINS], x3[CHAINS];             \
+            for (int c = 0; c < CHAINS; c++) {                                 \
+                x0[c] = low[j + c], x1[c] = low[j + c] >> 32;                  \
+                x2[c] = zero + draw, x3[c] = zero + (draw >> 32);              \
+            }                                                                  \
+            UNROLL(10) for (int round = 0; round < PHILOX_ROUNDS; round++) {   \
+                for (int c = 0; c < CHAINS; c++) {                             \
+                    vector p0 = (vector)multiply((native)x0[c], (native)m0);   \
+                    vector p1 = (vector)multiply((native)x2[c], (native)m1);   \
+                    x0[c] = p1 >> 32 ^ x1[c] ^ k0[round], x1[c] = p1;          \
+                    x2[c] = p0 >> 32 ^ x3[c] ^ k1[round], x3[c] = p0;          \
+                }                                                              \
+            }                                                                  \
+            for (int c = 0; c < CHAINS; c++) {                                 \
+                low[j + c] = (x0[c] & 0xFFFFFFFFu) | x1[c] << 32;              \
+                high[j + c] = (x2[c] & 0xFFFFFFFFu) | x3[c] << 32;             \
+            }                                                                  \
+        }                                                                      \
     }
 
-#define STORE_PAIRS(type, pair, count, expression)      \
-    for (int j = 0; j < (count); j++) {                 \
-        pair values = expression;                       \
-        ((type *)out)[2 * j] = values.even;             \
-        ((type *)out)[2 * j + 1] = values.odd;          \
+#define STORE_PAIRS(type, pair, count, expression) \
+    for (size_t j = 0; j < (count); j++) {         \
+        pair values = expression;                  \
+        ((type *)out)[2 * j] = values.even;        \
+        ((type *)out)[2 * j + 1] = values.odd;     \
     }
 
-INLINE void store_integers(const draw_spec *spec, const batch *words, int count, void *out) {
+/* The logarithm has a loop of its own: in one loop, the chain of dependent operations is too long
+ * for the processor to overlap iterations. */
+INLINE void store_normal32(affine32 to, const batch *words, size_t count, void *out) {
+    const u32 *a = words->low.narrow, *b = words->high.narrow;
+    float squared[2 * BATCH] __attribute__((aligned(64)));
+    for (size_t j = 0; j < 2 * count; j++) squared[j] = squared_radius32(a[j], b[j]);
+    STORE_PAIRS(float, pair32, 2 * count, normal32(squared[j], b[j], to));
+}
+
+INLINE void store_normal64(affine64 to, const batch *words, size_t count, void *out) {
+    const u64 *a = words->low.wide, *b = words->high.wide;
+    double squared[BATCH] __attribute__((aligned(64)));
+    for (size_t j = 0; j < count; j++) squared[j] = squared_radius64(a[j]);
+    STORE_PAIRS(double, pair64, count, normal64(squared[j], b[j], to));
+}
+
+INLINE void store_integers(const draw_spec *spec, const batch *words, size_t count, void *out) {
     const u64 low = spec->low, span = spec->span;
     const int itemsize = spec->itemsize;
-    for (int j = 0; j < count; j++) {
+    for (size_t j = 0; j < count; j++) {
         u64 value = low + integer_below(span, words->low.wide[j], words->high.wide[j]);
         if (itemsize == 8) ((u64 *)out)[j] = value;
         else if (itemsize == 4) ((u32 *)out)[j] = (u32)value;
@@ -95,17 +114,17 @@ INLINE void store_integers(const draw_spec *spec, const batch *words, int count,
     }
 }
 
-INLINE void store_values(const draw_spec *spec, const batch *restrict words, int count,
+INLINE void store_values(const draw_spec *spec, const batch *restrict words, size_t count,
                          void *restrict out) {
     const affine64 to64 = spec->to;
     const affine32 to32 = {to64.scale, to64.even_shift, to64.odd_shift, to64.top};
     const batch_words *a = &words->low, *b = &words->high;
     switch (spec->kind) {
     case NORMAL32:
-        STORE_PAIRS(float, pair32, 2 * count, normal32(a->narrow[j], b->narrow[j], to32));
+        store_normal32(to32, words, count, out);
         break;
     case NORMAL64:
-        STORE_PAIRS(double, pair64, count, normal64(a->wide[j], b->wide[j], to64));
+        store_normal64(to64, words, count, out);
         break;
     case UNIFORM32:
         STORE_PAIRS(float, pair32, 2 * count, uniform32(a->narrow[j], b->narrow[j], to32));
@@ -114,7 +133,7 @@ INLINE void store_values(const draw_spec *spec, const batch *restrict words, int
         STORE_PAIRS(double, pair64, count, uniform64(a->wide[j], b->wide[j], to64));
         break;
     case BITS:
-        for (int j = 0; j < count; j++) {
+        for (size_t j = 0; j < count; j++) {
             ((u64 *)out)[2 * j] = a->wide[j];
             ((u64 *)out)[2 * j + 1] = b->wide[j];
         }
@@ -126,35 +145,44 @@ INLINE void store_values(const draw_spec *spec, const batch *restrict words, int
 }
 
 /* Send at most BATCH values through the network once, in place. */
-INLINE void shuffle_values(const shuffle_network *network, u64 *values, int count) {
+INLINE void shuffle_values(const shuffle_network *network, u64 *values, size_t count) {
     const int left_bits = network->left_bits, right_bits = network->right_bits;
     u32 left[BATCH], right[BATCH];
-    for (int j = 0; j < count; j++) {
+    for (size_t j = 0; j < count; j++) {
         left[j] = (u32)(values[j] >> right_bits);
         right[j] = (u32)values[j] & ((1u << right_bits) - 1);
     }
     for (const u32 *key = network->keys; key < network->keys + 2 * SHUFFLE_ROUNDS; key += 4) {
-        for (int j = 0; j < count; j++)
+        for (size_t j = 0; j < count; j++)
             left[j] = shuffle_round(left[j], left_bits, right[j], key[0], key[1]);
-        for (int j = 0; j < count; j++)
+        for (size_t j = 0; j < count; j++)
             right[j] = shuffle_round(right[j], right_bits, left[j], key[2], key[3]);
     }
-    for (int j = 0; j < count; j++) values[j] = (u64)left[j] << right_bits | right[j];
+    for (size_t j = 0; j < count; j++) values[j] = (u64)left[j] << right_bits | right[j];
 }
 
 typedef struct {
     /* Write the values of the `count` blocks whose numbers are in `words->low`. */
-    void (*generate)(const draw_spec *spec, batch *words, int count, void *out);
-    void (*shuffle)(const shuffle_network *network, u64 *values, int count);
+    void (*generate)(const draw_spec *spec, batch *words, size_t count, void *out);
+    /* Write the values of BATCH blocks, from number `first` on; `words` is scratch. */
+    void (*generate_from)(const draw_spec *spec, u64 first, batch *words, void *out);
+    void (*shuffle)(const shuffle_network *network, u64 *values, size_t count);
 } path_functions;
 
-#define DEFINE_PATH(path, target)                                                                \
-    target static void generate_##path(const draw_spec *spec, batch *words, int count, void *out) { \
-        philox_##path(spec->seed, spec->draw, words, count);                                     \
-        store_values(spec, words, count, out);                                                   \
-    }                                                                                            \
-    target static void shuffle_##path(const shuffle_network *network, u64 *values, int count) {  \
-        shuffle_values(network, values, count);                                                  \
+#define DEFINE_PATH(path, target)                                                           \
+    target static void generate_##path(const draw_spec *spec, batch *words, size_t count,   \
+                                       void *out) {                                         \
+        philox_##path(spec->seed, spec->draw, words, count);                                \
+        store_values(spec, words, count, out);                                              \
+    }                                                                                       \
+    target static void generate_from_##path(const draw_spec *spec, u64 first, batch *words, \
+                                            void *out) {                                    \
+        for (size_t j = 0; j < BATCH; j++) words->low.wide[j] = first + j;                  \
+        generate_##path(spec, words, BATCH, out);                                           \
+    }                                                                                       \
+    target static void shuffle_##path(const shuffle_network *network, u64 *values,          \
+                                      size_t count) {                                       \
+        shuffle_values(network, values, count);                                             \
     }
 
 DEFINE_PATH(portable, )
@@ -166,10 +194,10 @@ DEFINE_PATH(avx512, TARGET_AVX512)
 #endif
 
 static const path_functions PATHS[PATH_COUNT] = {
-    [PATH_PORTABLE] = {generate_portable, shuffle_portable},
+    [PATH_PORTABLE] = {generate_portable, generate_from_portable, shuffle_portable},
 #if HAS_X86_PATHS
-    [PATH_AVX2] = {generate_avx2, shuffle_avx2},
-    [PATH_AVX512] = {generate_avx512, shuffle_avx512},
+    [PATH_AVX2] = {generate_avx2, generate_from_avx2, shuffle_avx2},
+    [PATH_AVX512] = {generate_avx512, generate_from_avx512, shuffle_avx512},
 #endif
 };
 

@@ -1,0 +1,36 @@
+"""CUDA kernels: their source, as NVRTC takes it, and launching them."""
+
+import functools
+import re
+from importlib.resources import files
+from typing import Any
+
+# Without --fmad=false the compiler fuses multiplies and adds, and the bits differ from the CPU's.
+OPTIONS = ("--std=c++17", "--fmad=false")
+
+THREADS_PER_BLOCK = 256
+# Many times what a GPU runs at once. Kernels loop over what is left, and so share their set-up.
+MAX_BLOCKS = 2**14
+
+
+@functools.cache
+def source(filename: str) -> str:
+    """Return a file of this package with its `#include "..."` lines expanded.
+
+    CuPy's cache of compiled kernels is keyed by this text, so it sees a change to a header.
+    """
+    text = files(__package__).joinpath(filename).read_text(encoding="utf-8")
+    return re.sub(r'^#include "(.+)"$', lambda line: source(line[1]), text, flags=re.MULTILINE)
+
+
+def launch(xp: Any, filename: str, name: str, tasks: int, *arguments: Any) -> None:
+    """Start kernel `name` on the current GPU and stream. `xp` is the device's CuPy.
+
+    The kernel must loop over its `tasks` in steps of the grid's size. CuPy checks no types, so
+    the arguments are C-contiguous arrays and NumPy scalars of exactly the parameters' types.
+    """
+    if tasks == 0:  # an empty grid is a CUDA error
+        return
+    blocks = min(-(-tasks // THREADS_PER_BLOCK), MAX_BLOCKS)
+    kernel = xp.RawKernel(source(filename), name, options=OPTIONS)  # CuPy compiles it once
+    kernel((blocks,), (THREADS_PER_BLOCK,), arguments)

@@ -1,0 +1,117 @@
+"""Filling one C-contiguous NumPy or CuPy array with its part of a random stream."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _random, cuda
+from .cpu import cpu_kernel
+
+# Generators count their draws from 0; the draws from here up are the epochs of `batches`.
+EPOCH_DRAWS = 2**63
+
+
+class Stream(NamedTuple):
+    """One draw of one generator: an endless sequence of values, each computable alone."""
+
+    seed: int
+    draw: int
+
+
+class Box(NamedTuple):
+    """Rows of `run` values; value (r, c) is element `first + r * stride + c` of the stream."""
+
+    first: int
+    run: int
+    stride: int
+
+    @classmethod
+    def of_shard(cls, shape: tuple[int, ...], axis: int, start: int, stop: int) -> "Box":
+        """The elements of an array of `shape` that lie from `start` to `stop` along `axis`."""
+        inner = math.prod(shape[axis + 1 :])
+        return cls(start * inner, (stop - start) * inner, shape[axis] * inner)
+
+    def doubled(self) -> "Box":
+        """The same elements, in a stream that spends two values on each."""
+        return Box(2 * self.first, 2 * self.run, 2 * self.stride)
+
+
+class Source(NamedTuple):
+    """One box of one stream, on the device whose array library is `xp`."""
+
+    xp: Any
+    stream: Stream
+    box: Box
+
+    def normal(self, out: Any, mean: Any = -0.0, scale: Any = 1.0) -> None:
+        """Fill float32, float64 or complex `out` with `z * scale + mean`, z standard in each part.
+
+        The default mean is -0.0 because adding it changes nothing, not even the sign of a zero.
+        """
+        if out.dtype.kind != "c":
+            self._reals("normal", out, self.box, scale, mean, mean, 0.0)
+            return
+        parts = out.reshape(-1).view(np.finfo(out.dtype).dtype)
+        self._reals("normal", parts, self.box.doubled(), scale, mean.real, mean.imag, 0.0)
+
+    def uniform(self, out: Any, low: Any = 0.0, width: Any = 1.0, top: Any = 1.0) -> None:
+        """Fill float32 or float64 `out` with `min(u * width + low, top)`, u uniform in [0, 1)."""
+        self._reals("uniform", out, self.box, width, low, low, top)
+
+    def integers(self, out: Any, low: int, high: int) -> None:
+        """Fill integer or bool `out` from [low, high), which its dtype must be able to hold."""
+        parameters = (low % 2**64, (high - low) % 2**64, out.itemsize)
+        self._fill("integers", out, self.box, 1, parameters, np.uint64)
+
+    def bits(self, out: Any) -> None:
+        """Fill uint64 `out`, of shape (..., 2), with each integer's 128 bits, low half first."""
+        self._fill("bits", out, self.box.doubled(), 2, (), np.uint64)
+
+    def permutation(self, out: Any, n: int) -> None:
+        """Fill 1-d int64 `out` with the box's positions of a permutation of range(n)."""
+        arguments = (*self.stream, n, self.box.first)
+        if self.xp is np:
+            _random.permutation(cpu_kernel(), out, *arguments)
+            return
+        scalars = map(np.uint64, (*arguments, out.size))
+        cuda.launch(self.xp, "random.cu", "random_permutation", out.size, out, *scalars)
+
+    def _reals(self, name: str, out: Any, box: Box, *parameters: Any) -> None:
+        per_block = 16 // out.itemsize
+        self._fill(f"{name}{8 * out.itemsize}", out, box, per_block, parameters, out.dtype.type)
+
+    def _fill(
+        self, name: str, out: Any, box: Box, per_block: int, parameters: tuple, scalar: Any
+    ) -> None:
+        if out.size == 0:
+            return
+        if box.run in (box.stride, out.size):
+            box = Box(box.first, out.size, 0)
+        if self.xp is np:
+            getattr(_random, name)(cpu_kernel(), out, *self.stream, *box, *parameters)
+            return
+        rows = out.size // box.run
+        # How far into a block a row can begin.
+        lead = per_block - 1 if box.stride % per_block else box.first % per_block
+        row_blocks = -(-(lead + box.run) // per_block)
+        where = map(np.uint64, (*self.stream, *box, rows, row_blocks))
+        arguments = (out, *where, *map(scalar, parameters))
+        cuda.launch(self.xp, "random.cu", f"random_{name}", rows * row_blocks, *arguments)
+
+
+def epoch_order(n: int, start: int, stop: int, *, seed: int, epoch: int) -> NDArray[np.int64]:
+    """Return positions `start` to `stop` of the shuffle of range(n) for `seed` and `epoch`.
+
+    It runs on the host, costs time and memory for those positions alone, and is independent of
+    every generator's draws, whatever their seed.
+    """
+    if not (0 <= seed < 2**64 and 0 <= epoch < 2**63):
+        raise ValueError(
+            f"a shuffle needs 0 <= seed < 2**64 and 0 <= epoch < 2**63; got {seed=}, {epoch=}"
+        )
+    order = np.empty(stop - start, np.int64)
+    stream = (int(seed), EPOCH_DRAWS + int(epoch))
+    _random.permutation(cpu_kernel(), order, *stream, int(n), int(start))
+    return order
