@@ -1,0 +1,56 @@
+"""Questions about an array, whichever library made it."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.base import Array
+
+
+def is_gpu_array(value: Any) -> bool:
+    # If CuPy was never imported, nothing can be one of its arrays.
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or is_gpu_array(value)
+
+
+def address(array: Array) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+
+
+def read_only(array: Array) -> Array:
+    """A view to hand to the user. CuPy has no read-only arrays."""
+    view = array.view()
+    if isinstance(view, np.ndarray):
+        view.flags.writeable = False
+    return view
+
+
+def _references(arrays: list[Array], position: int) -> tuple[int, int]:
+    return sys.getrefcount(arrays[position]), sys.getrefcount(arrays[position].base)
+
+
+# Measured rather than assumed, since what the count includes differs between Pythons.
+_ALONE = _references([np.empty(1).view()], 0)
+
+
+def is_unshared(arrays: list[Array], position: int) -> bool:
+    """Whether this list alone can reach the memory of the C-ordered array at `position`.
+
+    Every view refers to the array that owns its memory, so reference counts reveal other
+    tensors, values saved for backward and the user's own arrays alike.
+    """
+    own, of_base = _references(arrays, position)
+    array = arrays[position]
+    if own > _ALONE[0] or not array.flags.c_contiguous:
+        return False
+    if array.base is not None and (of_base > _ALONE[1] or not _owns_memory(array.base)):
+        return False
+    return bool(getattr(array.flags, "writeable", True))
+
+
+def _owns_memory(base: Any) -> bool:
+    return is_array(base) and bool(base.flags.owndata)

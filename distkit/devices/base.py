@@ -1,0 +1,57 @@
+"""What every kind of device offers."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+Array = Any  # a NumPy or a CuPy array
+Task = tuple["Device", Sequence[Any]]  # where to call a function, and with what
+
+
+class Device(abc.ABC):
+    """One CPU thread or one GPU. Two entries of a mesh are two objects, even on one GPU."""
+
+    kind: str
+    xp: Any  # NumPy, or a namespace that behaves like it on this device
+
+    def __repr__(self) -> str:
+        return f"Device({str(self)!r})"
+
+    @abc.abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        """A new C-ordered array."""
+
+    @abc.abstractmethod
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        """A new C-ordered array of zeros."""
+
+    @abc.abstractmethod
+    def put(self, array: Array) -> Array:
+        """`array` itself if it is on this device, else a copy here."""
+
+    @abc.abstractmethod
+    def copy(self, target: Array, source: Array) -> None:
+        """Write `source`, from any device or the host, into `target` on this device."""
+
+    @abc.abstractmethod
+    def synchronize(self) -> None:
+        """Wait for the work that was started on this device."""
+
+    @abc.abstractmethod
+    def run(self, fn: Callable[..., Any], tasks: Sequence[Task], heavy: bool) -> list[Any]:
+        """Call `fn` for every task, on devices of this kind, and return the results in order.
+
+        `heavy` says that the calls take long enough to be worth starting in parallel.
+        """
+
+    def call(self, fn: Callable[..., Any], *args: Any) -> Any:
+        """`fn(*args)` with this device current."""
+        return self.run(fn, [(self, args)], False)[0]
+
+    def clone(self, array: Array, dtype: np.dtype | None = None) -> Array:
+        """A C-ordered copy of `array` on this device."""
+        result = self.empty(array.shape, array.dtype if dtype is None else dtype)
+        self.copy(result, array)
+        return result

@@ -1,0 +1,43 @@
+"""CPU devices. Several in one process are threads."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.base import Array, Device, Task
+from distkit.devices.workers import in_parallel
+
+
+class Cpu(Device):
+    kind = "cpu"
+    xp = np
+
+    def __str__(self) -> str:
+        return "cpu"
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        return np.empty(shape, dtype)
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        return np.zeros(shape, dtype)
+
+    def put(self, array: Array) -> Array:
+        return array if isinstance(array, np.ndarray | np.generic) else array.get()
+
+    def copy(self, target: Array, source: Array) -> None:
+        target[...] = self.put(source)
+
+    def synchronize(self) -> None:
+        """NumPy's calls are finished when they return."""
+
+    def run(self, fn: Callable[..., Any], tasks: Sequence[Task], heavy: bool) -> list[Any]:
+        if not heavy or not tasks or tasks[0][0] is tasks[-1][0]:
+            return [fn(*args) for _, args in tasks]
+        per_device = [[args for _, args in run] for _, run in groupby(tasks, lambda t: t[0])]
+        results = in_parallel(lambda calls: [fn(*args) for args in calls], per_device)
+        return [result for run in results for result in run]
+
+
+HOST = Cpu()

@@ -1,0 +1,115 @@
+"""Moves arrays between ranks over MPI, in chunks of bounded size."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.base import Array
+
+Messages = Mapping[int, Sequence[Array]]  # by the other rank, in an order that both sides know
+Wait = Callable[[Callable[[], Any]], Any]
+
+# Small enough that a packed chunk is still in cache when MPI reads it. Open MPI's limit of
+# 2**31 elements a message is met by the same cut.
+CHUNK_BYTES = 1 << 19
+COLLECTIVE_BYTES = (1 << 31) - 1
+_DIRECT_LANES = 256  # chunks under way to or from one rank, when none needs a buffer
+_STAGED_LANES = 3
+_KEPT_BUFFERS = 16
+
+
+def chunks(array: Array) -> Iterator[Array]:
+    """Consecutive parts of `array` in C order. The cuts depend on its shape and dtype alone."""
+    if array.nbytes <= CHUNK_BYTES or array.ndim == 0:
+        yield array
+    elif rows := CHUNK_BYTES // (array.nbytes // len(array)):
+        for start in range(0, len(array), rows):
+            yield array[start : start + rows]
+    else:
+        for row in range(len(array)):
+            yield from chunks(array[row, ...])
+
+
+class HostCarrier:
+    """Carries NumPy arrays. A chunk that is not contiguous passes through a reused buffer."""
+
+    name = "MPI"
+
+    def __init__(self, mpi: Any, comm: Any) -> None:
+        self.mpi, self.comm = mpi, comm
+        self._buffers: list[Array] = []
+
+    def transfer(
+        self, sends: Messages, receives: Messages, wait: Wait, meanwhile: Callable[[], Any]
+    ) -> None:
+        """Send and fill the given arrays; `meanwhile` runs once the first chunks are under way."""
+        lanes = [*self._lanes(receives, self._receive), *self._lanes(sends, self._send)]
+        null = self.mpi.REQUEST_NULL
+        requests = [next(lane, null) for lane in lanes]
+        meanwhile()
+        while any(requests):
+            for index in wait(lambda: self.mpi.Request.Testsome(requests)):
+                requests[index] = next(lanes[index], null)
+
+    def all_gather(self, flat: Array, counts: Sequence[int], wait: Wait) -> bool:
+        """Complete `flat` from every rank's run of `counts` elements; False if MPI cannot."""
+        if flat.nbytes > COLLECTIVE_BYTES or not self.is_direct(flat):
+            return False
+        sizes = [count * flat.itemsize for count in counts]
+        wait(self.comm.Iallgatherv(self.mpi.IN_PLACE, (flat, sizes, self.mpi.BYTE)).Test)
+        return True
+
+    def is_direct(self, array: Array) -> bool:
+        """Whether MPI can be given this array's own memory."""
+        return bool(array.flags.c_contiguous)
+
+    def new_buffer(self, nbytes: int) -> Array:
+        return np.empty(nbytes, np.uint8)
+
+    def copy(self, target: Array, source: Array) -> None:
+        """Pack a chunk into a buffer, or unpack one; finished on return."""
+        target[...] = source
+
+    def _lanes(
+        self, messages: Messages, lane: Callable[[Iterable[Array], int], Iterator[Any]]
+    ) -> Iterator[Iterator[Any]]:
+        """The lanes of one rank draw on one queue, so chunks are posted, and match, in order."""
+        for peer, arrays in messages.items():
+            queue = (chunk for array in arrays if array.size for chunk in chunks(array))
+            most = _DIRECT_LANES if all(map(self.is_direct, arrays)) else _STAGED_LANES
+            wanted = sum(math.ceil(array.nbytes / CHUNK_BYTES) for array in arrays)
+            for _ in range(min(most, wanted)):
+                yield lane(queue, peer)
+
+    def _send(self, queue: Iterable[Array], peer: int) -> Iterator[Any]:
+        for chunk in queue:
+            if self.is_direct(chunk):
+                yield self.comm.Isend((chunk, self.mpi.BYTE), peer)
+                continue
+            buffer, staged = self._stage(chunk)
+            self.copy(staged, chunk)
+            yield self.comm.Isend((staged, self.mpi.BYTE), peer)
+            self._release(buffer)
+
+    def _receive(self, queue: Iterable[Array], peer: int) -> Iterator[Any]:
+        for chunk in queue:
+            if self.is_direct(chunk):
+                yield self.comm.Irecv((chunk, self.mpi.BYTE), peer)
+                continue
+            buffer, staged = self._stage(chunk)
+            yield self.comm.Irecv((staged, self.mpi.BYTE), peer)
+            self.copy(chunk, staged)
+            self._release(buffer)
+
+    def _stage(self, chunk: Array) -> tuple[Array, Array]:
+        """A buffer, and a view of it that is shaped like `chunk`."""
+        buffer = self._buffers.pop() if self._buffers else None
+        if buffer is None or buffer.nbytes < chunk.nbytes:
+            buffer = self.new_buffer(chunk.nbytes)
+        return buffer, buffer[: chunk.nbytes].view(chunk.dtype).reshape(chunk.shape)
+
+    def _release(self, buffer: Array) -> None:
+        if len(self._buffers) < _KEPT_BUFFERS:
+            self._buffers.append(buffer)

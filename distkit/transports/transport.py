@@ -1,0 +1,190 @@
+"""One mesh's link to its other ranks."""
+
+import os
+import pickle
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any, TypeVar
+
+from distkit.devices.base import Array
+from distkit.errors import RankError
+from distkit.transports.carrier import HostCarrier, Messages
+from distkit.transports.control import Control, Round, summarize
+from distkit.transports.environment import detect_launch
+from distkit.transports.exits import guard
+from distkit.transports.joining import control_for
+from distkit.transports.journal import Journal
+from distkit.transports.runtime import running_mpi, start_mpi
+
+T = TypeVar("T")
+_SHARE, _DEAL = 1, 4  # signatures
+
+
+def _nothing() -> None:
+    pass
+
+
+class Transport:
+    """A mesh of one rank, which has nobody to reach; and the interface for more."""
+
+    rank, size = 0, 1
+    node_rank, node_size = 0, 1
+    journal: Journal | None = None
+    bytes_sent = 0  # of array data, by this rank
+
+    def __init__(self, comm: Any = None) -> None:
+        self.comm = comm
+
+    def check(self, signature: int, always: bool = False) -> None:
+        """Meet the other ranks before moving data. `always`: even with the check off."""
+
+    def transfer(
+        self, sends: Messages, receives: Messages, meanwhile: Callable[[], Any] = _nothing
+    ) -> None:
+        """Send and fill arrays of any strides. Follows a `check`."""
+        meanwhile()
+
+    def all_gather(self, flat: Array, counts: Sequence[int]) -> None:
+        """Complete `flat`, of which each rank has filled its run of `counts`. Follows a `check`."""
+
+    def share(self, value: T) -> list[T]:
+        """Every rank's small, picklable `value`."""
+        return [value]
+
+    def deal(self, values: list[T]) -> list[T]:
+        """Hand rank `r` the small, picklable `values[r]`; return what each handed this rank."""
+        return values
+
+    def fail(self, error: BaseException) -> None:
+        """Tell the other ranks that work on this rank's shards raised `error`."""
+
+    def together(self, fn: Callable[[], T]) -> list[T]:
+        """Every rank's small result of `fn`. If it raises anywhere, it raises on every rank."""
+        return [fn()]
+
+
+class MpiTransport(Transport):
+    def __init__(self, control: Control, timeout: float, checks: bool) -> None:
+        super().__init__(control.user_comm)
+        self.control = control
+        self.carrier: Any = HostCarrier(control.mpi, control.data_comm)
+        self.rank, self.size = control.comm.rank, control.comm.size
+        self.node_rank, self.node_size = control.node_rank, control.node_size
+        self.journal = control.journal if checks else None
+        self._timeout = timeout
+        self._pid = os.getpid()
+        self._poison: str | None = None
+        self._own_failure: tuple[Round, str] | None = None
+
+    def check(self, signature: int, always: bool = False) -> None:
+        if self._own_failure:
+            self._settle_failure()
+        if self._poison or self._pid != os.getpid() or self.control.mpi.Is_finalized():
+            raise self._unusable()
+        if self.journal or always or self.control.watch.broken:
+            try:
+                self.control.check(signature, self._timeout)
+            except RankError as error:
+                self._poison = str(error)
+                raise
+
+    def transfer(
+        self, sends: Messages, receives: Messages, meanwhile: Callable[[], Any] = _nothing
+    ) -> None:
+        self.bytes_sent += sum(array.nbytes for arrays in sends.values() for array in arrays)
+        self._carry(self.carrier.transfer, sends, receives, self._wait, meanwhile)
+
+    def all_gather(self, flat: Array, counts: Sequence[int]) -> None:
+        if self._carry(self.carrier.all_gather, flat, counts, self._wait):
+            self.bytes_sent += counts[self.rank] * flat.itemsize * (self.size - 1)
+            return
+        runs = [[flat[stop - count : stop]] for count, stop in zip(counts, accumulate(counts))]
+        others = [rank for rank in range(self.size) if rank != self.rank]
+        self.transfer(dict.fromkeys(others, runs[self.rank]), {r: runs[r] for r in others})
+
+    def share(self, value: T) -> list[T]:
+        self.check(_SHARE, always=True)
+        # Every rank is known to be here, so blocking is safe.
+        values: list[T] = self.control.comm.allgather(value)
+        return values
+
+    def deal(self, values: list[T]) -> list[T]:
+        self.check(_DEAL, always=True)
+        dealt: list[T] = self.control.comm.alltoall(values)
+        return dealt
+
+    def fail(self, error: BaseException) -> None:
+        if self._pid != os.getpid() or self.control.mpi.Is_finalized():
+            return
+        if not self.journal:
+            self.control.abandon(error)
+        elif self._own_failure:
+            self._settle_failure()
+        if not (self._poison or self.control.watch.broken):
+            self._own_failure = self.control.report_failure(error), summarize(error)
+
+    def together(self, fn: Callable[[], T]) -> list[T]:
+        own: Exception | None = None
+        try:
+            outcome: tuple[Any, Exception | None] = fn(), None
+        except Exception as error:
+            own, outcome = error, (None, _portable(error))
+        outcomes = self.share(outcome)
+        failed = [rank for rank, (_, error) in enumerate(outcomes) if error is not None]
+        if not failed:
+            return [result for result, _ in outcomes]
+        first: Any = own if failed[0] == self.rank else outcomes[failed[0]][1]
+        if len(failed) < self.size:
+            first.add_note(f"Raised on rank {failed[0]}, and repeated on every rank.")
+        raise first
+
+    def _wait(self, done: Callable[[], Any]) -> Any:
+        return self.control.watch.wait(done, self._timeout, may_sleep=False)
+
+    def _carry(self, action: Callable[..., T], *args: Any) -> T:
+        try:
+            return action(*args)
+        except BaseException as error:
+            self.control.abandon(error)
+            raise
+
+    def _settle_failure(self) -> None:
+        """If every rank failed in the same way at the same call, they are still in step."""
+        assert self._own_failure
+        (reported, cause), self._own_failure = self._own_failure, None
+        self.control.watch.wait(reported.done, self._timeout)
+        self.control.watch.failures.pop(reported.number, None)
+        if not reported.agreed():
+            self._poison = f"rank {self.rank} failed: {cause}"
+
+    def _unusable(self) -> RuntimeError:
+        if self._poison:
+            return RankError(
+                f"this mesh is unusable; init() makes a new one. Cause: {self._poison}"
+            )
+        if self._pid != os.getpid():
+            return RuntimeError("a child process cannot communicate on its parent's mesh")
+        return RuntimeError("MPI.Finalize() was called; distkit cannot reach other ranks after it")
+
+
+def _portable(error: Exception) -> Exception:
+    """`error` if it survives pickling, else a RuntimeError with its text."""
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(summarize(error))
+    return copy
+
+
+def connect(comm: Any, timeout: float, checks: bool) -> Transport:
+    """Join the ranks of `comm`, or of the job; MPI is started only where there is a job."""
+    if comm is None and not detect_launch() and not running_mpi():
+        return Transport()
+    mpi = start_mpi()
+    if mpi.COMM_WORLD.size > 1:
+        guard(mpi)
+    control = control_for(mpi, mpi.COMM_WORLD if comm is None else comm, timeout)
+    if control.comm.size == 1:
+        return Transport(control.user_comm)
+    control.regain_step()
+    return MpiTransport(control, timeout, checks)
