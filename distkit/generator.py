@@ -1,0 +1,69 @@
+"""The state of a random stream."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+from weakref import WeakSet
+
+_alive: WeakSet["Generator"] = WeakSet()
+
+
+class Generator:
+    """A source of random draws: a seed from 0 to 2**64 - 1, and how many draws it has made.
+
+    Each call of `normal`, `uniform`, `integers` or `permutation` is one draw, whatever its size.
+    Every rank must make the same draws from a generator that they share.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "Generator":
+        # Here and not in __init__, which copies and unpickled generators skip.
+        generator = super().__new__(cls)
+        _alive.add(generator)
+        return generator
+
+    # What `snapshot` sees of a generator whose seed was refused.
+    _seed = _draws = 0
+
+    def __init__(self, seed: int) -> None:
+        self.state = {"seed": seed, "draws": 0}
+
+    def __repr__(self) -> str:
+        return f"<Generator with seed {self._seed}, after {self._draws} draws>"
+
+    @property
+    def state(self) -> dict[str, int]:
+        """A new dict that JSON can hold. Assign it to any generator to go on from here."""
+        return {"seed": self._seed, "draws": self._draws}
+
+    @state.setter
+    def state(self, state: Mapping[str, int]) -> None:
+        if not isinstance(state, Mapping):
+            raise TypeError(f"a generator's state is a dict, not {type(state).__name__}")
+        if set(state) != {"seed", "draws"}:
+            raise ValueError(f"a generator's state has the keys seed and draws, not {list(state)}")
+        # The draws from 2**63 up belong to the shuffles of `batches`.
+        self._seed, self._draws = _field(state, "seed", 64), _field(state, "draws", 63)
+
+    def _next_draw(self) -> tuple[int, int]:
+        self._draws += 1
+        return self._seed, self._draws - 1
+
+
+def _field(state: Mapping[str, int], name: str, bits: int) -> int:
+    try:
+        value = operator.index(state[name])
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {state[name]!r}") from None
+    if not 0 <= value < 2**bits:
+        raise ValueError(f"{name} must be between 0 and 2**{bits} - 1, not {value}")
+    return value
+
+
+def snapshot() -> list[tuple[Generator, dict[str, int]]]:
+    """The state of every generator, so that `recompute` can repeat a function's draws."""
+    return [(generator, generator.state) for generator in _alive]
+
+
+def restore(states: list[tuple[Generator, dict[str, int]]]) -> None:
+    for generator, state in states:
+        generator.state = state

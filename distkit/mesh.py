@@ -1,0 +1,199 @@
+"""The mesh: the ordered devices of all ranks."""
+
+import contextlib
+import functools
+import os
+import platform
+import secrets
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distkit.devices.base import Array, Device
+from distkit.devices.choose import choose_devices
+from distkit.devices.cpu import Cpu
+from distkit.errors import MismatchError
+from distkit.generator import Generator
+from distkit.layout.placement import Placement
+from distkit.settings import Settings, read_settings
+from distkit.transports.journal import call_site
+from distkit.transports.reports import by_rank
+from distkit.transports.transport import Transport, connect
+
+_BARRIER = 2  # the signature of `barrier`
+
+
+class Mesh:
+    """The devices of all ranks, in order. Made by `init`.
+
+    Attributes:
+        rank, num_ranks: this process's number, and how many there are.
+        devices: this rank's devices.
+        num_devices: the number of devices on all ranks.
+        num_shards: the default number of shards.
+        comm: an mpi4py communicator over the same ranks, free for your own use; None without MPI.
+    """
+
+    def __init__(
+        self,
+        transport: Transport,
+        devices: tuple[Device, ...],
+        devices_per_rank: tuple[int, ...],
+        settings: Settings,
+        seed: int,
+    ) -> None:
+        self.rank, self.num_ranks, self.comm = transport.rank, transport.size, transport.comm
+        self.devices = devices
+        self.transport = transport
+        self.placement = _placement(devices_per_rank, transport.rank)
+        self.num_devices = self.placement.num_devices
+        self.num_shards = settings.num_shards or self.num_devices
+        self.is_pinned = settings.num_shards is not None
+        self.check = settings.check
+        self.generator = Generator(seed)
+
+    def __repr__(self) -> str:
+        return (
+            f"Mesh(rank={self.rank}, num_ranks={self.num_ranks}, "
+            f"devices={[str(device) for device in self.devices]}, num_shards={self.num_shards})"
+        )
+
+    def barrier(self) -> None:
+        """Wait for this rank's devices, and then for every rank."""
+        for device in self.devices:
+            device.synchronize()
+        self.transport.check(_BARRIER, always=True)
+
+
+# Shared, so that a new mesh of the same shape finds its plans in the cache.
+_placement = functools.lru_cache(maxsize=64)(Placement)
+
+
+class _Member(NamedTuple):
+    """What a rank tells the others when it joins."""
+
+    num_devices: int
+    kinds: frozenset[str]
+    settings: Settings
+    fresh_seed: int
+    platform: str
+
+
+_default: list[Mesh] = []
+
+
+def _forget_parents_ranks() -> None:
+    if _default and _default[0].comm is not None:
+        _default.clear()
+
+
+os.register_at_fork(after_in_child=_forget_parents_ranks)
+
+
+def init(
+    devices: str | Sequence[Any] | None = None,
+    *,
+    num_shards: int | None = None,
+    seed: int | None = None,
+    comm: Any = None,
+    timeout: float | None = None,
+    check: str | None = None,
+) -> Mesh:
+    """Make a mesh and set it as the default. Collective, and optional: the first use calls it.
+
+    An argument left out is read from DISTKIT_DEVICES, DISTKIT_NUM_SHARDS, DISTKIT_SEED,
+    DISTKIT_TIMEOUT or DISTKIT_CHECK.
+
+    Args:
+        devices: this rank's: "cpu" (the default), "cuda" (its share of the visible GPUs),
+            "auto", or a list such as ["cuda:0", "cuda:1"] or ["cpu"] * 4 (four threads).
+        num_shards: the default number of shards, one per device unless given. Giving it makes
+            results the same, bit for bit, on any mesh.
+        seed: of the default generator; drawn on rank 0 unless given.
+        comm: an mpi4py communicator, the world unless given. distkit works on a duplicate.
+        timeout: seconds to wait for other ranks (1800); 0 waits for ever.
+        check: "off", "calls" (the default), or "values", which compares replicated data whole
+            instead of by a sample.
+    """
+    settings = read_settings(
+        devices=devices, num_shards=num_shards, seed=seed, timeout=timeout, check=check
+    )
+    transport = connect(comm, settings.timeout, settings.check != "off")
+    own: list[Device] = []
+
+    def join() -> _Member:
+        own.extend(choose_devices(settings.devices, transport.node_rank, transport.node_size))
+        kinds = frozenset(device.kind for device in own)
+        shared = settings._replace(devices=())
+        return _Member(len(own), kinds, shared, secrets.randbits(63), _platform())
+
+    members = transport.together(join)
+    _compare(members, transport.rank)
+    counts = tuple(member.num_devices for member in members)
+    seed = members[0].fresh_seed if settings.seed is None else settings.seed
+    _default[:] = [Mesh(transport, tuple(own), counts, settings, seed)]
+    return _default[0]
+
+
+def get_mesh() -> Mesh:
+    """Return the default mesh, calling `init()` if there is none yet."""
+    return _default[0] if _default else init()
+
+
+def _compare(members: list[_Member], rank: int) -> None:
+    for name in ("num_shards", "seed", "check"):
+        values = {r: repr(getattr(member.settings, name)) for r, member in enumerate(members)}
+        if len(set(values.values())) > 1:
+            raise MismatchError(
+                f"init: ranks passed different values for `{name}` at {call_site()}:\n"
+                f"{by_rank(values)}\nEvery rank must pass the same {name}, also through "
+                f"DISTKIT_{name.upper()}; do not derive it from the rank."
+            )
+    if len(frozenset().union(*(member.kinds for member in members))) > 1:
+        kinds = {r: " and ".join(sorted(member.kinds)) for r, member in enumerate(members)}
+        raise ValueError(f"init: a mesh cannot mix CPUs and GPUs:\n{by_rank(kinds)}")
+    platforms = {r: member.platform for r, member in enumerate(members)}
+    if rank == 0 and len(set(platforms.values())) > 1:
+        warnings.warn(
+            "ranks differ in processor features or library versions, so replicated results may "
+            f"differ between them:\n{by_rank(platforms)}",
+            stacklevel=3,
+        )
+
+
+@functools.cache
+def _platform() -> str:
+    features = np.show_config(mode="dicts").get("SIMD Extensions", {}).get("found", [])
+    return (
+        f"distkit {sys.modules['distkit'].__version__}, NumPy {np.__version__}, "
+        f"Python {platform.python_version()}, {platform.machine()} {' '.join(features)}"
+    )
+
+
+class _DryTransport(Transport):
+    size = 2
+
+    def share(self, value: Any) -> list[Any]:
+        return [value, value]
+
+
+class _DryCpu(Cpu):
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        return self.zeros(shape, dtype)
+
+
+@contextlib.contextmanager
+def dry_mesh() -> Iterator[Mesh]:
+    """Within the block, all shards lie on a rank that does not exist.
+
+    Ops then work out shapes, dtypes and errors without data. Replicated results are zeros.
+    """
+    before = _default[:]
+    _default[:] = [Mesh(_DryTransport(), (_DryCpu(),), (0, 1), Settings(), 0)]
+    try:
+        yield _default[0]
+    finally:
+        _default[:] = before

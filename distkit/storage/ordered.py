@@ -1,0 +1,147 @@
+"""The ordered sum: terms are combined along one fixed tree, wherever they lie."""
+
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from distkit.devices.base import Array
+from distkit.layout.layouts import replicated
+from distkit.layout.placement import Placement, part_start
+from distkit.layout.tree import Subtree, evaluate, subtrees
+from distkit.mesh import Mesh
+from distkit.storage.buckets import buckets, packed, unpacked
+from distkit.storage.sharded import PARALLEL_SIZE, Sharded, slots
+
+# Up to this many bytes, all ranks fetch all subtrees in one all-gather.
+SMALL_BYTES = 1 << 16
+# Above it, each rank combines slices of this size: they stay in a CPU's cache from arrival to
+# departure. A GPU wants few, large launches.
+SLICE_BYTES = {"cpu": 1 << 19, "cuda": 1 << 26}
+
+
+@functools.lru_cache(maxsize=64)
+def _subtrees_by_rank(placement: Placement, count: int) -> list[list[Subtree]]:
+    ranks = range(placement.num_ranks)
+    return [subtrees((0, count), placement.shards_of(rank, count)) for rank in ranks]
+
+
+class OrderedReduction:
+    """Combines `count` terms, dealt to ranks by `placement`, with the ufunc named `combine`."""
+
+    def __init__(self, mesh: Mesh, placement: Placement, count: int, combine: str) -> None:
+        self.mesh, self.transport, self.device = mesh, mesh.transport, mesh.devices[0]
+        self.tree: Subtree = (0, count)
+        self.held = placement.shards_of(mesh.rank, count)
+        self.by_rank = _subtrees_by_rank(placement, count)
+        self.combine = getattr(self.device.xp, combine)
+
+    def run(self, terms: Sequence[Array], out: Array) -> None:
+        """Reduce this rank's flat `terms` into `out` on every rank. `out` may be one of them."""
+        self.transport.check(hash((self.tree[1], out.size, out.itemsize)) & (2**63 - 1))
+        leaves = {(i, i + 1): self.device.put(term) for i, term in zip(self.held, terms)}
+        # Each element is combined on one rank only, too late for an error to reach the others.
+        with np.errstate(all="ignore"):
+            if self.transport.size == 1:
+                self._alone(leaves, out)
+            elif out.nbytes * sum(map(len, self.by_rank)) <= SMALL_BYTES:
+                self.device.call(self._all_gather, leaves, out)
+            else:
+                self.device.call(self._in_rounds, leaves, out)
+
+    def _value(self, tree: Subtree, known: Mapping[Subtree, Array], out: Array) -> None:
+        if evaluate(tree, known, self.combine, out=out) is not out:
+            self.device.copy(out, known[tree])
+
+    def _slice_size(self, out: Array) -> int:
+        return SLICE_BYTES[self.device.kind] // int(out.itemsize)
+
+    def _alone(self, leaves: Mapping[Subtree, Array], out: Array) -> None:
+        def reduce(start: int, stop: int) -> None:
+            for first in range(start, stop, step):
+                part = slice(first, min(first + step, stop))
+                self._value(self.tree, _cut(leaves, part), out[part])
+
+        step = self._slice_size(out)
+        workers = self.mesh.devices if self.device.kind == "cpu" else [self.device]
+        shares = _shares(0, out.size, len(workers))
+        tasks = [(device, (share.start, share.stop)) for device, share in zip(workers, shares)]
+        self.device.run(reduce, tasks, out.size >= PARALLEL_SIZE)
+
+    def _all_gather(self, leaves: Mapping[Subtree, Array], out: Array) -> None:
+        trees = [tree for owned in self.by_rank for tree in owned]
+        table = self.device.empty((len(trees), out.size), out.dtype)
+        known = {tree: table[row] for row, tree in enumerate(trees)}
+        for tree in self.by_rank[self.mesh.rank]:
+            self._value(tree, leaves, known[tree])
+        counts = [len(owned) * out.size for owned in self.by_rank]
+        self.transport.all_gather(table.reshape(-1), counts)
+        self._value(self.tree, known, out)
+
+    def _in_rounds(self, leaves: Mapping[Subtree, Array], out: Array) -> None:
+        """Reduce-scatter and all-gather, a slice per rank at a time."""
+        rank, size = self.mesh.rank, self.transport.size
+        others = [peer for peer in range(size) if peer != rank]
+        width = min(self._slice_size(out), math.ceil(out.size / size))
+        inbox = {
+            tree: self.device.empty((width,), out.dtype) for r in others for tree in self.by_rank[r]
+        }
+        for start in range(0, out.size, width * size):
+            shares = _shares(start, min(start + width * size, out.size), size)
+            mine = shares[rank]
+            arrived = _cut(inbox, slice(mine.stop - mine.start))
+            self.transport.transfer(
+                {peer: self._own_subtrees(_cut(leaves, shares[peer])) for peer in others},
+                {peer: [arrived[tree] for tree in self.by_rank[peer]] for peer in others},
+            )
+            self._value(self.tree, {**_cut(leaves, mine), **arrived}, out[mine])
+            self.transport.transfer(
+                {peer: [out[mine]] for peer in others},
+                {peer: [out[shares[peer]]] for peer in others},
+            )
+
+    def _own_subtrees(self, leaves: Mapping[Subtree, Array]) -> list[Array]:
+        return [evaluate(tree, leaves, self.combine) for tree in self.by_rank[self.mesh.rank]]
+
+
+def _cut(arrays: Mapping[Subtree, Array], part: slice) -> dict[Subtree, Array]:
+    return {tree: array[part] for tree, array in arrays.items()}
+
+
+def _shares(start: int, stop: int, parts: int) -> list[slice]:
+    edges = [start + part_start(stop - start, parts, part) for part in range(parts + 1)]
+    return [slice(edges[part], edges[part + 1]) for part in range(parts)]
+
+
+def settle(data: Sharded, combine: str = "add") -> Sharded:
+    """The replicated value of an array of terms. Any other array is returned as it is."""
+    return next(_settle_bucket([data], combine)) if data.layout.is_terms else data
+
+
+def settle_all(arrays: Sequence[Sharded]) -> list[Sharded]:
+    """The sums of several arrays of terms, with small ones sharing their messages."""
+    kinds = [(data.mesh, data.layout.num_shards, data.dtype) for data in arrays]
+    sizes = [data.layout.size * data.dtype.itemsize for data in arrays]
+    results = list(arrays)
+    for members in buckets(kinds, sizes):
+        for member, total in zip(members, _settle_bucket([arrays[i] for i in members], "add")):
+            results[member] = total
+    return results
+
+
+def _settle_bucket(arrays: Sequence[Sharded], combine: str) -> Iterator[Sharded]:
+    first = arrays[0]
+    mesh, count, shapes = first.mesh, first.layout.num_shards, [a.layout.shape for a in arrays]
+    try:
+        terms = [
+            packed(slot.device, [data.blocks[position] for data in arrays])
+            for position, slot in enumerate(slots(mesh, first.layout))
+        ]
+        out = mesh.devices[0].empty((sum(map(math.prod, shapes)),), first.dtype)
+    except Exception as error:
+        mesh.transport.fail(error)
+        raise
+    OrderedReduction(mesh, mesh.placement, count, combine).run(terms, out)
+    for block in unpacked(out, shapes):
+        yield Sharded(mesh, replicated(block.shape), first.dtype, [block])

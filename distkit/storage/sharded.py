@@ -1,0 +1,143 @@
+"""A layout plus this rank's arrays, and running a function on each of them."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distkit.devices import blas
+from distkit.devices.base import Array, Device
+from distkit.layout.layouts import Layout, terms
+from distkit.mesh import Mesh
+
+# With fewer elements than this, waking a thread costs more than the work that it takes over.
+PARALLEL_SIZE = 1 << 17
+
+
+class Slot:
+    """Where one local block lives and what it covers. Every kernel gets one."""
+
+    __slots__ = ("device", "index", "shape", "start", "xp")
+
+    def __init__(self, device: Device, layout: Layout, index: int) -> None:
+        self.device, self.xp = device, device.xp
+        self.index = index
+        self.shape = layout.block_shape(index)
+        self.start = 0 if layout.split is None else layout.spans.starts[index]
+
+    def empty(self, dtype: np.dtype) -> Array:
+        return self.device.empty(self.shape, dtype)
+
+    def zeros(self, dtype: np.dtype) -> Array:
+        return self.device.zeros(self.shape, dtype)
+
+
+Kernel = Callable[..., Array]
+
+
+@functools.lru_cache(maxsize=1024)
+def slots(mesh: Mesh, layout: Layout) -> tuple[Slot, ...]:
+    place, count = mesh.placement, layout.num_shards
+    return tuple(
+        Slot(mesh.devices[place.local_device_of(index, count) if count else 0], layout, index)
+        for index in place.local_blocks(layout)
+    )
+
+
+class Sharded:
+    """One array of a mesh, without a gradient. Treated as immutable while anything shares it."""
+
+    __slots__ = ("blocks", "copies", "dtype", "layout", "mesh", "summary")
+
+    def __init__(self, mesh: Mesh, layout: Layout, dtype: np.dtype, blocks: list[Array]) -> None:
+        self.mesh, self.layout, self.dtype, self.blocks = mesh, layout, dtype, blocks
+        self.copies: dict[Device, Array] | None = None
+        self.summary: Any = None  # how the agreement check last described the values
+
+    def whole_on(self, device: Device) -> Array:
+        """A replicated array's block on one of this rank's devices."""
+        if device.kind == "cpu" or device is self.mesh.devices[0]:
+            return self.blocks[0]
+        if self.copies is None:
+            self.copies = {}
+        if device not in self.copies:
+            self.copies[device] = device.put(self.blocks[0])
+        return self.copies[device]
+
+    def changed(self) -> None:
+        """Forget what was derived from the values; they were overwritten in place."""
+        self.copies = self.summary = None
+
+
+def per_block(
+    mesh: Mesh, layout: Layout, kernel: Kernel, *operands: Any, heavy: bool = False
+) -> list[Any]:
+    """Call `kernel(slot, *operands)` for each local block of `layout`, on its device.
+
+    An operand that has shards, as many as `layout`, gives the matching one; a replicated
+    operand gives its whole; anything else is passed as it is. If a shard fails, the other ranks
+    are told.
+    """
+    try:
+        tasks = []
+        for position, slot in enumerate(slots(mesh, layout)):
+            args = [slot]
+            for operand in operands:
+                if type(operand) is not Sharded:
+                    args.append(operand)
+                elif operand.layout.num_shards:
+                    args.append(operand.blocks[position])
+                else:
+                    args.append(operand.whole_on(slot.device))
+            tasks.append((slot.device, args))
+        if len(tasks) > 1 and not heavy:
+            heavy = _largest(layout, operands) >= PARALLEL_SIZE
+        return mesh.devices[0].run(kernel, tasks, heavy)
+    except Exception as error:
+        if layout.num_shards:
+            mesh.transport.fail(error)
+        raise
+
+
+def _largest(layout: Layout, operands: tuple[Any, ...]) -> int:
+    return max([layout.size, *(data.layout.size for data in operands if type(data) is Sharded)])
+
+
+def compute(
+    mesh: Mesh, layout: Layout, dtype: np.dtype, kernel: Kernel, *operands: Any, heavy: bool = False
+) -> Sharded:
+    """The array whose blocks `kernel` returns, cast to `dtype`; see `per_block`."""
+    blocks = per_block(mesh, layout, kernel, *operands, heavy=heavy)
+    for position, block in enumerate(blocks):
+        if block.dtype != dtype or isinstance(block, np.generic):
+            device = slots(mesh, layout)[position].device
+            blocks[position] = device.clone(_castable(block, dtype), dtype)
+    return Sharded(mesh, layout, dtype, blocks)
+
+
+def _castable(block: Array, dtype: np.dtype) -> Array:
+    return block.real if block.dtype.kind == "c" and dtype.kind in "fiu" else block
+
+
+def copied(data: Sharded, dtype: np.dtype | None = None) -> Sharded:
+    """A C-ordered copy, cast to `dtype` if given. Complex to real keeps the real part."""
+    to = data.dtype if dtype is None else dtype
+
+    def kernel(slot: Slot, block: Array) -> Array:
+        return slot.device.clone(_castable(block, to), to)
+
+    return compute(data.mesh, data.layout, to, kernel, data)
+
+
+def ragged(num_shards: int) -> Layout:
+    """The layout of an op's scratch arrays: one per shard, in shapes that only its rank knows."""
+    return terms((), num_shards)
+
+
+def fixed_blas(mesh: Mesh) -> contextlib.AbstractContextManager[None]:
+    """Around BLAS calls: one thread if the bits are pinned, or if devices are the threads."""
+    if mesh.devices[0].kind == "cpu" and (mesh.is_pinned or len(mesh.devices) > 1):
+        return blas.single_threaded()
+    return contextlib.nullcontext()

@@ -1,0 +1,350 @@
+"""The user's object. Every method that does work is a one-line forward to an op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+# The one place where imports point back. The ops need this module, so they are looked up at
+# each call, by when the package has imported them all.
+import distkit as dk
+from distkit import ops
+from distkit.devices.arrays import address, read_only
+from distkit.mesh import Mesh
+from distkit.storage.sharded import Sharded
+from distkit.tape import Node
+
+if TYPE_CHECKING:
+    import distkit.ops.assignment
+    import distkit.ops.autograd
+    import distkit.ops.export
+    import distkit.ops.indexing
+    import distkit.ops.protocols
+    import distkit.ops.writing
+
+
+def _method(name: str) -> Callable[..., Tensor]:
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return getattr(dk, name)(self, *args, **kwargs)
+
+    method.__doc__ = f"`distkit.{name}` of this tensor."
+    return _named(method, name)
+
+
+def _named(method: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
+    """Tracebacks and distkit's own messages take a call's name from its code."""
+    method.__code__ = method.__code__.replace(co_name=name)
+    method.__name__ = name
+    return method
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        if other is None or type(other) is str:
+            return NotImplemented
+        op = getattr(dk, name)
+        return op(other, self) if reflected else op(self, other)
+
+    return _named(method, name)
+
+
+def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
+    """The plain, the reflected and the in-place form."""
+
+    def in_place(self: Tensor, other: Any) -> Tensor:
+        return getattr(dk, name)(self, other, out=self)
+
+    return _operator(name), _operator(name, reflected=True), _named(in_place, name)
+
+
+class Tensor:
+    """One logical array, replicated on every rank or split into shards along one axis.
+
+    Tensors are values: writing to one never changes another. Make them with `tensor`,
+    `split_data`, `from_shards`, `load` or a creation function.
+    """
+
+    __slots__ = ("__weakref__", "_data", "_grad", "_is_selection", "_node")
+    __hash__ = object.__hash__
+
+    def __init__(self, data: Sharded, node: Node | None = None) -> None:
+        if type(data) is not Sharded:
+            raise TypeError("make a Tensor with distkit.tensor(data) or distkit.split_data(data)")
+        self._data = data
+        self._node = node
+        self._grad: Tensor | None = None
+        self._is_selection = False  # came from indexing or `view`
+
+    # What every rank knows. None of this communicates.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._data.layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._data.layout.ndim
+
+    @property
+    def size(self) -> int:
+        return self._data.layout.size
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._data.dtype
+
+    @property
+    def mesh(self) -> Mesh:
+        return self._data.mesh
+
+    @property
+    def split(self) -> int | None:
+        """The split axis; None if replicated."""
+        return self._data.layout.split
+
+    @property
+    def counts(self) -> tuple[int, ...] | None:
+        """Every shard's length along the split axis; None if replicated."""
+        return None if self.split is None else self._data.layout.spans.counts
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of a 0-d tensor")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return ops.export.show(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.ndim else format(str(self), spec)
+
+    # This rank's part.
+
+    @property
+    def local_shards(self) -> list[Any]:
+        """This rank's shards, for reading. A replicated tensor has one."""
+        return [read_only(block) for block in self._data.blocks]
+
+    @property
+    def shard_indices(self) -> list[int]:
+        """The numbers of this rank's shards."""
+        return list(self.mesh.placement.local_blocks(self._data.layout))
+
+    def local(self) -> Any:
+        """This rank's rows as one array, perhaps empty; for reading."""
+        return ops.export.local(self)
+
+    def data_ptr(self) -> int:
+        """The address of the first local shard; 0 if there is none."""
+        return address(self._data.blocks[0]) if self._data.blocks else 0
+
+    # The whole value, outside distkit.
+
+    def numpy(self, root: int | None = None) -> Any:
+        """An independent copy on the host of every rank, or of `root` alone (None elsewhere)."""
+        return ops.export.numpy(self, root)
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return ops.export.item(self)
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __bool__(self) -> bool:
+        return ops.export.truth(self)
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        return ops.export.as_index(self)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return ops.export.iterate(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return ops.export.as_array(self, dtype, copy)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Tensor cannot be pickled; use x.numpy(), save or save_checkpoint")
+
+    def __copy__(self) -> Tensor:
+        return ops.autograd.duplicate(self)
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return ops.autograd.duplicate(self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return ops.protocols.call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return ops.protocols.call_function(func, args, kwargs)
+
+    def __getattr__(self, name: str) -> Callable[..., Tensor]:
+        """Every ufunc is a method too: `x.exp()`, `x.maximum(y)`."""
+        return ops.protocols.ufunc_method(self, name)
+
+    # Gradients.
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._node is not None
+
+    @requires_grad.setter
+    def requires_grad(self, flag: bool) -> None:
+        self.requires_grad_(flag)
+
+    def requires_grad_(self, flag: bool = True) -> Tensor:
+        """Make this tensor a leaf that collects a gradient, or stop that. Returns it."""
+        return ops.autograd.set_requires_grad(self, flag)
+
+    @property
+    def grad(self) -> Any:
+        """A leaf's accumulated gradient, in its layout, or None. Assign None to clear it."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        ops.autograd.set_grad(self, value)
+
+    def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
+        """Add this tensor's gradient to the `grad` of every leaf that it came from."""
+        ops.autograd.backward(self, grad, retain_graph)
+
+    def detach(self) -> Tensor:
+        """The same value, with no history."""
+        return Tensor(self._data)
+
+    # Indexing and shapes.
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return ops.indexing.getitem(self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        ops.assignment.setitem(self, index, value)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(dk.any(self == value))
+
+    @property
+    def T(self) -> Tensor:
+        return dk.transpose(self)
+
+    @property
+    def real(self) -> Tensor:
+        return dk.real(self)
+
+    @property
+    def imag(self) -> Tensor:
+        return dk.imag(self)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        return dk.transpose(self, _unpacked(axes) if axes else None)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return dk.reshape(self, _unpacked(shape))
+
+    def view(self, *shape: Any) -> Tensor:
+        """`reshape`. As with any tensor, writing to the result never changes this one."""
+        return ops.indexing.as_selection(dk.reshape(self, _unpacked(shape)))
+
+    def view_(self, *shape: Any) -> Tensor:
+        """Rebind this tensor to its `view`, and return it."""
+        return ops.writing.replace("view_", self, dk.reshape, _unpacked(shape))
+
+    def unfold_(self, axis: int, size: int, step: int = 1) -> Tensor:
+        """Rebind this tensor to its `unfold`, and return it."""
+        return ops.writing.replace("unfold_", self, dk.unfold, axis, size, step)
+
+    def normal_(self, mean: Any = 0.0, std: Any = 1.0, *, generator: Any = None) -> Tensor:
+        """Fill this tensor with normal draws, and return it."""
+        return dk.normal(mean, std, out=self, generator=generator)
+
+    def equal(self, other: Any) -> bool:
+        """`array_equal`: one Python bool. `distkit.equal` and `==` are elementwise."""
+        return dk.array_equal(self, other)
+
+    # Ops that take the tensor first, with the arguments of `distkit.<name>`.
+
+    all = _method("all")
+    any = _method("any")
+    argmax = _method("argmax")
+    argmin = _method("argmin")
+    astype = _method("astype")
+    broadcast_to = _method("broadcast_to")
+    clip = _method("clip")
+    copy = _method("copy")
+    cumsum = _method("cumsum")
+    dot = _method("dot")
+    expand_dims = _method("expand_dims")
+    flip = _method("flip")
+    fold = _method("fold")
+    gather = _method("gather")
+    logsumexp = _method("logsumexp")
+    matmul = _method("matmul")
+    max = _method("max")
+    mean = _method("mean")
+    min = _method("min")
+    moveaxis = _method("moveaxis")
+    pad = _method("pad")
+    ravel = _method("ravel")
+    roll = _method("roll")
+    round = _method("round")
+    slice = _method("slice")
+    sliding_window_view = _method("sliding_window_view")
+    squeeze = _method("squeeze")
+    std = _method("std")
+    sum = _method("sum")
+    swapaxes = _method("swapaxes")
+    take = _method("take")
+    take_along_axis = _method("take_along_axis")
+    tensordot = _method("tensordot")
+    unfold = _method("unfold")
+    var = _method("var")
+    flatten = _method("ravel")
+
+    # Operators.
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("power")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __divmod__, __rdivmod__ = _operator("divmod"), _operator("divmod", reflected=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+
+    def __neg__(self) -> Tensor:
+        return dk.negative(self)
+
+    def __pos__(self) -> Tensor:
+        return dk.positive(self)
+
+    def __abs__(self) -> Tensor:
+        return dk.absolute(self)
+
+    def __invert__(self) -> Tensor:
+        return dk.invert(self)
+
+
+def _unpacked(arguments: tuple[Any, ...]) -> Any:
+    """`f(2, 3)` and `f((2, 3))` mean the same."""
+    return arguments[0] if len(arguments) == 1 else arguments
