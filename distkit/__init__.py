@@ -1,3 +1,134 @@
-"""Data-parallel arrays on NumPy, mpi4py and CuPy."""
+"""Data-parallel arrays with gradients, on NumPy, mpi4py and CuPy.
+
+Only the names in `__all__` are public; every submodule is private.
+"""
+
+from distkit.errors import MismatchError, RankError, RankTimeoutError
+from distkit.mesh import Mesh, get_mesh, init
+from distkit.ops import assignment, fft, protocols, ufuncs  # noqa: F401 (Tensor forwards to them)
+from distkit.ops.autograd import recompute
+from distkit.ops.axes import broadcast_to, expand_dims, moveaxis, squeeze, swapaxes, transpose
+from distkit.ops.creation import (
+    arange,
+    empty,
+    empty_like,
+    full,
+    full_like,
+    linspace,
+    ones,
+    ones_like,
+    tensor,
+    zeros,
+    zeros_like,
+)
+from distkit.ops.extrema import all, allclose, any, argmax, argmin, array_equal, max, min
+from distkit.ops.indexing import take, take_along_axis
+from distkit.ops.joining import concat, pad, roll, stack
+from distkit.ops.mapping import map_shards
+from distkit.ops.pointwise import angle, astype, clip, copy, imag, isclose, real, round, where
+from distkit.ops.products import dot, matmul, tensordot
+from distkit.ops.reshaping import ravel, reshape
+from distkit.ops.slicing import flip, slice
+from distkit.ops.splitting import from_shards, gather, split_and_load, split_data
+from distkit.ops.sums import cumsum, logsumexp, mean, std, sum, var
+from distkit.ops.tensor_array import (
+    TensorArray,
+    array_length,
+    array_read,
+    array_write,
+    create_array,
+    tensor_array_to_tensor,
+)
+from distkit.ops.ufuncs import *  # noqa: F403
+from distkit.ops.windows import fold, sliding_window_view, unfold
+from distkit.tape import no_grad
+from distkit.tensors import Tensor
+from distkit.transports.exits import guard_launched_rank
 
 __version__ = "0.1.0"
+
+concatenate = concat
+
+__all__ = [
+    "Mesh",
+    "MismatchError",
+    "RankError",
+    "RankTimeoutError",
+    "Tensor",
+    "TensorArray",
+    "all",
+    "allclose",
+    "angle",
+    "any",
+    "arange",
+    "argmax",
+    "argmin",
+    "array_equal",
+    "array_length",
+    "array_read",
+    "array_write",
+    "astype",
+    "broadcast_to",
+    "clip",
+    "concat",
+    "concatenate",
+    "copy",
+    "create_array",
+    "cumsum",
+    "dot",
+    "empty",
+    "empty_like",
+    "expand_dims",
+    "fft",
+    "flip",
+    "fold",
+    "from_shards",
+    "full",
+    "full_like",
+    "gather",
+    "get_mesh",
+    "imag",
+    "init",
+    "isclose",
+    "linspace",
+    "logsumexp",
+    "map_shards",
+    "matmul",
+    "max",
+    "mean",
+    "min",
+    "moveaxis",
+    "no_grad",
+    "ones",
+    "ones_like",
+    "pad",
+    "ravel",
+    "real",
+    "recompute",
+    "reshape",
+    "roll",
+    "round",
+    "slice",
+    "sliding_window_view",
+    "split_and_load",
+    "split_data",
+    "squeeze",
+    "stack",
+    "std",
+    "sum",
+    "swapaxes",
+    "take",
+    "take_along_axis",
+    "tensor",
+    "tensor_array_to_tensor",
+    "tensordot",
+    "transpose",
+    "unfold",
+    "var",
+    "where",
+    "zeros",
+    "zeros_like",
+]
+__all__ += ufuncs.__all__
+
+guard_launched_rank()

@@ -1,0 +1,218 @@
+"""New tensors. Each rank makes only its own shards."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout, Shape, balanced
+from distkit.mesh import Mesh, get_mesh
+from distkit.ops.align import check_broadcast, spread
+from distkit.ops.base import (
+    as_tensor,
+    checked_dtype,
+    checked_shape,
+    mesh_of,
+    plain_array,
+)
+from distkit.ops.calls import collective
+from distkit.ops.splitting import cut
+from distkit.storage.exchange import relaid
+from distkit.storage.sharded import Slot, compute, copied
+from distkit.tensors import Tensor
+
+
+def new_layout(op: str, mesh: Mesh, shape: Any, split: int | None) -> Layout:
+    """The layout that a `shape` and a `split` argument ask for."""
+    shape = checked_shape(shape)
+    axis = None if split is None else normalize_axis_index(split, len(shape), op)
+    return balanced(shape, axis, mesh.num_shards)
+
+
+@collective
+def tensor(
+    data: Any, dtype: Any = None, *, split: int | None = None, requires_grad: bool = False
+) -> Tensor:
+    """A copy of `data`, with no history; replicated unless `split` names an axis.
+
+    A copy of a tensor keeps its layout unless `split` is given.
+    """
+    mesh = mesh_of([data])
+    if type(data) is Tensor:
+        layout = (
+            data._data.layout if split is None else new_layout("tensor", mesh, data.shape, split)
+        )
+        result = copied(relaid(data._data, layout), None if dtype is None else checked_dtype(dtype))
+    else:
+        # An array is cast shard by shard; a list needs the dtype in order to be read.
+        array = plain_array(data, None if isinstance(data, np.ndarray) else dtype)
+        layout = new_layout("tensor", mesh, array.shape, split)
+        result = cut(mesh, array, layout, array.dtype if dtype is None else dtype)
+    return Tensor(result).requires_grad_(requires_grad)
+
+
+def _filled(mesh: Mesh, layout: Layout, dtype: Any, value: Any) -> Tensor:
+    """Filled with `value`, or left as it is allocated if that is None."""
+    if value is None:
+        dtype = checked_dtype(dtype)
+        return Tensor(compute(mesh, layout, dtype, lambda slot: slot.empty(dtype)))
+    if type(value) is not Tensor:
+        value = as_tensor(plain_array(value, dtype), mesh)
+    check_broadcast("full", value.shape, layout.shape)
+    dtype = value.dtype if dtype is None else checked_dtype(dtype)
+    return spread(value, layout).astype(dtype)
+
+
+def _new(op: str, shape: Any, value: Any, dtype: Any, split: int | None, grad: bool) -> Tensor:
+    mesh = mesh_of([value])
+    result = _filled(mesh, new_layout(op, mesh, shape, split), dtype, value)
+    return result.requires_grad_() if grad else result
+
+
+@collective
+def empty(
+    shape: Any, dtype: Any = None, *, split: int | None = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor whose values are not set."""
+    return _new("empty", shape, None, dtype, split, requires_grad)
+
+
+@collective
+def zeros(
+    shape: Any, dtype: Any = None, *, split: int | None = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor of zeros."""
+    return _new("zeros", shape, 0.0, dtype, split, requires_grad)
+
+
+@collective
+def ones(
+    shape: Any, dtype: Any = None, *, split: int | None = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor of ones."""
+    return _new("ones", shape, 1.0, dtype, split, requires_grad)
+
+
+@collective
+def full(
+    shape: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    *,
+    split: int | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of `fill_value`, which broadcasts and gives the default dtype."""
+    return _new("full", shape, fill_value, dtype, split, requires_grad)
+
+
+def _like(x: Any, value: Any, dtype: Any, grad: bool) -> Tensor:
+    x = as_tensor(x, mesh_of([x, value]), borrow=True)
+    result = _filled(x.mesh, x._data.layout, x.dtype if dtype is None else dtype, value)
+    return result.requires_grad_() if grad else result
+
+
+@collective
+def empty_like(x: Any, dtype: Any = None, *, requires_grad: bool = False) -> Tensor:
+    """`empty` in the layout of `x`."""
+    return _like(x, None, dtype, requires_grad)
+
+
+@collective
+def zeros_like(x: Any, dtype: Any = None, *, requires_grad: bool = False) -> Tensor:
+    """`zeros` in the layout of `x`."""
+    return _like(x, 0, dtype, requires_grad)
+
+
+@collective
+def ones_like(x: Any, dtype: Any = None, *, requires_grad: bool = False) -> Tensor:
+    """`ones` in the layout of `x`."""
+    return _like(x, 1, dtype, requires_grad)
+
+
+@collective
+def full_like(x: Any, fill_value: Any, dtype: Any = None, *, requires_grad: bool = False) -> Tensor:
+    """`full` in the layout of `x`."""
+    return _like(x, fill_value, dtype, requires_grad)
+
+
+def _sequence(
+    op: str, shape: Shape, split: int | None, dtype: Any, values: Callable[[Any, Array], Array]
+) -> Tensor:
+    """A 1-d tensor whose elements are `values(xp, positions)`."""
+    mesh = get_mesh()
+
+    def kernel(slot: Slot) -> Array:
+        return values(slot.xp, slot.xp.arange(slot.start, slot.start + slot.shape[0]))
+
+    return Tensor(compute(mesh, new_layout(op, mesh, shape, split), checked_dtype(dtype), kernel))
+
+
+def _number(value: Any) -> Any:
+    return value.numpy()[()] if type(value) is Tensor and not value.ndim else value
+
+
+@collective
+def arange(
+    start: Any,
+    stop: Any = None,
+    step: Any = 1,
+    dtype: Any = None,
+    *,
+    split: int | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`np.arange`, value for value."""
+    start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
+    if step == 0:
+        raise ZeroDivisionError("arange: step is zero")
+    if dtype is None:
+        dtype = np.result_type(np.intp, *(np.asarray(v).dtype for v in (start, stop, step)))
+    if all(isinstance(v, int | np.integer) for v in (start, stop, step)):
+        start, stop, step = int(start), int(stop), int(step)
+        length = len(range(start, stop, step))
+    else:
+        length = max(0, math.ceil((stop - start) / step))
+    # NumPy rounds the first two elements to the dtype, and steps by their difference.
+    head = np.array([start, start + step if length > 1 else start], dtype)
+    head = head.astype(np.float32 if head.dtype == np.float16 else head.dtype)
+    first, delta = head[0], np.diff(head)[0]
+
+    def values(xp: Any, positions: Array) -> Array:
+        return xp.where(positions == 1, head[1], first + positions.astype(head.dtype) * delta)
+
+    return _sequence("arange", (length,), split, dtype, values).requires_grad_(requires_grad)
+
+
+@collective
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: Any = None,
+    *,
+    split: int | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`np.linspace` between two numbers, value for value."""
+    start, stop, num = _number(start), _number(stop), operator.index(num)
+    ends = np.linspace(start, stop, 2)
+    if ends.ndim != 1 or num < 0:
+        raise ValueError(f"linspace: start and stop must be numbers and num={num} not negative")
+    span, intervals = ends[1] - ends[0], max(num - bool(endpoint), 1)
+    dtype = ends.dtype if dtype is None else checked_dtype(dtype)
+    last = num - 1 if endpoint and num > 1 else -1
+
+    def values(xp: Any, positions: Array) -> Array:
+        steps, step = positions.astype(ends.dtype), span / intervals
+        # A step that underflows would make every element the first.
+        offsets = steps * step if step else steps / intervals * span
+        points = xp.where(positions == last, ends[1], offsets + ends[0])
+        return xp.floor(points) if dtype.kind in "iu" else points
+
+    return _sequence("linspace", (num,), split, dtype, values).requires_grad_(requires_grad)

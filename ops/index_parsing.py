@@ -1,0 +1,120 @@
+"""NumPy's rules for `x[...]`, reduced to a box and some index arrays."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distkit.devices.arrays import is_gpu_array
+from distkit.layout.layouts import Shape
+from distkit.layout.plans import Box
+from distkit.ops.base import as_tensor, mesh_of
+from distkit.tensors import Tensor
+
+
+class Selection(NamedTuple):
+    """An index, in two steps.
+
+    First `box` is cut out and regrouped to `shape`: integers drop their axes and None adds one,
+    so that `sources` names the original axis behind each of `shape`'s, or None. Then each of
+    `arrays`, integers or a mask, picks from the axes of that result that start at its key. The
+    picked axes of the final result begin at `place`.
+    """
+
+    box: Box
+    shape: Shape
+    sources: tuple[int | None, ...]
+    arrays: dict[int, Tensor]
+    place: int
+
+
+def parse(x: Tensor, index: Any) -> Selection:
+    entries = [_entry(x, entry) for entry in (index if isinstance(index, tuple) else (index,))]
+    box: list[range] = []
+    sources: list[int | None] = []
+    arrays: dict[int, Tensor] = {}
+    for entry in _without_ellipsis(entries, x.ndim):
+        axis = len(box)
+        if type(entry) is int:
+            box.append(_row(entry, axis, x.shape[axis]))
+        elif type(entry) is slice:
+            sources.append(axis)
+            box.append(range(x.shape[axis])[entry])
+        elif entry is None:
+            sources.append(None)
+        else:
+            axes = range(axis, axis + _axes_used(entry))
+            arrays[len(sources)] = _checked_array(entry, x.shape, axes)
+            sources += axes or [None]
+            box += (range(x.shape[i]) for i in axes)
+    shape = tuple(1 if axis is None else len(box[axis]) for axis in sources)
+    return Selection(tuple(box), shape, tuple(sources), arrays, _place(entries, arrays))
+
+
+def _entry(x: Tensor, entry: Any) -> Any:
+    """`entry` as an int, a slice, None, an ellipsis, or an integer or boolean tensor."""
+    if entry is None or entry is ... or type(entry) in (int, slice):
+        return entry
+    if type(entry) is not Tensor and not is_gpu_array(entry):
+        if (
+            hasattr(entry, "__index__")
+            and not hasattr(entry, "__array__")
+            and type(entry) is not bool
+        ):
+            return operator.index(entry)
+        listed = isinstance(entry, list | tuple | range)
+        entry = np.asarray(entry)
+        entry = entry.astype(np.intp) if listed and not entry.size else entry
+    if entry.dtype.kind not in "biu":
+        raise IndexError(
+            "only integers, slices, None, an ellipsis, and integer or boolean arrays are valid "
+            f"indices, not {entry.dtype}"
+        )
+    if entry.ndim == 0 and entry.dtype.kind != "b":
+        return int(entry)
+    return as_tensor(entry, mesh_of([x, entry]))
+
+
+def _axes_used(entry: Any) -> int:
+    if entry is None or entry is ...:
+        return 0
+    return entry.ndim if type(entry) is Tensor and entry.dtype == bool else 1
+
+
+def _without_ellipsis(entries: list[Any], ndim: int) -> list[Any]:
+    used = sum(map(_axes_used, entries))
+    places = [i for i, entry in enumerate(entries) if entry is ...]
+    if len(places) > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if used > ndim:
+        raise IndexError(f"too many indices: the tensor has {ndim} axes, but {used} were indexed")
+    place = places[0] if places else len(entries)
+    return [*entries[:place], *[slice(None)] * (ndim - used), *entries[place + 1 :]]
+
+
+def out_of_bounds(index: int, axis: int | None, length: int) -> IndexError:
+    return IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
+
+
+def _row(index: int, axis: int, length: int) -> range:
+    if not -length <= index < length:
+        raise out_of_bounds(index, axis, length)
+    return range(index % length, index % length + 1)
+
+
+def _checked_array(entry: Tensor, shape: Shape, axes: range) -> Tensor:
+    if entry.dtype != bool:
+        return entry
+    if entry.shape != shape[axes.start : axes.stop]:
+        raise IndexError(
+            f"a mask of shape {entry.shape} does not match shape {shape} at axis {axes.start}"
+        )
+    return entry if entry.ndim else entry.reshape(1)
+
+
+def _place(entries: list[Any], arrays: dict[int, Tensor]) -> int:
+    """Picked axes stay in place if arrays and integers stand together, and go first otherwise."""
+    if not arrays:
+        return 0
+    picking = [i for i, entry in enumerate(entries) if type(entry) in (int, Tensor)]
+    return min(arrays) if picking[-1] - picking[0] < len(picking) else 0

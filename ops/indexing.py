@@ -1,0 +1,150 @@
+"""`x[...]`, `take` and `take_along_axis`."""
+
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index
+
+from distkit.devices.base import Array
+from distkit.layout.layouts import replicated, with_length
+from distkit.ops import ufuncs
+from distkit.ops.align import accumulator, aligned, broadcast_layout, spread
+from distkit.ops.axes import permuted, regrouped
+from distkit.ops.base import as_tensor, as_tensors, gradient_layout, mesh_of, record
+from distkit.ops.calls import collective
+from distkit.ops.index_parsing import Selection, parse
+from distkit.ops.points import INDEX, check_bounds, pick, points_shape, true_positions
+from distkit.ops.pointwise import clip
+from distkit.ops.reshaping import ravel
+from distkit.ops.slicing import sliced
+from distkit.storage.sharded import Slot, compute
+from distkit.tensors import Tensor
+
+
+def as_selection(x: Tensor) -> Tensor:
+    """Mark a result that NumPy would make a view, so that assigning into it raises."""
+    x._is_selection = True
+    return x
+
+
+@collective
+def getitem(x: Tensor, index: Any) -> Tensor:
+    selection = parse(x, index)
+    result = boxed(x, selection)
+    if selection.arrays:
+        order, indices = point_indices(selection)
+        result = pick(permuted(result, order), indices)
+        result = permuted(result, final_order(selection, len(points_shape(indices)), result.ndim))
+    return as_selection(result)
+
+
+def boxed(x: Tensor, selection: Selection) -> Tensor:
+    """The first step of a selection. An integer on the split axis gives a replicated result."""
+    keeps_split = x.split is not None and x.split in selection.sources
+    part = sliced(x, selection.box, gathers=not keeps_split)
+    if selection.sources == tuple(range(x.ndim)):
+        return part
+    axis = selection.sources.index(x.split) if keeps_split else None
+    return regrouped(part, selection.shape, axis)
+
+
+def point_indices(selection: Selection) -> tuple[tuple[int, ...], list[Tensor]]:
+    """The order that brings the picked axes to the front, and a checked index tensor for each."""
+    indices: dict[int, Tensor] = {}
+    for axis, array in selection.arrays.items():
+        indices.update(enumerate(true_positions(array) if array.dtype == bool else [array], axis))
+    # As in NumPy, an index that selects nothing is not held to the bounds.
+    if all(points_shape(list(indices.values()))):
+        for axis, array in selection.arrays.items():
+            if array.dtype != bool:
+                check_bounds(array, selection.sources[axis], selection.shape[axis])
+    others = (axis for axis in range(len(selection.shape)) if axis not in indices)
+    return (*indices, *others), list(indices.values())
+
+
+def final_order(selection: Selection, point_axes: int, ndim: int) -> tuple[int, ...]:
+    """From the points' axes first, to where NumPy puts them."""
+    rest = range(point_axes, ndim)
+    return (*rest[: selection.place], *range(point_axes), *rest[selection.place :])
+
+
+def _integer_tensor(op: str, x: Tensor, indices: Any) -> Tensor:
+    index = as_tensor(indices, mesh_of([x, indices]))
+    if index.dtype.kind in "iu":
+        return index
+    if index.dtype == bool or (isinstance(indices, list | tuple) and not index.size):
+        return index.astype(INDEX)
+    error = TypeError if op == "take" else IndexError
+    raise error(f"{op}: indices must be integers, not {index.dtype}")
+
+
+@collective
+def take(x: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Tensor:
+    """The elements at `indices` along `axis`, or of the flattened tensor.
+
+    `mode` says what an index out of range does: "raise", "wrap" or "clip". Only the rows that
+    are named travel; taking from the split axis gives a balanced result.
+    """
+    x = as_tensor(x, mesh_of([x, indices]))
+    index = _integer_tensor("take", x, indices)
+    if axis is None:
+        x, axis = ravel(x), 0
+    axis = normalize_axis_index(axis, x.ndim, "take")
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"take: mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    if mode != "raise" and (length := x.shape[axis]):
+        index = index.astype(INDEX)
+        index = ufuncs.remainder(index, length) if mode == "wrap" else clip(index, 0, length - 1)
+    result = getitem(x, (slice(None),) * axis + (index,))
+    result._is_selection = False
+    return result
+
+
+@collective
+def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tensor:
+    """For each position on the other axes, the elements of `x` at that position's `indices`."""
+    x = as_tensors(x, indices)[0]
+    index = _integer_tensor("take_along_axis", x, indices)
+    if axis is None:
+        x, axis = ravel(x), 0
+    axis = normalize_axis_index(axis, x.ndim, "take_along_axis")
+    if index.ndim != x.ndim:
+        raise ValueError(f"take_along_axis: indices have {index.ndim} axes, the tensor {x.ndim}")
+    grids = [_positions(x, other) if other != axis else index for other in range(x.ndim)]
+    shape = points_shape(grids)
+    if all(shape):
+        check_bounds(index, axis, x.shape[axis])
+    if x.split == axis:
+        return pick(x, grids)
+    layout = broadcast_layout([t._data.layout for t in (x, index) if t.split is not None], shape)
+    wide = with_length(shape, axis, x.shape[axis])
+    # Split along `axis`, each shard of the indices may name any element.
+    x = x if layout.split == axis else aligned(x, layout.reshaped(wide, layout.split))
+    return _take_locally(x, spread(index, layout), axis)
+
+
+def _positions(x: Tensor, axis: int) -> Tensor:
+    layout = replicated(with_length((1,) * x.ndim, axis, x.shape[axis]))
+    return Tensor(compute(x.mesh, layout, INDEX, lambda slot: _grid(slot.xp, slot.shape, axis)))
+
+
+def _grid(xp: Any, shape: tuple[int, ...], axis: int) -> Array:
+    return xp.arange(shape[axis]).reshape(with_length((1,) * len(shape), axis, shape[axis]))
+
+
+def _take_locally(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    mesh, dtype, along = x.mesh, x.dtype, index._data
+    back = gradient_layout(x._data.layout, along.layout)
+
+    def points(xp: Any, shape: tuple[int, ...], block: Array) -> tuple[Array, ...]:
+        return tuple(block if i == axis else _grid(xp, shape, i) for i in range(len(shape)))
+
+    def forward(slot: Slot, block: Array, rows: Array) -> Array:
+        return slot.xp.ascontiguousarray(block[points(slot.xp, block.shape, rows)])
+
+    def backward(slot: Slot, grad: Array, rows: Array) -> Array:
+        total = slot.zeros(accumulator(dtype))
+        slot.xp.add.at(total, points(slot.xp, total.shape, rows), grad)
+        return total
+
+    result = compute(mesh, along.layout, dtype, forward, x._data, along)
+    return record(result, (x, lambda grad: compute(mesh, back, dtype, backward, grad, along)))

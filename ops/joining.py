@@ -1,0 +1,165 @@
+"""Ops that build a tensor from stretches of others along one axis: concat, stack, roll, pad."""
+
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from distkit.layout.layouts import Layout, balanced, replicated, with_length
+from distkit.layout.plans import Piece, Plan, whole
+from distkit.ops.axes import broadcast_to, expand_dims, fresh
+from distkit.ops.base import as_tensor, as_tensors, cast, mesh_of, move, relayout
+from distkit.ops.calls import collective
+from distkit.ops.export import refuse_hidden_gather
+from distkit.ops.reshaping import ravel, reshape
+from distkit.ops.slicing import sliced
+from distkit.tensors import Tensor
+
+Stretch = tuple[int, range]  # a source's number, and rows of it
+
+
+def joined_layout(sources: Sequence[Layout], axis: int, length: int) -> Layout:
+    """That of the first split source; balanced if `axis` is its split axis."""
+    shape = with_length(sources[0].shape, axis, length)
+    first = next((layout for layout in sources if layout.split is not None), None)
+    if first is None:
+        return replicated(shape)
+    if first.split == axis:
+        return balanced(shape, axis, first.num_shards)
+    return first.reshaped(shape, first.split)
+
+
+def join_plan(
+    sources: Sequence[Layout], axis: int, stretches: Iterable[Stretch], target: Layout | None = None
+) -> Plan:
+    """The plan that lays `stretches` end to end along `axis`."""
+    box, pieces, length = whole(sources[0].shape), [], 0
+    for source, rows in stretches:
+        place = range(length, length + len(rows))
+        pieces.append(Piece(source, with_length(box, axis, rows), with_length(box, axis, place)))
+        length = place.stop
+    return Plan(tuple(sources), target or joined_layout(sources, axis, length), tuple(pieces))
+
+
+def _operands(op: str, tensors: Any) -> list[Tensor]:
+    if type(tensors) is Tensor:
+        raise TypeError(
+            f"{op} takes a list of tensors. {refuse_hidden_gather('Joining one tensor')}"
+        )
+    operands = as_tensors(*tensors)
+    if not operands:
+        raise ValueError(f"{op}: need at least one tensor")
+    return operands
+
+
+@collective
+def concat(tensors: Any, axis: int | None = 0) -> Tensor:
+    """Join tensors and arrays of any layouts along an existing axis.
+
+    The result is split like the first split operand, and balanced if that is along `axis`.
+    """
+    operands = _operands("concat", tensors)
+    if axis is None:
+        operands, axis = [ravel(x) for x in operands], 0
+    if not operands[0].ndim:
+        raise ValueError("concat: zero-dimensional tensors cannot be concatenated; use stack")
+    axis = normalize_axis_index(axis, operands[0].ndim, "concat")
+    if len({(x.ndim, with_length(x.shape, axis, 0)) for x in operands}) > 1:
+        shapes = list(dict.fromkeys(x.shape for x in operands))
+        raise ValueError(f"concat: shapes must be equal apart from axis {axis}, not {shapes}")
+    dtype = np.result_type(*dict.fromkeys(x.dtype for x in operands))
+    stretches = [(i, range(x.shape[axis])) for i, x in enumerate(operands)]
+    plan = join_plan([x._data.layout for x in operands], axis, stretches)
+    return move(plan, [cast(x, dtype) for x in operands])
+
+
+@collective
+def stack(tensors: Any, axis: int = 0) -> Tensor:
+    """Join tensors and arrays of one shape along a new axis, split like the first split one."""
+    operands = _operands("stack", tensors)
+    shapes = list(dict.fromkeys(x.shape for x in operands))
+    if len(shapes) > 1:
+        raise ValueError(f"stack: all tensors must have the same shape, not {shapes}")
+    return concat([expand_dims(x, operator.index(axis)) for x in operands], axis)
+
+
+@collective
+def roll(x: Any, shift: Any, axis: Any = None) -> Tensor:
+    """Shift elements along `axis`, or of the flattened tensor, wrapping round. Keeps the layout."""
+    x = as_tensor(x)
+    if axis is None:
+        return fresh(relayout(reshape(roll(ravel(x), shift, 0), x.shape), x._data.layout), x)
+    totals = [0] * x.ndim
+    for by, along in np.broadcast(shift, normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)):
+        totals[along] += int(by)
+    result, layout = x, x._data.layout
+    for along, (total, length) in enumerate(zip(totals, x.shape)):
+        if length and (cut := -total % length):
+            stretches = [(0, range(cut, length)), (0, range(cut))]
+            result = move(join_plan([layout], along, stretches, layout), [result])
+    return fresh(result, x)
+
+
+@collective
+def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
+    """Extend the axes as `np.pad` does. Padding the split axis gives a balanced result.
+
+    `mode` is "constant", "edge", "reflect", "symmetric" or "wrap".
+    """
+    x = as_tensor(x, mesh_of([x, constant_values]))
+    if mode not in ("constant", "edge", *_PERIODS):
+        raise ValueError(f"pad: mode={mode!r} is not one of constant, edge, {', '.join(_PERIODS)}")
+    if isinstance(pad_width, dict):
+        named = {normalize_axis_index(axis, x.ndim): width for axis, width in pad_width.items()}
+        pad_width = [np.broadcast_to(named.get(axis, 0), 2) for axis in range(x.ndim)]
+    widths = np.asarray(pad_width)
+    if widths.dtype.kind not in "iu":
+        raise TypeError(f"pad: pad_width must be integers, not {pad_width!r}")
+    if np.any(widths < 0):
+        raise ValueError(f"pad: pad_width cannot be negative: {pad_width!r}")
+    constants = broadcast_to(cast(as_tensor(constant_values, x.mesh), x.dtype), (x.ndim, 2))
+    result = x
+    for axis, (before, after) in enumerate(np.broadcast_to(widths, (x.ndim, 2)).tolist()):
+        if before or after:
+            result = _pad_axis(result, axis, before, after, mode, constants[axis])
+    return fresh(result, x)
+
+
+# For each periodic mode, the rows of one period.
+_PERIODS = {
+    "reflect": lambda n: [range(n), range(n - 2, 0, -1)],
+    "symmetric": lambda n: [range(n), range(n - 1, -1, -1)],
+    "wrap": lambda n: [range(n)],
+}
+
+
+def _pad_axis(x: Tensor, axis: int, before: int, after: int, mode: str, fill: Tensor) -> Tensor:
+    length = x.shape[axis]
+    if mode != "constant" and not length:
+        raise ValueError(f"pad: cannot extend the empty axis {axis} in mode {mode!r}")
+    if mode in _PERIODS and length > 1:
+        rows = _periodic(_PERIODS[mode](length), -before, length + after)
+        plan = join_plan([x._data.layout], axis, ((0, stretch) for stretch in rows))
+        return move(plan._replace(rereads=True), [x])
+    ends = (fill[0], fill[1]) if mode == "constant" else (_edge(x, axis, 0), _edge(x, axis, -1))
+    first, last = (
+        broadcast_to(end, with_length(x.shape, axis, width))
+        for end, width in zip(ends, (before, after))
+    )
+    return concat([first, x, last], axis)
+
+
+def _edge(x: Tensor, axis: int, end: int) -> Tensor:
+    row = range(x.shape[axis])[end]
+    return sliced(x, with_length(whole(x.shape), axis, range(row, row + 1)), x.split == axis)
+
+
+def _periodic(period: list[range], start: int, stop: int) -> Iterator[range]:
+    """Positions `start` to `stop` of the endless repetition of `period`, as stretches."""
+    position = start - start % sum(map(len, period))
+    while position < stop:
+        for rows in period:
+            yield rows[max(start - position, 0) : max(stop - position, 0)]
+            position += len(rows)

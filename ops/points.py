@@ -1,0 +1,183 @@
+"""Reading and writing at the points that index arrays and masks name."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout, Shape, balanced, replicated, split_layout
+from distkit.layout.spans import spans_of
+from distkit.ops.align import accumulator, broadcast_layout, spread
+from distkit.ops.base import gradient_layout, record, relayout
+from distkit.ops.index_parsing import out_of_bounds
+from distkit.storage.route import Route
+from distkit.storage.sharded import Sharded, Slot, compute, per_block, ragged
+from distkit.tensors import Tensor
+
+INDEX = np.dtype(np.intp)
+
+
+def true_positions(mask: Tensor) -> list[Tensor]:
+    """`np.nonzero`: an index tensor per axis, each point in the shard that has its first axis."""
+    if mask.split:
+        mask = relayout(mask, balanced(mask.shape, 0, mask._data.layout.num_shards))
+    mesh, source = mask.mesh, mask._data.layout
+
+    def kernel(slot: Slot, block: Array) -> list[Array]:
+        first, *rest = slot.xp.nonzero(block)
+        return [first + slot.start, *rest]
+
+    found = per_block(mesh, source, kernel, mask._data)
+    counts = [len(axes[0]) for axes in found]
+    if source.is_replicated:
+        layout = replicated((counts[0],))
+    else:
+        counts = [count for own in mesh.transport.share(counts) for count in own]
+        layout = split_layout((sum(counts),), 0, spans_of(counts))
+    return [
+        Tensor(Sharded(mesh, layout, INDEX, [axes[i] for axes in found])) for i in range(mask.ndim)
+    ]
+
+
+def check_bounds(index: Tensor, axis: int | None, length: int) -> None:
+    """Raise on every rank if any index is out of range."""
+
+    def offenders(slot: Slot, block: Array) -> list[int]:
+        ends = (int(block.min()), int(block.max())) if block.size else ()
+        return [end for end in ends if not -length <= end < length]
+
+    found = per_block(index.mesh, index._data.layout, offenders, index._data)
+    everywhere = [found] if index.split is None else index.mesh.transport.share(found)
+    for bad in (value for own in everywhere for shard in own for value in shard):
+        raise out_of_bounds(bad, axis, length)
+
+
+def points_shape(indices: Sequence[Tensor]) -> Shape:
+    try:
+        return np.broadcast_shapes(*(index.shape for index in indices))
+    except ValueError:
+        shapes = " ".join(str(index.shape) for index in indices)
+        raise IndexError(f"index arrays of shapes {shapes} cannot be broadcast together") from None
+
+
+class Points:
+    """The points that `indices` name on the leading axes of an array of layout `source`.
+
+    `layout` is that of the values at the points, as the indexing shards see them; `coordinates`
+    has the points as the shards of `source` see them. If the split axis is among the indexed ones,
+    a route leads from one side to the other. `in_order` keeps the points in C order across shards.
+    """
+
+    def __init__(self, source: Layout, indices: Sequence[Tensor], in_order: bool = False) -> None:
+        self.source, self.mesh = source, indices[0].mesh
+        self.route: Route | None = None
+        grid, self.layout = _layouts(source, indices, in_order)
+        self.coordinates = _stacked([spread(index, grid) for index in indices], source.shape)
+        self.held_in = self.layout
+        if source.split is not None and source.split < len(indices):
+            self.route = Route(self.coordinates, source.split, source.spans)
+            self.coordinates = self.route.to_owners(self.coordinates)
+            self.held_in = ragged(source.num_shards)
+
+    def to_owners(self, values: Sharded) -> Sharded:
+        return self.route.to_owners(values) if self.route else values
+
+    def to_askers(self, values: Sharded) -> Sharded:
+        return self.route.to_askers(values, self.layout) if self.route else values
+
+    def index(self, slot: Slot, coordinates: Array) -> tuple[Array, ...]:
+        """The points as an index into a block of the source."""
+        columns = [coordinates[..., axis] for axis in range(coordinates.shape[-1])]
+        if self.route and self.source.split is not None:
+            columns[self.source.split] = (
+                columns[self.source.split] - self.source.spans.starts[slot.index]
+            )
+        return tuple(columns)
+
+    def read(self, data: Sharded, survivors_only: bool = False) -> Sharded:
+        """The values at the points. `survivors_only` zeroes those that a later point overwrites."""
+
+        def kernel(slot: Slot, block: Array, coordinates: Array) -> Array:
+            index = self.index(slot, coordinates)
+            values = slot.xp.ascontiguousarray(block[index])
+            if survivors_only:
+                values[~_survivors(slot.xp, index, block.shape)] = 0
+            return values
+
+        heavy = self.layout.size > 1 << 15
+        found = compute(
+            self.mesh, self.held_in, data.dtype, kernel, data, self.coordinates, heavy=heavy
+        )
+        return self.to_askers(found)
+
+    def write(self, slot: Slot, block: Array, coordinates: Array, values: Any) -> None:
+        """A kernel. Of several values for one point, the last stays."""
+        index = self.index(slot, coordinates)
+        if slot.device.kind != "cpu" and np.ndim(values):
+            # GPU threads race, so only the values that would stay may be written.
+            last = _survivors(slot.xp, index, block.shape)
+            index, values = tuple(column[last] for column in index), values[last]
+        block[index] = values
+
+    def scatter_add(self, values: Sharded) -> Sharded:
+        """The adjoint of `read`."""
+
+        def kernel(slot: Slot, coordinates: Array, block: Array) -> Array:
+            total = slot.zeros(accumulator(values.dtype))
+            slot.xp.add.at(total, self.index(slot, coordinates), block)
+            return total
+
+        layout = gradient_layout(self.source, self.layout)
+        owned = self.to_owners(values)
+        return compute(self.mesh, layout, values.dtype, kernel, self.coordinates, owned)
+
+
+def _layouts(source: Layout, indices: Sequence[Tensor], in_order: bool) -> tuple[Layout, Layout]:
+    """The layouts of the broadcast indices and of the values at them."""
+    shape, picked = points_shape(indices), len(indices)
+    values = shape + source.shape[picked:]
+    if source.split is not None and source.split >= picked:
+        return replicated(shape), source.reshaped(values, source.split - picked + len(shape))
+    grid = broadcast_layout([index._data.layout for index in indices], shape)
+    if source.split is None:
+        grid = replicated(shape) if in_order else grid
+    elif grid.num_shards != source.num_shards or (in_order and grid.split):
+        grid = balanced(shape, 0 if in_order else grid.split or 0, source.num_shards)
+    return grid, grid.reshaped(values, grid.split)
+
+
+def _stacked(indices: Sequence[Tensor], lengths: Shape) -> Sharded:
+    """Indices of one layout as points along a new last axis, none of them negative."""
+    grid = indices[0]._data.layout
+
+    def kernel(slot: Slot, *blocks: Array) -> Array:
+        points = slot.empty(INDEX)
+        for axis, block in enumerate(blocks):
+            column = points[..., axis]
+            column[...] = block
+            column += (column < 0) * lengths[axis]
+        return points
+
+    layout = grid.reshaped((*grid.shape, len(indices)), grid.split)
+    return compute(indices[0].mesh, layout, INDEX, kernel, *(index._data for index in indices))
+
+
+def _survivors(xp: Any, index: tuple[Array, ...], shape: Shape) -> Array:
+    """Which points are not named again later."""
+    flat = sum(column * math.prod(shape[i + 1 : len(index)]) for i, column in enumerate(index))
+    flat = xp.asarray(flat).reshape(-1)
+    order = xp.argsort(flat, kind="stable")
+    ordered, last = flat[order], xp.ones(flat.shape, bool)
+    last[order[:-1]] = ordered[:-1] != ordered[1:]
+    return last.reshape(index[0].shape)
+
+
+def pick(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    """`x[*indices]` for checked indices. Picking from the split axis gives a balanced result."""
+    points = Points(x._data.layout, indices)
+    result = record(points.read(x._data), (x, points.scatter_add))
+    if not points.route:
+        return result
+    return relayout(result, balanced(result.shape, result.split, x._data.layout.num_shards))

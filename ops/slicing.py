@@ -1,0 +1,98 @@
+"""Selecting a range along every axis."""
+
+import builtins
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index
+
+from distkit.layout.layouts import Layout, balanced, replicated, split_layout
+from distkit.layout.plans import Box, Piece, Plan, whole
+from distkit.layout.spans import spans_within
+from distkit.ops.base import as_tensor, checked_axes, move
+from distkit.ops.calls import collective
+from distkit.tensors import Tensor
+
+
+@functools.lru_cache(maxsize=512)
+def slice_plan(source: Layout, box: Box, reverses: bool, gathers: bool = False) -> Plan:
+    """Ascending rows stay in their shards; `reverses` balances them, `gathers` replicates them.
+
+    Ranges of under two elements are equal whatever their step, hence the flag.
+    """
+    shape, axis = tuple(map(len, box)), source.split
+    if axis is None or gathers:
+        target = replicated(shape)
+    elif reverses:
+        target = balanced(shape, axis, source.num_shards)
+    else:
+        rows = box[axis]
+        target = split_layout(shape, axis, spans_within(source.spans, ascending(rows)))
+    stays = axis is None or not (reverses or gathers)
+    return Plan((source,), target, (Piece(0, box, whole(shape)),), stays=stays)
+
+
+def ascending(rows: range) -> range:
+    """The same rows in rising order, with numbers no larger than the axis is long."""
+    if len(rows) < 2:
+        return range(rows[0], rows[0] + 1) if rows else range(0)
+    return rows if rows.step > 0 else rows[::-1]
+
+
+def sliced(x: Tensor, box: Box, gathers: bool = False) -> Tensor:
+    reverses = x.split is not None and box[x.split].step < 0
+    tidy = tuple(rows if len(rows) > 1 else ascending(rows) for rows in box)
+    return move(slice_plan(x._data.layout, tidy, reverses, gathers), [x])
+
+
+@collective
+def slice(
+    x: Any,
+    starts: Sequence[int],
+    ends: Sequence[int],
+    axes: Sequence[int] | None = None,
+    steps: Sequence[int] | None = None,
+) -> Tensor:
+    """`x[start:end:step]` along each of `axes`: ONNX Slice's arguments, NumPy's clamping.
+
+    `axes` defaults to the first `len(starts)`. With a positive step on the split axis no data
+    moves and shards turn uneven; with a negative one the result is balanced.
+
+    >>> slice(np.arange(10), [8], [2], steps=[-2]).tolist()
+    [8, 6, 4]
+    """
+    x = as_tensor(x)
+    starts, ends = _integers(starts), _integers(ends)
+    axes = list(range(len(starts))) if axes is None else _integers(axes)
+    steps = [1] * len(starts) if steps is None else _integers(steps)
+    given = f"starts={starts}, ends={ends}, axes={axes}, steps={steps}"
+    if not len(starts) == len(ends) == len(axes) == len(steps):
+        raise ValueError(f"slice: the lists must have one length: {given}")
+    axes = [normalize_axis_index(axis, x.ndim, "slice") for axis in axes]
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"slice: an axis is repeated: {given}")
+    if 0 in steps:
+        raise ValueError(f"slice: a step cannot be zero: {given}")
+    box = list(whole(x.shape))
+    for axis, start, end, step in zip(axes, starts, ends, steps):
+        box[axis] = box[axis][builtins.slice(start, end, step)]
+    return sliced(x, tuple(box))
+
+
+def _integers(values: Any) -> list[int]:
+    listed = values.tolist() if type(values) is Tensor else values
+    if not hasattr(listed, "__iter__"):
+        raise TypeError(f"slice: expected a list with an integer per axis, not {values!r}")
+    return [operator.index(value) for value in listed]
+
+
+@collective
+def flip(x: Any, axis: Any = None) -> Tensor:
+    """Reverse `axis`, or all axes. Reversing the split axis gives a balanced result."""
+    x = as_tensor(x)
+    axes = checked_axes(axis, x.ndim)
+    return sliced(
+        x, tuple(rows[::-1] if i in axes else rows for i, rows in enumerate(whole(x.shape)))
+    )
