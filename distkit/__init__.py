@@ -4,6 +4,7 @@ Only the names in `__all__` are public; every submodule is private.
 """
 
 from distkit.errors import MismatchError, RankError, RankTimeoutError
+from distkit.generator import Generator
 from distkit.mesh import Mesh, get_mesh, init
 from distkit.ops import assignment, fft, protocols, ufuncs  # noqa: F401 (Tensor forwards to them)
 from distkit.ops.autograd import recompute
@@ -24,9 +25,11 @@ from distkit.ops.creation import (
 from distkit.ops.extrema import all, allclose, any, argmax, argmin, array_equal, max, min
 from distkit.ops.indexing import take, take_along_axis
 from distkit.ops.joining import concat, pad, roll, stack
+from distkit.ops.kernels import cpu_kernel
 from distkit.ops.mapping import map_shards
 from distkit.ops.pointwise import angle, astype, clip, copy, imag, isclose, real, round, where
 from distkit.ops.products import dot, matmul, tensordot
+from distkit.ops.random import get_generator, integers, normal, permutation, seed, uniform
 from distkit.ops.reshaping import ravel, reshape
 from distkit.ops.slicing import flip, slice
 from distkit.ops.splitting import from_shards, gather, split_and_load, split_data
@@ -43,6 +46,9 @@ from distkit.ops.ufuncs import *  # noqa: F403
 from distkit.ops.windows import fold, sliding_window_view, unfold
 from distkit.tape import no_grad
 from distkit.tensors import Tensor
+from distkit.training.batching import batches
+from distkit.training.clipping import clip_global_norm
+from distkit.training.collectives import all_reduce, broadcast
 from distkit.transports.exits import guard_launched_rank
 
 __version__ = "0.1.0"
@@ -50,6 +56,7 @@ __version__ = "0.1.0"
 concatenate = concat
 
 __all__ = [
+    "Generator",
     "Mesh",
     "MismatchError",
     "RankError",
@@ -57,6 +64,7 @@ __all__ = [
     "Tensor",
     "TensorArray",
     "all",
+    "all_reduce",
     "allclose",
     "angle",
     "any",
@@ -68,11 +76,15 @@ __all__ = [
     "array_read",
     "array_write",
     "astype",
+    "batches",
+    "broadcast",
     "broadcast_to",
     "clip",
+    "clip_global_norm",
     "concat",
     "concatenate",
     "copy",
+    "cpu_kernel",
     "create_array",
     "cumsum",
     "dot",
@@ -86,9 +98,11 @@ __all__ = [
     "full",
     "full_like",
     "gather",
+    "get_generator",
     "get_mesh",
     "imag",
     "init",
+    "integers",
     "isclose",
     "linspace",
     "logsumexp",
@@ -99,15 +113,18 @@ __all__ = [
     "min",
     "moveaxis",
     "no_grad",
+    "normal",
     "ones",
     "ones_like",
     "pad",
+    "permutation",
     "ravel",
     "real",
     "recompute",
     "reshape",
     "roll",
     "round",
+    "seed",
     "slice",
     "sliding_window_view",
     "split_and_load",
@@ -124,6 +141,7 @@ __all__ = [
     "tensordot",
     "transpose",
     "unfold",
+    "uniform",
     "var",
     "where",
     "zeros",

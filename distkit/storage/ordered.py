@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from distkit.devices.base import Array
+from distkit.devices.base import Array, Device
 from distkit.layout.layouts import replicated
 from distkit.layout.placement import Placement, part_start
 from distkit.layout.tree import Subtree, evaluate, subtrees
@@ -30,8 +30,10 @@ def _subtrees_by_rank(placement: Placement, count: int) -> list[list[Subtree]]:
 class OrderedReduction:
     """Combines `count` terms, dealt to ranks by `placement`, with the ufunc named `combine`."""
 
-    def __init__(self, mesh: Mesh, placement: Placement, count: int, combine: str) -> None:
-        self.mesh, self.transport, self.device = mesh, mesh.transport, mesh.devices[0]
+    def __init__(
+        self, mesh: Mesh, placement: Placement, count: int, combine: str, device: Device
+    ) -> None:
+        self.mesh, self.transport, self.device = mesh, mesh.transport, device
         self.tree: Subtree = (0, count)
         self.held = placement.shards_of(mesh.rank, count)
         self.by_rank = _subtrees_by_rank(placement, count)
@@ -64,7 +66,8 @@ class OrderedReduction:
                 self._value(self.tree, _cut(leaves, part), out[part])
 
         step = self._slice_size(out)
-        workers = self.mesh.devices if self.device.kind == "cpu" else [self.device]
+        on_threads = self.device.kind == self.mesh.devices[0].kind == "cpu"
+        workers = self.mesh.devices if on_threads else (self.device,)
         shares = _shares(0, out.size, len(workers))
         tasks = [(device, (share.start, share.stop)) for device, share in zip(workers, shares)]
         self.device.run(reduce, tasks, out.size >= PARALLEL_SIZE)
@@ -142,6 +145,6 @@ def _settle_bucket(arrays: Sequence[Sharded], combine: str) -> Iterator[Sharded]
     except Exception as error:
         mesh.transport.fail(error)
         raise
-    OrderedReduction(mesh, mesh.placement, count, combine).run(terms, out)
+    OrderedReduction(mesh, mesh.placement, count, combine, mesh.devices[0]).run(terms, out)
     for block in unpacked(out, shapes):
         yield Sharded(mesh, replicated(block.shape), first.dtype, [block])

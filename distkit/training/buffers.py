@@ -1,0 +1,77 @@
+"""The caller's own NumPy, CuPy or DLPack arrays, to be written to."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distkit.devices.arrays import is_array
+from distkit.devices.base import Array, Device
+from distkit.devices.choose import choose_devices
+from distkit.devices.cpu import HOST
+from distkit.mesh import Mesh
+from distkit.ops.base import checked_dtype
+
+_DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
+
+
+class Buffer(NamedTuple):
+    array: Array  # shares the caller's memory
+    device: Device
+
+
+def buffer_of(op: str, value: Any, mesh: Mesh) -> Buffer:
+    if not is_array(value) and not hasattr(value, "__dlpack__"):
+        raise TypeError(
+            f"{op} works in place on NumPy, CuPy or DLPack arrays, not on {type(value).__name__}"
+            + ("; leave out the parameters that have no gradient" if value is None else "")
+        )
+    device = _device_of(value, mesh)
+    if not is_array(value):
+        # PyTorch exports only what its autograd does not track.
+        value = device.call(device.xp.from_dlpack, getattr(value, "detach", lambda: value)())
+    if value.dtype != checked_dtype(value.dtype):
+        raise TypeError(f"{op}: dtype {value.dtype.str} is not in this machine's byte order")
+    if not getattr(value.flags, "writeable", True):
+        raise ValueError(f"{op} works in place, but an array of shape {value.shape} is read-only")
+    return Buffer(value, device)
+
+
+def _device_of(value: Any, mesh: Mesh) -> Device:
+    kind, number = (None, 0) if isinstance(value, np.ndarray) else value.__dlpack_device__()
+    if kind not in (_DLPACK_CUDA, _DLPACK_MANAGED):
+        return HOST
+    name = f"cuda:{number}"
+    return next((d for d in mesh.devices if str(d) == name), None) or choose_devices(name)[0]
+
+
+def replicas_of(op: str, arrays: Any, mesh: Mesh) -> tuple[list[list[Buffer]], bool]:
+    """Each entry of `arrays` as a list of its replicas, and whether the entries were lists."""
+    entries = [arrays] if is_array(arrays) or hasattr(arrays, "__dlpack__") else list(arrays)
+    nested = [isinstance(entry, list | tuple) for entry in entries]
+    if not any(nested):
+        flat = [buffer_of(op, entry, mesh) for entry in entries]
+        if len(gpus := sorted({str(b.device) for b in flat} - {"cpu"})) > 1:
+            raise ValueError(
+                f"{op}: this flat list spans several GPUs, {gpus}. For one replica per device, "
+                "make each entry a list of its replicas."
+            )
+        return [[buffer] for buffer in flat], False
+    if not all(nested) or any(len(entry) != len(mesh.devices) for entry in entries):
+        raise ValueError(
+            f"{op}: if one entry is a list, each must be a list with a replica for each of this "
+            f"rank's {len(mesh.devices)} devices"
+        )
+    listed = [[buffer_of(op, replica, mesh) for replica in entry] for entry in entries]
+    for replicas in listed:
+        if len(forms := {form_of(replica) for replica in replicas}) > 1:
+            raise ValueError(f"{op}: the replicas of one entry differ: {sorted(forms)}")
+    return listed, True
+
+
+def form_of(buffer: Buffer) -> str:
+    return f"{buffer.array.dtype} {buffer.array.shape} on {buffer.device.kind}"
+
+
+def arrays_of(buffers: Sequence[Buffer]) -> list[Array]:
+    return [buffer.array for buffer in buffers]

@@ -1,0 +1,74 @@
+"""`clip_global_norm`."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.arrays import is_array
+from distkit.devices.base import Array
+from distkit.ops.base import mesh_of
+from distkit.ops.calls import note
+from distkit.ops.reducing import Reduction
+from distkit.ops.writing import check_writable
+from distkit.storage.ordered import settle_all
+from distkit.tensors import Tensor
+from distkit.training.buffers import buffer_of
+
+_FLOAT64 = np.dtype(np.float64)
+
+
+def clip_global_norm(tensors: Any, max_norm: float, check_isfinite: bool = True) -> float:
+    """Scale `tensors` in place so that their joint 2-norm is at most `max_norm`; return the norm.
+
+    They are tensors, such as `w.grad`, or plain arrays, and are multiplied by
+    `min(1, max_norm / (norm + 1e-8))`. A norm that is not finite changes nothing, and with
+    `check_isfinite` gives a warning.
+    """
+    single = type(tensors) is Tensor or is_array(tensors) or hasattr(tensors, "__dlpack__")
+    return _clip([tensors] if single else list(tensors), max_norm, check_isfinite)
+
+
+def _clip(values: list[Any], max_norm: float, check_isfinite: bool) -> float:
+    op = "clip_global_norm"
+    tensors = [x for x in values if type(x) is Tensor]
+    mesh = mesh_of(tensors)
+    if any(x.split is not None for x in tensors):
+        note(mesh, op, tensors=tensors, max_norm=max_norm)
+    buffers = [buffer_of(op, x, mesh) for x in values if type(x) is not Tensor]
+    if not max_norm >= 0:
+        raise ValueError(f"{op}: max_norm={max_norm} cannot be negative")
+    for x in (*tensors, *(buffer.array for buffer in buffers)):
+        if x.dtype.kind not in "fc":
+            raise TypeError(f"{op}: cannot scale dtype {x.dtype} in place")
+    for x in tensors:
+        check_writable(op, x)
+    plain = [float(device.call(_squares, device.xp, array)) for array, device in buffers]
+    norm = math.sqrt(sum(_tensor_squares(tensors) + plain))
+    if not math.isfinite(norm):
+        if check_isfinite:
+            warnings.warn(f"{op}: the norm is {norm}, so nothing was scaled", RuntimeWarning, 3)
+    elif (scale := float(max_norm) / (norm + 1e-8)) < 1:
+        for x in tensors:
+            x *= scale
+        for array, device in buffers:
+            device.call(array.__imul__, scale)
+    return norm
+
+
+def _squares(xp: Any, array: Array) -> Array:
+    """In float64: the gradients that need clipping are the ones whose squares overflow."""
+    parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
+    with np.errstate(all="ignore"):
+        return sum(xp.square(part, dtype=_FLOAT64).sum() for part in parts)
+
+
+def _tensor_squares(tensors: list[Tensor]) -> list[float]:
+    sums = [
+        Reduction(x, None, False).local(_FLOAT64, lambda slot, a: _squares(slot.xp, a), x._data)
+        for x in tensors
+    ]
+    whole = [total for total in sums if not total.layout.is_terms]
+    settled = settle_all([total for total in sums if total.layout.is_terms])
+    return [float(total.blocks[0]) for total in whole + settled]
