@@ -60,7 +60,7 @@ class Draw:
         self.op = op
         self.mesh = mesh_of([out, *parameters])
         self.generator = generator or self.mesh.generator
-        self.parameters = [
+        self.parameters: list[Any] = [
             x if isinstance(x, _SCALARS) else as_tensor(x, self.mesh, borrow=True)
             for x in parameters
         ]
