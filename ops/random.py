@@ -16,17 +16,6 @@ from distkit.ops.pointwise import extremes
 from distkit.tape import no_grad
 from distkit.tensors import Tensor
 
-__all__ = [
-    "Generator",
-    "get_generator",
-    "integers",
-    "normal",
-    "normal_",
-    "permutation",
-    "seed",
-    "uniform",
-]
-
 
 def get_generator() -> Generator:
     """Return the default mesh's generator, which draws use unless they are given another."""
@@ -73,13 +62,6 @@ def normal(
     parameters = _as(mean, work), _as(std, np.finfo(work).dtype)
     rules = samplers.mean_gradient, samplers.std_gradient
     return draw.run(dtype, samplers.normal, parameters, rules)
-
-
-def normal_(
-    x: Tensor, mean: Any = 0.0, std: Any = 1.0, *, generator: Generator | None = None
-) -> Tensor:
-    """Fill `x` with normal values, and return it."""
-    return normal(mean, std, out=x, generator=generator)
 
 
 @collective

@@ -11,6 +11,8 @@ from .cpu import cpu_kernel
 
 # Generators count their draws from 0; the draws from here up are the epochs of `batches`.
 EPOCH_DRAWS = 2**63
+# Adding -0.0 changes nothing, not even the sign of a zero.
+_NO_SHIFT = complex(-0.0, -0.0)
 
 
 class Stream(NamedTuple):
@@ -45,13 +47,10 @@ class Source(NamedTuple):
     stream: Stream
     box: Box
 
-    def normal(self, out: Any, mean: Any = -0.0, scale: Any = 1.0) -> None:
-        """Fill float32, float64 or complex `out` with `z * scale + mean`, z standard in each part.
-
-        The default mean is -0.0 because adding it changes nothing, not even the sign of a zero.
-        """
+    def normal(self, out: Any, mean: Any = _NO_SHIFT, scale: Any = 1.0) -> None:
+        """Fill float32, float64 or complex `out` with `z * scale + mean`, z standard per part."""
         if out.dtype.kind != "c":
-            self._reals("normal", out, self.box, scale, mean, mean, 0.0)
+            self._reals("normal", out, self.box, scale, mean.real, mean.real, 0.0)
             return
         parts = out.reshape(-1).view(np.finfo(out.dtype).dtype)
         self._reals("normal", parts, self.box.doubled(), scale, mean.real, mean.imag, 0.0)

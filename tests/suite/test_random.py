@@ -143,6 +143,13 @@ def test_complex_noise_has_half_the_variance_in_each_part():
     np.testing.assert_allclose(np.cov(parts), [[2, 0], [0, 2]], atol=0.06)
 
 
+@pytest.mark.parametrize("mean", [-0.0, complex(-0.0, -0.0)])
+def test_even_signed_zeros_agree_between_scalars_and_tensors(mean):
+    expected = dk.normal(mean, 0.0, 20, generator=fresh())
+    for parameters in (([mean], 0.0), (mean, [0.0])):
+        assert_same_bits(dk.normal(*parameters, 20, generator=fresh()), expected)
+
+
 def test_out_is_filled_in_place():
     out = dk.empty((7, 3), dtype="float32", split=0)
     address = out.data_ptr()
