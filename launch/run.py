@@ -25,18 +25,12 @@ def launch(job: Job, dry_run: bool) -> int:
         click.echo(command)
         return 0
     status = supervise(command.words, variables.whole(), command.cwd)
-    if status:
-        _report_failure(job, status)
-    return status
-
-
-def _report_failure(job: Job, status: int) -> None:
-    """Add what the ranks could not say themselves."""
-    if status - 128 in set(signal.Signals):
-        click.echo(f"distkit: the job was ended by {signal.Signals(status - 128).name}", err=True)
-    if job.options.log_dir:
-        logs = job.options.log_dir / "rank-*.log"
-        click.echo(f"distkit: the job failed with status {status}; see {logs}", err=True)
+    if status < 0:
+        name = next((known.name for known in signal.Signals if known == -status), "a signal")
+        click.echo(f"distkit: the job was ended by {name}", err=True)
+    if status and job.options.log_dir:
+        click.echo(f"distkit: the job failed; see {job.options.log_dir}/rank-*.log", err=True)
+    return 128 - status if status < 0 else status
 
 
 def write_batch_file(job: Job, path: Path, arguments: list[str]) -> None:

@@ -26,7 +26,7 @@ def supervise(
     output: IO[bytes] | None = None,
     timeout: int = 0,
 ) -> int:
-    """Run `command` and return its status as a shell would: 128 + N after signal N."""
+    """Run `command` and return its status, or -N if signal N ended it (SIGALRM: `timeout`)."""
     # Ranks are in process groups of their own; adopting orphans is the one way to find them all.
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     bystanders = _children()
@@ -50,9 +50,7 @@ def supervise(
         _kill_adopted(bystanders)
     for number, handler in previous.items():
         signal.signal(number, handler)
-    if stopper.cause:
-        return 128 + stopper.cause
-    return 128 - status if status < 0 else status
+    return -stopper.cause or status
 
 
 def _wait_for(process: subprocess.Popen[bytes]) -> int:

@@ -1,0 +1,64 @@
+"""What `distkit launch` adds to a bare `mpiexec`, and how soon `--help` and `--version` answer.
+
+    python benchmarks/launch_overhead.py [--repeats 15]
+
+Every command starts the same script on 2 ranks. They take turns, so that load on the machine
+falls on all alike.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from distkit.launch.mpi import OPEN_MPI, find_library, find_mpiexec
+
+SCRIPT = "import distkit\ndistkit.get_mesh().barrier()\n"
+JOB = '[launch]\nranks = 2\n[job]\nscript = "job.py"\n'
+DISTKIT = str(Path(sys.executable).with_name("distkit"))
+
+
+def bare_mpiexec():
+    mpiexec = find_mpiexec(find_library(os.environ), os.environ)
+    flags = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+    return [mpiexec.path, *(flags if mpiexec.family == OPEN_MPI else []), "-n", "2"]
+
+
+def seconds(command, folder):
+    # The launcher caps BLAS threads, which saves time at start-up; give the peer the same.
+    env = {**os.environ, "OMP_NUM_THREADS": "1"}
+    quiet = {"stdin": subprocess.DEVNULL, "capture_output": True}
+    start = time.perf_counter()
+    subprocess.run(command, cwd=folder, env=env, check=True, timeout=120, **quiet)
+    return time.perf_counter() - start
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--repeats", type=int, default=15)
+    repeats = parser.parse_args().repeats
+    commands = {
+        "mpiexec -n 2 python job.py": [*bare_mpiexec(), sys.executable, "job.py"],
+        "distkit launch -n 2 job.py": [DISTKIT, "launch", "-n", "2", "job.py"],
+        "distkit launch job.toml": [DISTKIT, "launch", "job.toml"],
+        "distkit --help": [DISTKIT, "--help"],
+        "distkit --version": [DISTKIT, "--version"],
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "job.py").write_text(SCRIPT)
+        Path(folder, "job.toml").write_text(JOB)
+        rounds = [[seconds(words, folder) for words in commands.values()] for _ in range(repeats)]
+    medians = dict(zip(commands, map(statistics.median, zip(*rounds))))
+    bare = medians["mpiexec -n 2 python job.py"]
+    print(f"{find_library(os.environ)}; median of {repeats}; load {os.getloadavg()[0]:.1f}")
+    for name, median in medians.items():
+        added = f"  {median - bare:+.3f} s" if " launch " in name else ""
+        print(f"{name:30}{median:.3f} s{added}")
+
+
+if __name__ == "__main__":
+    main()
