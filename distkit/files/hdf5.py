@@ -1,0 +1,211 @@
+"""HDF5 files, through any build of h5py. All ranks read at once, and take turns to write."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from distkit.files.access import Access
+from distkit.files.reading import Source, choose_dataset
+from distkit.files.staging import has_content, publish, stage_file, sync
+from distkit.files.tiles import Box, shifted, tile_shape
+from distkit.files.writing import check_appendable, own_tiles
+from distkit.layout.layouts import Shape
+from distkit.storage.sharded import Sharded
+
+SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
+DEFAULT_DATASET = "data"
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_CHUNK_BYTES = range(1 << 12, 1 << 20)
+_METADATA_BYTES = 1 << 16
+
+
+def _h5py() -> Any:
+    try:
+        import h5py
+    except ImportError as error:
+        raise ImportError("HDF5 files need h5py; install it, or distkit's extra [hdf5]") from error
+    return h5py
+
+
+def is_hdf5(file: IO[bytes]) -> bool:
+    """The signature is first, or follows a user block of 512, 1024, ... bytes, as MATLAB writes."""
+    size, offset = os.fstat(file.fileno()).st_size, 0
+    while offset < size:
+        if os.pread(file.fileno(), len(_SIGNATURE), offset) == _SIGNATURE:
+            return True
+        offset = max(512, 2 * offset)
+    return False
+
+
+@contextlib.contextmanager
+def _damage_reported() -> Iterator[None]:
+    """h5py gives a damaged file's errors the type of whichever step met the damage."""
+    try:
+        yield
+    except (OSError, RuntimeError, KeyError, TypeError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise ValueError(f"HDF5 cannot use the file: {error}") from None
+
+
+class Hdf5Source(Source):
+    def __init__(self, dataset: Any) -> None:
+        if dataset.shape is None:
+            raise ValueError(f"dataset {dataset.name!r} has no shape and no values")
+        self.dataset = dataset
+        self.stored_shape, self.grain = dataset.shape, dataset.chunks
+        self.dtype = dataset.dtype
+
+    @_damage_reported()
+    def read(self, tile: Box, out: np.ndarray) -> None:
+        self.dataset.read_direct(out, tile or None)
+
+
+def _names(file: Any) -> list[str]:
+    names: list[str] = []
+    kind = _h5py().Dataset
+    file.visititems(lambda name, item: names.append(name) if isinstance(item, kind) else None)
+    return names
+
+
+def _find(file: Any, name: str | None) -> Any:
+    found = file.get(name) if name else None
+    return found if isinstance(found, _h5py().Dataset) else file[choose_dataset(_names(file), name)]
+
+
+@_damage_reported()
+def open_array(path: str, dataset: str | None, held: contextlib.ExitStack) -> Hdf5Source:
+    return Hdf5Source(_find(held.enter_context(_h5py().File(path, "r")), dataset))
+
+
+def save(access: Access, target: str, data: Sharded, dataset: str | None, append: bool) -> None:
+    """Replace or extend one dataset, and keep the rest of the file."""
+    access.everywhere(lambda: bool(_h5py()))
+    draft = stage_file(access, target)
+    name, exists = access.on_rank(0, lambda: _survey(target, dataset))
+    if append and exists:
+        _append(access, target, name, data)
+        return
+    access.on_rank(0, lambda: _start(target, draft, name, data))
+    _write_in_turns(access, draft, name, data, 0)
+    access.on_rank(0, lambda: publish(draft, target))
+
+
+@_damage_reported()
+def _survey(target: str, name: str | None) -> tuple[str, bool]:
+    """The dataset to write, and whether the file has it."""
+    if not has_content(target):
+        return name or DEFAULT_DATASET, False
+    with _h5py().File(target, "r") as file:
+        name = name or choose_dataset(_names(file) or [DEFAULT_DATASET], None)
+        if name in file and not isinstance(file[name], _h5py().Dataset):
+            raise ValueError(f"{name!r} is a group, not a dataset; choose a name inside it")
+        return name, name in file
+
+
+@_damage_reported()
+def _start(target: str, draft: str, name: str, data: Sharded) -> None:
+    """Make `draft` a copy of the file, with a new, unwritten dataset."""
+    if copied := has_content(target):
+        shutil.copyfile(target, draft)
+    _require_room(draft, data)
+    with _h5py().File(draft, "r+" if copied else "w") as file:
+        _require_own(file, name)
+        attributes = dict(file[name].attrs) if name in file else {}
+        if name in file:
+            del file[name]
+        shape = data.layout.shape
+        made = file.create_dataset(name, shape, data.dtype, **_storage(shape, data.dtype.itemsize))
+        made.attrs.update(attributes)
+
+
+def _require_own(file: Any, name: str) -> None:
+    """A write through an external link would change another file, and not atomically."""
+    parts = name.split("/")
+    for count in range(1, len(parts) + 1):
+        found = file.get("/".join(parts[:count]) or "/")
+        if found is not None and found.file != file:
+            raise ValueError(f"{name!r} is a link into '{found.file.filename}'; save to that file")
+
+
+def _storage(shape: Shape, itemsize: int) -> dict[str, Any]:
+    """Chunks of whole rows where possible, so that `append` can extend the dataset later."""
+    if not shape:
+        return {}
+    h5py = _h5py()
+    creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    # HDF5 reuses a replaced dataset's space only until the file is closed.
+    creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    creation.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    roomy = (_CHUNK_BYTES.stop, *shape[1:])
+    least = tile_shape(roomy, itemsize, _CHUNK_BYTES.start)
+    most = tile_shape(shape, itemsize, _CHUNK_BYTES.stop)
+    # Equal chunks, since a last one that sticks out is stored whole.
+    even = [-(-n // -(-n // step)) if n else 1 for n, step in zip(shape, most)]
+    return {
+        "chunks": (max(even[0], least[0]), *even[1:]),
+        "maxshape": (None, *(length or None for length in shape[1:])),
+        "dcpl": creation,
+    }
+
+
+def _require_room(path: str, data: Sharded) -> None:
+    """Try the space out first: HDF5 can leave a file damaged if a write fails halfway."""
+    size = data.layout.size * data.dtype.itemsize
+    with open(path, "r+b") as file:
+        end = file.seek(0, os.SEEK_END)
+        needed = size + size // 64 + _METADATA_BYTES
+        try:
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), end, needed)
+        finally:
+            file.truncate(end)
+
+
+def _append(access: Access, target: str, name: str, data: Sharded) -> None:
+    rollback = access.held.enter_context(contextlib.ExitStack())
+
+    @_damage_reported()
+    def resize(length: int) -> None:
+        with _h5py().File(target, "r+") as file:
+            file[name].resize(length, 0)
+
+    @_damage_reported()
+    def begin() -> int:
+        with _h5py().File(target, "r") as file:
+            _require_own(file, name)
+            old = Hdf5Source(file[name])
+            check_appendable(old, data)
+            length, limit = old.shape[0] + data.layout.shape[0], old.dataset.maxshape[0]
+            if not old.grain or (limit is not None and length > limit):
+                raise ValueError(
+                    f"dataset {name!r} was made with at most {limit} rows, so it cannot grow to "
+                    f"{length}; load it and save it once, which lifts the limit"
+                )
+        _require_room(target, data)
+        resize(length)
+        rollback.callback(resize, old.shape[0])
+        return old.shape[0]
+
+    _write_in_turns(access, target, name, data, access.on_rank(0, begin))
+    rollback.pop_all()
+
+
+def _write_in_turns(access: Access, path: str, name: str, data: Sharded, first_row: int) -> None:
+    @_damage_reported()
+    def write() -> None:
+        with _h5py().File(path, "r+") as file:
+            dataset = file[name]
+            for tile, values in own_tiles(data, data.dtype):
+                dataset[shifted(tile, 0 if tile else None, first_row)] = values
+        sync(path)
+
+    place, layout = access.mesh.placement, data.layout
+    for rank in range(access.mesh.num_ranks):
+        if place.shards_of(rank, layout.num_shards or 1):
+            access.on_rank(rank, write)

@@ -1,0 +1,52 @@
+"""Reading one array of a .npz file, which is a zip archive of .npy files."""
+
+import contextlib
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from distkit.files import npy
+from distkit.files.reading import RawSource, choose_dataset
+
+MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # of a member, and of an empty archive
+
+# A member's local header ends with the lengths of the two fields between it and the data.
+_LOCAL_HEADER = struct.Struct("<26xHH")
+
+
+@contextlib.contextmanager
+def _damage_reported() -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise ValueError(f"the .npz archive is truncated or damaged: {error}") from None
+    except RuntimeError as error:
+        raise ValueError(f"the .npz archive cannot be read: {error}") from None
+
+
+@_damage_reported()
+def open_array(file: IO[bytes], dataset: str | None, held: contextlib.ExitStack) -> RawSource:
+    archive = held.enter_context(zipfile.ZipFile(file))
+    members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+    if dataset is not None and dataset not in members and dataset in archive.namelist():
+        dataset = dataset.removesuffix(".npy")
+    member = members[choose_dataset(list(members), dataset)]
+    stream = held.enter_context(archive.open(member))
+    if member.compress_type == zipfile.ZIP_STORED:
+        # zipfile would read through the other ranks' rows to seek.
+        file.seek(member.header_offset)
+        file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), 1)
+        return npy.open_array(file, member.file_size)
+    source = npy.open_array(stream, member.file_size)
+    inflate = source.read_at
+
+    def read_at(offset: int, out: np.ndarray) -> None:
+        with _damage_reported():
+            inflate(offset, out)
+
+    source.read_at = read_at
+    return source

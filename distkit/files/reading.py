@@ -1,0 +1,144 @@
+"""Stored arrays, and filling a rank's shards from one, tile by tile."""
+
+import abc
+import math
+from collections.abc import Callable, Sequence
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from distkit.devices.base import Array, Device
+from distkit.files import tiles
+from distkit.files.tiles import Box, as_bytes, box_of, extent, runs_of, shifted
+from distkit.layout.layouts import Shape, with_length
+
+ReadAt = Callable[[int, np.ndarray], None]  # fills a flat array of bytes, from an offset
+
+_PAGE = 4096  # a shorter gap is read through: the system fetches whole pages anyway
+_NAMES_SHOWN = 20
+
+
+class Source(abc.ABC):
+    """An array in a file."""
+
+    stored_shape: Shape
+    dtype: np.dtype  # in the file's byte order
+    transposed = False  # Fortran order: the file holds the transpose
+    grain: Shape | None = None  # the unit of compression, which a tile should not cut
+
+    @property
+    def shape(self) -> Shape:
+        return self.stored_shape[::-1] if self.transposed else self.stored_shape
+
+    @abc.abstractmethod
+    def read(self, tile: Box, out: np.ndarray) -> None:
+        """Fill the C-ordered host array `out` with a tile of the stored array."""
+
+
+class RawSource(Source):
+    """Elements in C order with nothing between them. Tiles in order never seek backward."""
+
+    def __init__(
+        self, read_at: ReadAt, start: int, shape: Shape, dtype: np.dtype, transposed: bool = False
+    ) -> None:
+        self.read_at, self.start = read_at, start
+        self.stored_shape, self.dtype, self.transposed = shape, dtype, transposed
+
+    @property
+    def stop(self) -> int:
+        return self.start + math.prod(self.stored_shape) * self.dtype.itemsize
+
+    def read(self, tile: Box, out: np.ndarray) -> None:
+        first, number, size, stride = runs_of(tile, self.stored_shape, self.dtype.itemsize)
+        rows = as_bytes(out).reshape(number, size)
+        at_once = tiles.TILE_BYTES // stride if stride - size < _PAGE else 1
+        if number == 1 or at_once <= 1:
+            for i, row in enumerate(rows):
+                self.read_at(self.start + first + i * stride, row)
+            return
+        spanned = np.empty((min(at_once, number), stride), np.uint8)
+        for i in range(0, number, at_once):
+            count = min(at_once, number - i)
+            length = (count - 1) * stride + size
+            self.read_at(self.start + first + i * stride, as_bytes(spanned)[:length])
+            rows[i : i + count] = spanned[:count, :size]
+
+
+def reader_of(file: IO[bytes]) -> ReadAt:
+    def read_at(offset: int, out: np.ndarray) -> None:
+        file.seek(offset)
+        rest = out.data
+        while rest:
+            count = file.readinto(rest)  # type: ignore[attr-defined]
+            if not count:
+                raise ValueError("the file is truncated")
+            rest = rest[count:]
+
+    return read_at
+
+
+class Target(NamedTuple):
+    """A block that takes the source's rows from `start` on, as far as the source has them."""
+
+    start: int
+    device: Device
+    block: Array
+
+
+def fill(source: Source, axis: int | None, targets: Sequence[Target]) -> None:
+    """Read the rows of `targets`, which are consecutive along `axis`, in one pass."""
+    if not targets:
+        return
+    if source.transposed:
+        targets = [target._replace(block=target.block.T) for target in targets]
+        axis = None if axis is None else len(source.shape) - 1 - axis
+    region = box_of(source.stored_shape)
+    if axis is not None:
+        stop = min(targets[-1].start + targets[-1].block.shape[axis], region[axis].stop)
+        region = with_length(region, axis, slice(min(max(targets[0].start, 0), stop), stop))
+    for tile in tiles.tiles(region, source.dtype.itemsize, source.grain):
+        _read_tile(source, tile, _places(tile, axis, targets))
+
+
+def _places(
+    tile: Box, axis: int | None, targets: Sequence[Target]
+) -> list[tuple[Device, Array, Box]]:
+    """Where parts of `tile` go: a device, a view of its block, and the part within the tile."""
+    if axis is None:
+        return [(device, block[*tile, ...], ()) for _, device, block in targets]
+    places, side = [], tile[axis]
+    for start, device, block in targets:
+        rows = slice(max(side.start, start), min(side.stop, start + block.shape[axis]))
+        if rows.start < rows.stop:
+            view = block[shifted(with_length(tile, axis, rows), axis, -start)]
+            part = with_length(box_of(extent(tile)), axis, rows)
+            places.append((device, view, shifted(part, axis, -side.start)))
+    return places
+
+
+def _read_tile(source: Source, tile: Box, places: list[tuple[Device, Array, Box]]) -> None:
+    view = places[0][1]
+    on_host = len(places) == 1 and isinstance(view, np.ndarray)
+    if on_host and view.dtype == source.dtype and view.flags.c_contiguous:
+        source.read(tile, view)
+        return
+    values = np.empty(extent(tile), source.dtype)
+    source.read(tile, values)
+    values = values.astype(view.dtype, copy=False)
+    for device, view, part in places:
+        device.copy(view, values[*part, ...])
+
+
+def choose_dataset(names: Sequence[str], wanted: str | None) -> str:
+    """`wanted` if it is among `names`; if nothing is wanted, the only name."""
+    if wanted is not None and wanted in names:
+        return wanted
+    if wanted is None and len(names) == 1:
+        return names[0]
+    if not names:
+        raise ValueError("the file holds no array" + (f", so no {wanted!r}" if wanted else ""))
+    more = ", ..." if len(names) > _NAMES_SHOWN else ""
+    listed = ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
+    if wanted is None:
+        raise ValueError(f"the file holds several arrays; choose one with dataset=: {listed}")
+    raise ValueError(f"there is no dataset {wanted!r}; the file holds {listed}")

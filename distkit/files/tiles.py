@@ -1,0 +1,76 @@
+"""Cutting a box of an array into tiles of bounded size, and finding a tile's bytes."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from distkit.layout.layouts import Shape, with_length
+
+Box = tuple[slice, ...]  # an entry per axis, each with a start and a stop
+
+TILE_BYTES = 1 << 22
+
+
+def box_of(shape: Shape) -> Box:
+    return tuple(slice(0, length) for length in shape)
+
+
+def extent(box: Box) -> Shape:
+    return tuple(side.stop - side.start for side in box)
+
+
+def shifted(box: Box, axis: int | None, by: int) -> Box:
+    if axis is None:
+        return box
+    return with_length(box, axis, slice(box[axis].start + by, box[axis].stop + by))
+
+
+def tile_shape(shape: Shape, itemsize: int, limit: int, grain: Shape | None = None) -> Shape:
+    """The most whole `grain`s, and at least one, that fit in `limit` bytes; last axes first."""
+    steps = list(grain or (1,) * len(shape))
+    for axis in reversed(range(len(shape))):
+        room = limit // (itemsize * math.prod(steps))
+        steps[axis] *= max(1, min(room, -(-shape[axis] // steps[axis])))
+    return tuple(steps)
+
+
+def tiles(box: Box, itemsize: int, grain: Shape | None = None, scale: int = 1) -> Iterator[Box]:
+    """Tiles that cover `box`, cut at multiples of `grain`; without one they follow in C order."""
+    if 0 in extent(box):
+        return iter(())
+    steps = tile_shape(extent(box), itemsize, TILE_BYTES * scale, grain)
+    return itertools.product(*map(_cuts, box, steps, grain or itertools.repeat(1)))
+
+
+def _cuts(side: slice, step: int, grain: int) -> list[slice]:
+    starts = range(side.start - side.start % grain, side.stop, step)
+    return [slice(max(start, side.start), min(start + step, side.stop)) for start in starts]
+
+
+class Runs(NamedTuple):
+    """`number` stretches of `size` bytes, `stride` apart."""
+
+    first: int
+    number: int
+    size: int
+    stride: int
+
+
+def runs_of(tile: Box, shape: Shape, itemsize: int) -> Runs:
+    """Where a tile of a shard lies in the bytes of the whole, C-ordered array.
+
+    A shard is narrowed along one axis only, which is why the runs are evenly spaced.
+    """
+    sides = extent(tile)
+    last = max((axis for axis in range(len(shape)) if sides[axis] != shape[axis]), default=0)
+    first = sum(side.start * math.prod(shape[axis + 1 :]) for axis, side in enumerate(tile))
+    size, stride = math.prod(sides[last:]), math.prod(shape[last:])
+    return Runs(first * itemsize, math.prod(sides[:last]), size * itemsize, stride * itemsize)
+
+
+def as_bytes(array: np.ndarray) -> np.ndarray:
+    """A flat view of a C-ordered array's memory."""
+    return array.reshape(-1).view(np.uint8)

@@ -1,0 +1,91 @@
+"""Writing every rank's shards into one file at once, as a C-ordered array."""
+
+import functools
+import math
+import os
+from collections.abc import Iterator
+
+import numpy as np
+
+from distkit.devices.base import Array
+from distkit.devices.cpu import HOST
+from distkit.files.access import Access
+from distkit.files.reading import Source
+from distkit.files.tiles import Box, as_bytes, box_of, runs_of, shifted, tiles
+from distkit.layout.layouts import balanced
+from distkit.ops.indexing import getitem
+from distkit.storage.exchange import relaid
+from distkit.storage.sharded import Sharded, slots
+from distkit.tensors import Tensor
+
+_SHORT_RUN = 1 << 15  # bytes; a write per run shorter than this costs more than sending it
+
+
+def write_at(fd: int, offset: int, data: bytes | np.ndarray) -> None:
+    rest = memoryview(data)  # type: ignore[arg-type]
+    while rest:
+        count = os.pwrite(fd, rest, offset)
+        rest, offset = rest[count:], offset + count
+
+
+def check_appendable(old: Source, data: Sharded) -> None:
+    shape = data.layout.shape
+    if not shape or not old.shape or shape[1:] != old.shape[1:]:
+        raise ValueError(
+            f"cannot append shape {shape} to the file's {old.shape}; both need an axis 0, and "
+            "must agree in all other axes"
+        )
+    if data.dtype != old.dtype.newbyteorder("="):
+        raise ValueError(
+            f"cannot append {data.dtype} to the file's {old.dtype.name}; convert it with astype"
+        )
+
+
+def host_tiles(block: Array, dtype: np.dtype) -> Iterator[tuple[Box, np.ndarray]]:
+    """`block`, of any strides and on any device, as C-ordered host arrays of bounded size."""
+    for tile in tiles(box_of(block.shape), dtype.itemsize):
+        yield tile, np.asarray(HOST.put(block[*tile, ...]), dtype, order="C")
+
+
+def own_tiles(data: Sharded, dtype: np.dtype) -> Iterator[tuple[Box, np.ndarray]]:
+    """What this rank writes, and where it lies in the whole. Rank 0 writes a replicated array."""
+    if data.layout.is_replicated and data.mesh.rank:
+        return
+    for slot, block in zip(slots(data.mesh, data.layout), data.blocks):
+        for tile, values in host_tiles(block, dtype):
+            yield shifted(tile, data.layout.split, slot.start), values
+
+
+def write_array(access: Access, path: str, start: int, data: Sharded, dtype: np.dtype) -> None:
+    """Write `data` as `dtype` into the existing file, from byte `start`, and sync it."""
+    fd = access.keep(lambda: access.open(path, os.O_WRONLY))
+    for part in _parts(data):
+        access.everywhere(functools.partial(_write_part, fd, start, part, dtype))
+        start += part.layout.size * dtype.itemsize
+    access.everywhere(lambda: os.fsync(fd))
+
+
+def _write_part(fd: int, start: int, data: Sharded, dtype: np.dtype) -> None:
+    for tile, values in own_tiles(data, dtype):
+        first, number, size, stride = runs_of(tile, data.layout.shape, dtype.itemsize)
+        for i, run in enumerate(as_bytes(values).reshape(number, size)):
+            write_at(fd, start + first + i * stride, run)
+
+
+def _parts(data: Sharded) -> Iterator[Sharded]:
+    """Consecutive parts of the array, in each of which a shard is a few long runs of the file.
+
+    Shards along a late axis interleave finely, so such an array is re-split slab by slab.
+    """
+    layout, mesh, axis = data.layout, data.mesh, data.layout.split
+    row = math.prod(layout.shape[axis:]) * data.dtype.itemsize
+    if not axis or not layout.size or layout.num_shards == 1:
+        yield data
+    elif row >= _SHORT_RUN * layout.num_shards:
+        yield data
+    else:
+        for slab in tiles(box_of(layout.shape[:axis]), row, scale=mesh.num_ranks):
+            part = getitem(Tensor(data), slab)._data
+            shape = part.layout.shape
+            first = next((i for i in range(axis) if shape[i] > 1), 0)
+            yield relaid(part, balanced(shape, first, mesh.num_devices))
