@@ -1,0 +1,72 @@
+"""The examples' figures: plain Matplotlib on NumPy arrays, called through `display.draw`."""
+
+import numpy as np
+
+
+def terrain(figure, clean, noisy, denoised):
+    """Shaded relief of a close-up, in which single cells can be seen."""
+    from matplotlib import cm, colormaps, colors
+
+    close_up = np.s_[60:200, 150:320]
+    light, scale = colors.LightSource(315, 45), colors.Normalize(250, 950, clip=True)
+    palette = colors.ListedColormap(colormaps["gist_earth"](np.linspace(0.3, 0.95, 256)))
+    panels, maps = figure.subplots(1, 3), {"Clean": clean, "Noisy": noisy, "Denoised": denoised}
+    for axes, (name, heights) in zip(panels, maps.items()):
+        axes.imshow(light.shade(heights[close_up], palette, scale, "soft", dx=75, dy=92))
+        error = np.sqrt(np.mean((heights - clean) ** 2))
+        axes.set_title(f"{name}: error {error:.1f} m" if error else name)
+        axes.set_axis_off()
+    bar = cm.ScalarMappable(scale, palette)
+    figure.colorbar(bar, ax=panels, label="elevation (m)", pad=0.01, shrink=0.9)
+
+
+def tank(figure, wave, hidden, found, sensors, misfits):
+    snapshot, *fields, curve = figure.subplots(1, 4)
+    limit = abs(wave).max()
+    snapshot.imshow(wave, "PuOr", vmin=-limit, vmax=limit, interpolation="bicubic")
+    for axes, velocity in zip(fields, (hidden, found)):
+        image = axes.imshow(100 * (velocity - 1), "RdBu_r", vmin=-8, vmax=8)
+    figure.colorbar(image, ax=fields, label="faster than water (%)", pad=0.02, ticks=[-6, 0, 6])
+    titles = "One shot, under way", "Hidden velocity", "Recovered velocity"
+    for axes, title in zip((snapshot, *fields), titles):
+        axes.plot(*sensors, "k.", markersize=3)
+        axes.set(title=title, xticks=[], yticks=[])
+    curve.semilogy(misfits)
+    curve.set(title="Misfit of the traces", xlabel="iteration", box_aspect=1)
+
+
+def spectrograms(figure, noisy, gated, seconds, rate):
+    panels, extent = figure.subplots(1, 2, sharey=True), (0, seconds, 0, rate / 2000)
+    look = {"origin": "lower", "aspect": "auto", "extent": extent, "vmin": 14, "vmax": 43}
+    titles = "Noisy signal", "Gated, turned back into a signal, and analysed again"
+    for axes, title, level in zip(panels, titles, (noisy, gated)):
+        image = axes.imshow(level.T, "magma", **look)
+        axes.set(title=title, xlabel="time (s)")
+    panels[0].set_ylabel("frequency (kHz)")
+    figure.colorbar(image, ax=panels, label="power (dB)", pad=0.01)
+
+
+def digits(figure, losses, images, labels, guesses):
+    left, right = figure.subfigures(1, 2, width_ratios=(1, 2))
+    curve, wrong = left.subplots(), guesses != labels
+    curve.semilogy(losses, linewidth=0.8)
+    curve.set(xlabel="step")
+    left.suptitle("Training loss")
+    right.suptitle(f"Held-out images and guesses, mistakes first: {sum(wrong)} in {len(wrong)}")
+    for axes, i in zip(right.subplots(3, 10).flat, np.argsort(~wrong, kind="stable")):
+        axes.imshow(images[i].reshape(8, 8), "Reds" if wrong[i] else "Greys")
+        caption = f"{guesses[i]}, is {labels[i]}" if wrong[i] else guesses[i]
+        axes.set(xlabel=caption, xticks=[], yticks=[])
+
+
+def spirals(figure, points, arms, regions, losses, ranks):
+    plane, curve = figure.subplots(1, 2, width_ratios=(1, 1.7))
+    colours = {"cmap": "tab10", "vmin": 0, "vmax": 9}
+    plane.imshow(regions, origin="lower", extent=(-1.1, 1.1, -1.1, 1.1), alpha=0.25, **colours)
+    plane.scatter(*points.T, 6, arms, **colours)
+    plane.set(title="Learned regions", xticks=[], yticks=[])
+    parallel, alone = np.transpose(losses)
+    curve.semilogy(alone, "k", linewidth=1, label="one process")
+    curve.semilogy(parallel, "o", fillstyle="none", label=f"{ranks} ranks")
+    curve.set(title="Loss on all points", xlabel="epoch")
+    curve.legend()
