@@ -4,6 +4,7 @@ Only the names in `__all__` are public; every submodule is private.
 """
 
 from distkit.errors import MismatchError, RankError, RankTimeoutError
+from distkit.files import load, save
 from distkit.generator import Generator
 from distkit.mesh import Mesh, get_mesh, init
 from distkit.ops import assignment, fft, protocols, ufuncs  # noqa: F401 (Tensor forwards to them)
@@ -105,6 +106,7 @@ __all__ = [
     "integers",
     "isclose",
     "linspace",
+    "load",
     "logsumexp",
     "map_shards",
     "matmul",
@@ -124,6 +126,7 @@ __all__ = [
     "reshape",
     "roll",
     "round",
+    "save",
     "seed",
     "slice",
     "sliding_window_view",

@@ -35,7 +35,10 @@ def permuted(x: Tensor, order: tuple[int, ...]) -> Tensor:
     shape = tuple(x.shape[axis] for axis in order)
     layout = x._data.layout.reshaped(shape, None if x.split is None else order.index(x.split))
     inverse = tuple(map(order.index, range(x.ndim)))
-    return linear(x, layout, lambda _, a: a.transpose(order), lambda _, g: g.transpose(inverse))
+    result = linear(x, layout, lambda _, a: a.transpose(order), lambda _, g: g.transpose(inverse))
+    if x._node and result._node and x._node.shortcut:
+        result._node.shortcut = x._node.shortcut.transposed(order)
+    return result
 
 
 def fresh(result: Tensor, x: Tensor) -> Tensor:

@@ -178,10 +178,8 @@ def _rule_kernel(rule: Rule) -> Kernel:
 
 def _for_rule(xp: Any, value: Any, dtype: np.dtype) -> Any:
     """A saved value as a rule wants it: conjugated, and safe for the gradient's arithmetic."""
+    # Widened first: integers would wrap, and on a branch cut even a real number's conjugate counts.
     if _is_scalar(value):
-        return dtype.type(np.conj(value) if dtype.kind == "c" else np.real(value))
-    if value.dtype.kind == "c":
-        return xp.conj(value)
-    # Integers would wrap, and a real logarithm cannot serve a complex power.
-    wide = np.result_type(value.dtype, dtype)
-    return value if value.dtype == wide else value.astype(wide)
+        return np.conj(dtype.type(value if dtype.kind == "c" else np.real(value)))
+    wide = value.astype(np.result_type(value.dtype, dtype), copy=False)
+    return xp.conj(wide) if wide.dtype.kind == "c" else wide

@@ -86,8 +86,8 @@ def take(x: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
     """
     x = as_tensor(x, mesh_of([x, indices]))
     index = _integer_tensor("take", x, indices)
-    if axis is None:
-        x, axis = ravel(x), 0
+    if axis is None or not x.ndim:
+        x, axis = ravel(x), axis or 0
     axis = normalize_axis_index(axis, x.ndim, "take")
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"take: mode must be 'raise', 'wrap' or 'clip', not {mode!r}")

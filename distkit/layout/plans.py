@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ Index = tuple[Any, ...]
 
 
 class Piece(NamedTuple):
-    """The elements `taken` of one source become the elements `given` of the target."""
+    """The elements `taken` of one source become the elements `given`, in rising order."""
 
     source: int
     taken: Box
@@ -41,12 +42,18 @@ class Plan(NamedTuple):
         """For each source, the plan that carries the target's gradient back to it."""
         back: list[list[Piece]] = [[] for _ in self.sources]
         for piece in self.pieces:
-            back[piece.source].append(Piece(0, piece.given, piece.taken))
+            back[piece.source].append(_turned_round(piece))
         adds = self.rereads or (self.target.split is not None and self.target.spans.overlap)
         return [
             Plan((self.target,), layout, tuple(pieces), self.adds, adds, self.stays)
             for layout, pieces in zip(self.sources, back)
         ]
+
+
+def _turned_round(piece: Piece) -> Piece:
+    ways = [slice(None, None, 1 if rows.step > 0 else -1) for rows in piece.taken]
+    given, taken = (tuple(map(operator.getitem, box, ways)) for box in (piece.taken, piece.given))
+    return Piece(0, taken, given)
 
 
 class Move(NamedTuple):

@@ -53,3 +53,38 @@ def assert_close(x, expected, scale=1.0):
     assert_shards_fit(x)
     tolerance = {2: 4e-3, 4: 2e-5, 8: 1e-11}[expected.real.itemsize]
     np.testing.assert_allclose(x.numpy(), expected, tolerance, tolerance * scale, strict=True)
+
+
+def host(shard):
+    """A local shard, from any device, as a NumPy array."""
+    return shard if isinstance(shard, np.ndarray) else shard.get()
+
+
+def finite_differences(fn, array, step=1e-6):
+    """The gradient of the real function `fn`; for complex input, in PyTorch's convention."""
+    grad = np.zeros_like(array)
+    for index in np.ndindex(array.shape):
+        for unit in (1, 1j) if array.dtype.kind == "c" else (1,):
+            nudge = np.zeros_like(array)
+            nudge[index] = unit * step
+            grad[index] += unit * (fn(array + nudge) - fn(array - nudge)) / (2 * step)
+    return grad
+
+
+def assert_gradients(op, reference, arrays, rng):
+    """`op` on random layouts has the values and the finite differences of `reference`."""
+    tensors = [random_split(rng, a).requires_grad_(a.dtype.kind in "fc") for a in arrays]
+    result, expected = op(*tensors), reference(*arrays)
+    assert_close(result, expected, 10)
+    probe = rng.normal(size=result.shape)
+    probe = probe + 1j * rng.normal(size=result.shape) if result.dtype.kind == "c" else probe
+    result.backward(probe)
+    for i, x in enumerate(tensors):
+        if x.requires_grad:
+
+            def loss(a, i=i):
+                return np.vdot(probe, reference(*arrays[:i], a, *arrays[i + 1 :])).real
+
+            assert_shards_fit(x.grad)
+            wanted = finite_differences(loss, arrays[i])
+            np.testing.assert_allclose(x.grad.numpy(), wanted, 1e-5, 1e-6, strict=True)

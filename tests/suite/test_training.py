@@ -1,0 +1,147 @@
+import numpy as np
+import pytest
+
+import distkit as dk
+from support.arrays import assert_same, layouts
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_each_sample_comes_once(shuffle):
+    labels, correct, seen = np.arange(10) % 3, 0, []
+    for x, y in dk.batches(np.arange(10), labels, batch_size=4, shuffle=shuffle):
+        assert x.split == y.split == 0
+        correct += (x % 2 == y).sum().item()
+        seen.append(x.tolist())
+    assert [len(batch) for batch in seen] == [4, 4, 2]
+    order = np.concatenate(seen).tolist()
+    assert (sorted(order), order != sorted(order)) == (list(range(10)), shuffle)
+    assert correct == (np.arange(10) % 2 == labels).sum()
+
+
+def epoch(source, **options):
+    return [x.tolist() for (x,) in dk.batches(source, batch_size=3, **options)]
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_the_order_depends_on_seed_and_epoch_alone(shuffle):
+    a = np.arange(22).reshape(11, 2)
+    expected = epoch(a, shuffle=shuffle, epoch=2)
+    dk.init(num_shards=5, seed=99)
+    for x in layouts(a):
+        assert epoch(x, shuffle=shuffle, epoch=2) == expected
+    assert epoch(a, shuffle=shuffle, epoch=2, start=1, drop_last=True) == expected[1:3]
+    assert (epoch(a, shuffle=shuffle, epoch=3) != expected) == shuffle
+    assert (epoch(a, shuffle=shuffle, epoch=2, seed=1) != expected) == shuffle
+    assert len(dk.batches(a, batch_size=3, start=1)) == 3
+
+
+def test_batches_refuses_at_once():
+    with pytest.raises(ValueError, match="one length"):
+        dk.batches(np.ones(3), np.ones(4), batch_size=2)
+    with pytest.raises(ValueError, match="batch_size=0"):
+        dk.batches(np.ones(3), batch_size=0)
+
+
+def gradients(rank):
+    rng = np.random.default_rng(rank)
+    shapes = [(), (3, 2), (0,), (200_001,), (5,)]
+    arrays = [np.array(rng.normal(size=shape)) for shape in shapes]
+    return [*arrays, rng.normal(size=(4, 3)).astype("f4").T, rng.normal(size=(300, 300))[:, ::2]]
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "min", "max"])
+def test_all_reduce(op, mesh):
+    mine = gradients(mesh.rank)
+    dk.all_reduce(mine, op)
+    for result, *everyones in zip(mine, *map(gradients, range(mesh.num_ranks))):
+        np.testing.assert_allclose(result, getattr(np, op)(everyones, 0), 1e-6, 1e-6, strict=True)
+    data = b"".join(array.tobytes() for array in mine)
+    assert not mesh.comm or data == mesh.comm.bcast(data)
+
+
+def test_all_reduce_keeps_nan_and_wraps_small_integers(mesh):
+    floats, small = np.full(40, np.nan if mesh.rank == 0 else 1.0), np.full(300, 100, "i1")
+    dk.all_reduce([floats], "max")
+    dk.all_reduce([small])
+    assert np.isnan(floats).all()
+    assert (small == np.array(100 * mesh.num_ranks).astype("i1")).all()
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f8"])
+def test_the_weighted_mean_counts_samples(mesh, dtype):
+    value, weight = [(1, 30_000), (5, 10_000), (np.nan, 0)][min(mesh.rank, 2)]
+    grad = np.full(3, value, dtype)
+    dk.all_reduce([grad], "mean", weight=weight)
+    assert grad.tolist() == [2 if mesh.num_ranks > 1 else 1] * 3
+
+
+def test_replicas_on_local_devices(mesh):
+    numbers = [mesh.rank * len(mesh.devices) + i + 1 for i in range(len(mesh.devices))]
+    entries = [[np.full(size, float(n)) for n in numbers] for size in (2, 200_000)]
+    dk.all_reduce(entries, "mean", weight=numbers)
+    everyone = np.arange(1, mesh.num_devices + 1)
+    assert all((a == np.average(everyone, weights=everyone)).all() for e in entries for a in e)
+    replicas = [np.full(2, n) for n in numbers]
+    dk.broadcast([replicas])
+    assert all((a == 1).all() for a in replicas)
+
+
+def test_broadcast(mesh):
+    for root in range(mesh.num_ranks):
+        mine = gradients(mesh.rank)
+        dk.broadcast(mine, root)
+        for result, expected in zip(mine, gradients(root)):
+            np.testing.assert_array_equal(result, expected)
+
+
+def test_pytorch_tensors_are_written_in_place(mesh):
+    torch = pytest.importorskip("torch")
+    weight = torch.nn.Parameter(torch.full((3, 2), mesh.rank + 1.0))
+    weight.grad = torch.ones(3, 2)
+    dk.broadcast(iter([weight]))
+    dk.all_reduce([weight.grad])
+    assert (weight == 1).all()
+    assert (weight.grad == mesh.num_ranks).all()
+
+
+def test_a_refused_all_reduce_writes_nothing(mesh):
+    good, frozen = np.ones(2), np.ones(2)
+    frozen.flags.writeable = mesh.rank != 0
+    for arrays, options, words in (
+        ([good], {"op": "mean", "weight": 0}, "every weight is zero"),
+        ([good], {"weight": 2}, "op='mean'"),
+        ([good], {"op": "mean", "weight": -mesh.rank - 1}, "negative"),
+        ([good], {"op": "prod"}, "one of"),
+        ([good, np.ones(2, int)], {"op": "mean"}, "integer"),
+        ([good, frozen], {}, "read-only"),
+        ([good, [good]], {}, "each must be a list"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            dk.all_reduce(arrays, **options)
+    if mesh.num_ranks > 1:
+        with pytest.raises(dk.MismatchError, match=r"number 1 is float64 \(1,\)"):
+            dk.all_reduce([good, np.ones(mesh.rank)])
+    assert good.tolist() == [1, 1]
+
+
+def test_clip_global_norm():
+    for small in layouts(np.ones((3, 3))):
+        large = np.ones((4, 4))
+        assert (
+            dk.clip_global_norm([small, large], 10) == dk.clip_global_norm([small, large], 1) == 5
+        )
+        np.testing.assert_allclose([*small.numpy().flat, *large.flat], 0.2)
+
+
+def test_clipping_a_gradient():
+    w = dk.ones(4, "f4", split=0, requires_grad=True)
+    (w * 1e30).sum().backward()
+    assert dk.clip_global_norm([w.grad], 1) == pytest.approx(2e30)
+    assert w.grad.tolist() == pytest.approx([0.5] * 4)
+
+
+def test_a_norm_that_is_not_finite_changes_nothing():
+    x = dk.split_data([1.0, np.inf])
+    with pytest.warns(RuntimeWarning, match="inf"):
+        assert dk.clip_global_norm([x], 1) == np.inf
+    assert_same(x, np.array([1.0, np.inf]))
