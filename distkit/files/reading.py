@@ -122,9 +122,9 @@ def _read_tile(source: Source, tile: Box, places: list[tuple[Device, Array, Box]
     if on_host and view.dtype == source.dtype and view.flags.c_contiguous:
         source.read(tile, view)
         return
-    values = np.empty(extent(tile), source.dtype)
-    source.read(tile, values)
-    values = values.astype(view.dtype, copy=False)
+    stored = np.empty(extent(tile), source.dtype)
+    source.read(tile, stored)
+    values: Array = stored.astype(view.dtype, copy=False)
     for device, view, part in places:
         device.copy(view, values[*part, ...])
 

@@ -79,13 +79,12 @@ def _parts(data: Sharded) -> Iterator[Sharded]:
     """
     layout, mesh, axis = data.layout, data.mesh, data.layout.split
     row = math.prod(layout.shape[axis:]) * data.dtype.itemsize
-    if not axis or not layout.size or layout.num_shards == 1:
+    interleaved = layout.num_shards > 1 and math.prod(layout.shape[:axis]) > 1
+    if not interleaved or not 0 < row < _SHORT_RUN * layout.num_shards:
         yield data
-    elif row >= _SHORT_RUN * layout.num_shards:
-        yield data
-    else:
-        for slab in tiles(box_of(layout.shape[:axis]), row, scale=mesh.num_ranks):
-            part = getitem(Tensor(data), slab)._data
-            shape = part.layout.shape
-            first = next((i for i in range(axis) if shape[i] > 1), 0)
-            yield relaid(part, balanced(shape, first, mesh.num_devices))
+        return
+    for slab in tiles(box_of(layout.shape[:axis]), row, scale=mesh.num_ranks):
+        part = getitem(Tensor(data), slab)._data
+        shape = part.layout.shape
+        first = next((i for i, length in enumerate(shape) if length > 1), 0)
+        yield relaid(part, balanced(shape, first, mesh.num_devices))

@@ -1,0 +1,120 @@
+"""`load_checkpoint`: each rank reads and checks the stored bytes that its shards need."""
+
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.base import Array, Device
+from distkit.devices.cpu import HOST
+from distkit.files import manifest
+from distkit.files.access import Access, path_text
+from distkit.files.checksums import CheckedReader
+from distkit.files.manifest import Entry, Manifest
+from distkit.files.reading import RawSource, ReadAt, Target, fill, reader_of
+from distkit.files.state import rebuilt
+from distkit.layout.layouts import Layout, Shape, balanced
+from distkit.mesh import Mesh, get_mesh
+from distkit.ops.base import checked_dtype
+from distkit.ops.calls import note
+from distkit.settings import shard_count
+from distkit.storage.sharded import Sharded, slots
+from distkit.tensors import Tensor
+
+
+def load_checkpoint(path: Any, *, num_shards: int | None = None) -> Any:
+    """Return the state that `save_checkpoint` stored, and restore the default generator.
+
+    It loads on any mesh. If anything is damaged, every rank raises and nothing is restored.
+
+    Args:
+        num_shards: rebalance split tensors into this many shards. Without it they keep the
+            saved lengths, which a run needs in order to go on bit for bit.
+    """
+    mesh, path = get_mesh(), path_text("load_checkpoint", path)
+    count = None if num_shards is None else shard_count(num_shards)
+    note(mesh, "load_checkpoint", path=path, num_shards=count)
+    with Access(mesh, "load_checkpoint", path) as access:
+        access.require_visible(path)
+        described = access.keep(lambda: manifest.read(path))
+        access.require_same(lambda: f"the checkpoint of {described.data_file}")
+        state = access.keep(lambda: _read_state(mesh, path, described, count))
+    if count is None:
+        _warn_if_idle(mesh, path, described.entries)
+    mesh.generator.state = described.generator.state
+    return state
+
+
+def _read_state(mesh: Mesh, folder: str, described: Manifest, num_shards: int | None) -> Any:
+    name = described.data_file
+    path = os.path.join(folder, name)
+    if not os.path.isfile(path):
+        raise ValueError(f"the checkpoint is damaged: {name} is missing")
+    if (size := os.path.getsize(path)) != described.data_size:
+        raise ValueError(
+            f"the checkpoint is damaged: {name} has {size} bytes, not {described.data_size}"
+            + ("; it is truncated" if size < described.data_size else "")
+        )
+    with open(path, "rb", buffering=0) as file:
+        arrays = [_read(mesh, reader_of(file), entry, num_shards) for entry in described.entries]
+    with manifest.damage_reported():
+        return rebuilt(described.state, arrays)
+
+
+def _read(mesh: Mesh, read_at: ReadAt, entry: Entry, num_shards: int | None) -> Any:
+    layout = entry.layout
+    if not entry.is_tensor:
+        array = _empty(HOST, layout.shape, entry.dtype, entry.order)
+        _fill(read_at, entry, [Target(0, HOST, array)])
+        return array
+    if num_shards:
+        layout = balanced(layout.shape, layout.split, num_shards)
+    dtype = checked_dtype(entry.dtype)
+    targets = [
+        Target(slot.start, slot.device, _empty(slot.device, slot.shape, dtype, entry.order))
+        for slot in slots(mesh, layout)
+    ]
+    _fill(read_at, entry, targets)
+    tensor = Tensor(Sharded(mesh, layout, dtype, [target.block for target in targets]))
+    return tensor.requires_grad_() if entry.requires_grad else tensor
+
+
+def _empty(device: Device, shape: Shape, dtype: np.dtype, order: list[int] | None) -> Array:
+    if order is None:
+        return device.empty(shape, dtype)
+    block = device.empty(tuple(shape[axis] for axis in order), dtype)
+    return block.transpose([order.index(axis) for axis in range(len(order))])
+
+
+def _fill(read_at: ReadAt, entry: Entry, targets: list[Target]) -> None:
+    axis = entry.layout.split
+    for shard, touched in _readers(entry.layout, targets).items():
+        span = entry.bytes_of(shard)
+        checked = CheckedReader(read_at, span.start, len(span), entry.checksums[shard])
+        source = RawSource(checked, 0, entry.layout.block_shape(shard), entry.dtype)
+        first = 0 if axis is None else entry.layout.spans.starts[shard]
+        fill(source, axis, [target._replace(start=target.start - first) for target in touched])
+
+
+def _readers(stored: Layout, targets: list[Target]) -> dict[int, list[Target]]:
+    """The targets that need rows of each stored shard."""
+    if stored.split is None:
+        return {0: targets}
+    readers: dict[int, list[Target]] = {}
+    for target in targets:
+        stop = target.start + target.block.shape[stored.split]
+        for shard in stored.spans.touching(target.start, stop):
+            readers.setdefault(shard, []).append(target)
+    return readers
+
+
+def _warn_if_idle(mesh: Mesh, path: str, entries: list[Entry]) -> None:
+    counts = [entry.layout.num_shards for entry in entries if entry.layout.num_shards]
+    if counts and min(counts) < mesh.num_devices:
+        warnings.warn(
+            f"load_checkpoint: '{path}' holds a tensor of {min(counts)} shards, so "
+            f"{mesh.num_devices - min(counts)} of the {mesh.num_devices} devices would sit idle; "
+            f"num_shards={mesh.num_devices} rebalances it, but changes the rounding of sums",
+            stacklevel=3,
+        )

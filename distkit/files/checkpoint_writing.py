@@ -1,0 +1,136 @@
+"""`save_checkpoint`: all ranks fill one data file, and replacing the manifest commits it."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distkit.devices.base import Array
+from distkit.files import manifest
+from distkit.files.access import Access, path_text
+from distkit.files.checksums import Checksums
+from distkit.files.leftovers import MANIFEST
+from distkit.files.manifest import Entry, Manifest
+from distkit.files.staging import copy_permissions, publish, require_writable, stage, sync
+from distkit.files.state import Flattened
+from distkit.files.tiles import as_bytes
+from distkit.files.writing import host_tiles, write_at
+from distkit.layout.layouts import replicated
+from distkit.mesh import Mesh, get_mesh
+from distkit.ops.base import mesh_of
+from distkit.ops.calls import note
+from distkit.tensors import Tensor
+
+
+class _Written(NamedTuple):
+    """What a rank reports of one shard."""
+
+    position: int  # of the array
+    checksums: list[str]
+    order: list[int] | None
+
+
+def save_checkpoint(path: Any, state: Any) -> None:
+    """Store `state` and the default generator in the folder `path`, from all ranks at once.
+
+    A checkpoint that is there already is replaced in one step, once the new one is on the disk.
+
+    Args:
+        state: tensors, arrays, generators and JSON values, in nested dicts, lists and tuples.
+            Apart from the shards of split tensors it must be the same on every rank.
+    """
+    path, flat = path_text("save_checkpoint", path), Flattened(state)
+    mesh, entries = mesh_of(flat.arrays), _entries(flat.arrays)
+    generator = get_mesh().generator
+    # `tree` covers the order of keys, which decides where in the file each array lies.
+    tree = manifest.digest(flat.tree)
+    note(mesh, "save_checkpoint", path=path, generator=generator, tree=tree, **flat.leaves)
+    with Access(mesh, "save_checkpoint", path) as access:
+        folder = access.keep(lambda: os.path.realpath(path))
+        draft = _stage(access, folder)
+        data = os.path.join(draft, _data_name(draft))
+        for reports in access.everywhere(lambda: _write(access, data, flat.arrays, entries)):
+            for position, checksums, order in reports:
+                entries[position].checksums.append(checksums)
+                entries[position].order = entries[position].order or order
+        described = Manifest(_data_name(draft), generator, flat.tree, entries)
+        access.on_rank(0, lambda: _commit(draft, folder, described))
+
+
+def _entries(arrays: list[Any]) -> list[Entry]:
+    entries: list[Entry] = []
+    for array in arrays:
+        start = entries[-1].stop if entries else 0
+        if type(array) is Tensor:
+            entries.append(Entry(True, array.requires_grad, array.dtype, array._data.layout, start))
+        else:
+            entries.append(Entry(False, False, array.dtype, replicated(array.shape), start))
+    return entries
+
+
+def _data_name(draft: str) -> str:
+    return f"data-{os.path.basename(draft)}.bin"
+
+
+def _stage(access: Access, folder: str) -> str:
+    """A new checkpoint is built beside its place, so a folder that exists always loads."""
+
+    def prepare() -> bool:
+        manifest.check_replaceable(folder)
+        require_writable(os.path.join(folder, MANIFEST))
+        os.makedirs(os.path.dirname(folder), exist_ok=True)
+        return os.path.isdir(folder)
+
+    def make(draft: str) -> None:
+        os.mkdir(draft)
+        open(os.path.join(draft, _data_name(draft)), "xb").close()
+
+    exists = access.on_rank(0, prepare)
+    return stage(access, os.path.join(folder, MANIFEST) if exists else folder, make)
+
+
+def _own_shards(mesh: Mesh, position: int, array: Any) -> Iterator[tuple[int, Array]]:
+    """Ranks take turns at the replicated arrays."""
+    if type(array) is Tensor and array.split is not None:
+        yield from zip(array.shard_indices, array._data.blocks)
+    elif position % mesh.num_ranks == mesh.rank:
+        yield 0, array._data.blocks[0] if type(array) is Tensor else array
+
+
+def _write(access: Access, path: str, arrays: list[Any], entries: list[Entry]) -> list[_Written]:
+    fd, reports = access.open(path, os.O_WRONLY), []
+    for position, (array, entry) in enumerate(zip(arrays, entries)):
+        longest = 0 if entry.layout.split is None else np.argmax(entry.layout.spans.counts)
+        for shard, block in _own_shards(access.mesh, position, array):
+            offset, checksums = entry.bytes_of(shard).start, Checksums()
+            for _, values in host_tiles(block, entry.dtype):
+                checksums.update(as_bytes(values))
+                write_at(fd, offset, as_bytes(values))
+                offset += values.nbytes
+            # In a shard of one row the order is ambiguous, so the longest speaks for all.
+            order = _memory_order(block) if shard == longest else None
+            reports.append(_Written(position, checksums.result(), order))
+    os.fsync(fd)
+    return reports
+
+
+def _memory_order(block: Array) -> list[int] | None:
+    """Rounding follows memory order, so a transposed array must come back transposed."""
+    if block.flags.c_contiguous or 0 in block.strides:
+        return None
+    return sorted(range(block.ndim), key=lambda axis: -abs(block.strides[axis]))
+
+
+def _commit(draft: str, folder: str, described: Manifest) -> None:
+    data, new = os.path.join(draft, described.data_file), os.path.join(draft, MANIFEST)
+    manifest.write(new, described)
+    if not os.path.isdir(folder):
+        sync(new)
+        publish(draft, folder)
+        return
+    # Folders cannot be swapped in one step on network file systems, but a file can be replaced.
+    # The data that the manifest does not name, old or new, goes with the other leftovers.
+    copy_permissions(os.path.join(folder, MANIFEST), data)
+    publish(data, os.path.join(folder, described.data_file))
+    publish(new, os.path.join(folder, MANIFEST))
