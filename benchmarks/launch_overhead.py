@@ -31,6 +31,8 @@ def bare_mpiexec():
 def seconds(command, folder):
     # The launcher caps BLAS threads, which saves time at start-up; give the peer the same.
     env = {**os.environ, "OMP_NUM_THREADS": "1"}
+    # An installed package has bytecode, which a checkout may lack.
+    env.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=f"{folder}/bytecode")
     quiet = {"stdin": subprocess.DEVNULL, "capture_output": True}
     start = time.perf_counter()
     subprocess.run(command, cwd=folder, env=env, check=True, timeout=120, **quiet)
@@ -51,6 +53,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job.py").write_text(SCRIPT)
         Path(folder, "job.toml").write_text(JOB)
+        for words in commands.values():
+            seconds(words, folder)
         rounds = [[seconds(words, folder) for words in commands.values()] for _ in range(repeats)]
     medians = dict(zip(commands, map(statistics.median, zip(*rounds))))
     bare = medians["mpiexec -n 2 python job.py"]

@@ -1,6 +1,7 @@
 """The `distkit` command. Each subcommand imports its own code, which keeps `--help` quick."""
 
 import contextlib
+import gc
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,6 +32,8 @@ def _plain_errors() -> Iterator[None]:
 @click.version_option(distkit.__version__, prog_name="distkit", message="%(prog)s %(version)s")
 def main() -> None:
     """Run data-parallel jobs on one process, local ranks, several hosts or Slurm."""
+    # Spares the collector NumPy's and distkit's modules, which it would walk again on exit.
+    gc.freeze()
 
 
 # No option has a default here: one that is given must beat the job file, whatever its value.

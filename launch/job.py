@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from distkit.launch.schema import StepsJob
+from typing import Any
 
 MAX_RANKS = 65536
 MAX_THREADS = 4096
@@ -36,6 +33,21 @@ class Options:
 
 
 @dataclass(frozen=True)
+class StepsJob:
+    """The `[job]` table of a job without code."""
+
+    input: Path
+    output: Path
+    gradient: Path | None = None
+    dataset: str | None = None
+    output_dataset: str | None = None
+    gradient_dataset: str | None = None
+    dtype: str | None = None
+    batch_axis: int = 0
+    steps: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Job:
     """Exactly one of `script`, `module` and `steps` is set."""
 
@@ -45,7 +57,7 @@ class Job:
     file: Path | None = None
     script: Path | None = None
     module: str | None = None
-    steps: "StepsJob | None" = None
+    steps: StepsJob | None = None
     args: tuple[str, ...] = ()
     workdir: Path | None = None
 

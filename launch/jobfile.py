@@ -1,16 +1,16 @@
 """Read a TOML job file, and say what is wrong with it in its own terms."""
 
-import dataclasses
+import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic_core import ValidationError
 
 from distkit.launch import schema
 from distkit.launch.errors import LaunchError, nearest, shown, suggestion
-from distkit.launch.job import Job, Options
+from distkit.launch.job import Job, Options, StepsJob
 from distkit.launch.paths import read_text
 
 MOST_PROBLEMS = 5
@@ -20,10 +20,10 @@ _DEEP_KEY = re.compile(
 )
 
 _KEYS = {
-    "": list(schema.JobFile.model_fields),
-    "launch": list(schema.LaunchTable.model_fields),
-    "slurm": list(schema.SlurmTable.model_fields),
-    "job": [*schema.CodeJob.model_fields, *schema.StepsJob.model_fields],
+    "": schema.TABLES,
+    "launch": schema.LAUNCH,
+    "slurm": schema.SLURM,
+    "job": schema.CODE_JOB | schema.STEPS_JOB,
 }
 _EXPECTED = {
     "int_type": "an integer",
@@ -32,43 +32,38 @@ _EXPECTED = {
     "string_type": "text in quotes",
     "list_type": "a list in [brackets]",
     "dict_type": "a table",
-    "model_type": "a table",
 }
-
-TableT = TypeVar("TableT", bound=schema.Table)
 
 
 def read_job_file(path: Path) -> Job:
     """The job in `path`, with every path in it made absolute."""
-    tables = _validated(schema.JobFile, _parse(path), path)
-    launch = {**dict(tables.launch), "mpi_args": tuple(tables.launch.mpi_args)}
-    if launch["hosts"] is not None and launch["hostfile"]:
+    tables = _validated(_parse(path), path)
+    launch = tables.get("launch", {})
+    if "hosts" in launch and "hostfile" in launch:
         raise LaunchError(f"{path}: [launch] has both hosts and hostfile; keep one")
-    if "/" in (launch["mpiexec"] or ""):
-        launch["mpiexec"] = str(path.absolute().parent / launch["mpiexec"])
-    slurm = tables.slurm.model_dump(exclude_unset=True) if tables.slurm else {}
-    job = Job(Options(**launch), tables.env, slurm, path)
-    return dataclasses.replace(job, **_target(tables.job, path))
+    if "/" in launch.get("mpiexec", ""):
+        launch["mpiexec"] = str(path.absolute().parent / os.path.expanduser(launch["mpiexec"]))
+    target = _target(tables["job"], path)
+    return Job(Options(**launch), tables.get("env", {}), tables.get("slurm", {}), path, **target)
 
 
 def _target(table: dict[str, Any], path: Path) -> dict[str, Any]:
     """The `Job` fields for the `[job]` table."""
-    for key in table:
-        if key not in _KEYS["job"]:
-            raise LaunchError(f"{path}: {_unknown_key(('job', key), table[key])}")
-    code_keys = [key for key in table if key in schema.CodeJob.model_fields]
-    steps_keys = [key for key in table if key not in code_keys]
+    code_keys = [key for key in table if key in schema.CODE_JOB]
+    steps_keys = [key for key in table if key in schema.STEPS_JOB]
     if steps_keys and code_keys:
         raise LaunchError(
             f"{path}: [job] has both {code_keys[0]} and {steps_keys[0]}; "
             "a job either runs a script or module, or runs steps from input to output"
         )
-    if steps_keys:
-        return {"steps": _validated(schema.StepsJob, table, path, "job")}
-    code = _validated(schema.CodeJob, table, path, "job")
-    if (code.script is None) == (code.module is None):
-        raise LaunchError(f"{path}: [job] needs exactly one of script, module and input")
-    return {**dict(code), "args": tuple(code.args)}
+    if not steps_keys:
+        if ("script" in table) == ("module" in table):
+            raise LaunchError(f"{path}: [job] needs exactly one of script, module and input")
+        return table
+    for key in ("input", "output"):
+        if key not in table:
+            raise LaunchError(f"{path}: job.{key} is missing; write it before the first step")
+    return {"steps": StepsJob(**table)}
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -95,23 +90,23 @@ def _excerpt(text: str, error: ValueError) -> str:
     return f"\n    {line.strip()[:200]}{advice}"
 
 
-def _validated(model: type[TableT], data: dict[str, Any], path: Path, *table: str) -> TableT:
+def _validated(tables: dict[str, Any], path: Path) -> dict[str, Any]:
     try:
-        return model.model_validate(data, context=path.absolute().parent)
+        return schema.validate(tables, path.absolute().parent)
     except ValidationError as error:
         # A misspelt key is the cause of a missing one, so it comes first.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
-        lines = [f"{path}: {_describe(problem, table)}" for problem in problems[:MOST_PROBLEMS]]
+        lines = [f"{path}: {_describe(problem)}" for problem in problems[:MOST_PROBLEMS]]
         raise LaunchError("\n".join(lines)) from None
 
 
-def _describe(problem: Any, table: tuple[str, ...]) -> str:
-    place, kind, value = (*table, *problem["loc"]), problem["type"], problem["input"]
+def _describe(problem: Any) -> str:
+    place, kind, value = problem["loc"], problem["type"], problem["input"]
     limits = problem.get("ctx", {})
     if kind == "extra_forbidden":
         return _unknown_key(place, value)
     if kind == "missing":
-        return f"{_name(place)} is missing" if table else f"the [{_name(place)}] table is missing"
+        return f"the [{_name(place)}] table is missing"
     if kind == "too_long":
         return f"{_name(place)} has {len(value)} entries; the limit is {limits['max_length']}"
     if kind == "literal_error":

@@ -1,17 +1,25 @@
-"""The keys of a job file, their types and their limits."""
+"""The keys of a job file, their types and their limits.
+
+These are schemas of pydantic's core, which loads in a fraction of the time that its models take:
+every launch pays for the import.
+"""
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic_core import CoreSchema, SchemaValidator
+from pydantic_core import core_schema as core
 
-from distkit.launch.job import MAX_RANKS, MAX_SEED, MAX_THREADS
+from distkit.launch.job import BINDINGS, LAUNCHERS, MAX_RANKS, MAX_SEED, MAX_THREADS
 from distkit.launch.variables import checked_devices
-from distkit.settings import MAX_SHARDS
+from distkit.settings import CHECK_LEVELS, MAX_SHARDS
 
 MAX_STEPS = 1000
+
+Keys = dict[str, CoreSchema]
 
 
 class SpeltFloat(float):
@@ -40,99 +48,86 @@ def _joined(value: object) -> object:
     return value
 
 
-def _beside_job_file(value: object, info: ValidationInfo) -> Path:
-    if not isinstance(value, str) or not value:
-        raise ValueError("expected a path in quotes")
-    return Path(info.context or ".", os.path.expanduser(_without_nul(value)))
+def _beside_job_file(text: str, info: core.ValidationInfo) -> Path:
+    if not text:
+        raise ValueError("the path is empty")
+    return Path(info.context or ".", os.path.expanduser(text))
 
 
-def _matching(pattern: str, meaning: str) -> AfterValidator:
+def _then(schema: CoreSchema, convert: Callable[[Any], Any]) -> CoreSchema:
+    return core.no_info_after_validator_function(convert, schema)
+
+
+def _matching(schema: CoreSchema, pattern: str, meaning: str) -> CoreSchema:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"expected {meaning}")
         return text
 
-    return AfterValidator(check)
+    return _then(schema, check)
 
 
-Text = Annotated[str, AfterValidator(_without_nul)]
-Word = Annotated[Text, BeforeValidator(_number_as_text)]
-CommaList = Annotated[Text, BeforeValidator(_joined)]
-JobPath = Annotated[Path, BeforeValidator(_beside_job_file)]
-Count = Annotated[int, Field(ge=1, le=MAX_RANKS)]
-VariableName = Annotated[str, _matching(r"[A-Za-z_]\w*", "a name of letters, digits and _")]
-SlurmValue = Annotated[
-    Word, _matching(r"\w[\w.,:=@%/+*&|()\[\]-]*", "one word, without spaces, quotes, # or $")
-]
-SlurmPath = Annotated[str, _matching(r"[\w./%][\w./%+-]*", "a path of letters, digits and ./%+-_")]
+def _table(keys: Keys, required: tuple[str, ...] = ()) -> CoreSchema:
+    fields = {key: core.typed_dict_field(keys[key], required=key in required) for key in keys}
+    return core.typed_dict_schema(fields, extra_behavior="forbid")
 
 
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
+_TEXT = _then(core.str_schema(), _without_nul)
+_WORD = core.no_info_before_validator_function(_number_as_text, _TEXT)
+_WORDS = _then(core.list_schema(_WORD), tuple)
+_COMMA_LIST = core.no_info_before_validator_function(_joined, _TEXT)
+_PATH = core.with_info_after_validator_function(_beside_job_file, _TEXT)
+_COUNT = core.int_schema(ge=1, le=MAX_RANKS)
+_VARIABLE = _matching(_TEXT, r"[A-Za-z_]\w*", "a name of letters, digits and _")
+# Such a value can neither end its #SBATCH line nor add an option to it.
+_SLURM_WORD = _matching(
+    _WORD, r"[\w\[(][\w.,:=@%/+*&|()\[\]-]*", "one word, without spaces, quotes, # or $"
+)
+
+LAUNCH: Keys = {
+    "ranks": _COUNT,
+    "devices": _then(_COMMA_LIST, checked_devices),
+    "num_shards": core.int_schema(ge=1, le=MAX_SHARDS),
+    "seed": core.int_schema(ge=0, le=MAX_SEED),
+    "timeout": core.float_schema(ge=0),
+    "check": core.literal_schema(list(CHECK_LEVELS)),
+    "threads": core.int_schema(ge=1, le=MAX_THREADS),
+    "bind": core.literal_schema(list(BINDINGS)),
+    "hosts": _COMMA_LIST,
+    "hostfile": _PATH,
+    "launcher": core.literal_schema(list(LAUNCHERS)),
+    "mpiexec": _TEXT,
+    "mpi_args": _WORDS,
+    "label": core.bool_schema(),
+    "log_dir": _PATH,
+}
+# All but `modules` and `mpi` are sbatch options of the same name.
+SLURM: Keys = {
+    **dict.fromkeys(("job_name", "account", "partition", "qos", "reservation"), _SLURM_WORD),
+    **dict.fromkeys(("constraint", "time", "gpus_per_node", "gres"), _SLURM_WORD),
+    **dict.fromkeys(("mem", "mem_per_cpu", "mpi"), _SLURM_WORD),
+    **dict.fromkeys(("nodes", "ntasks_per_node", "cpus_per_task"), _COUNT),
+    "exclusive": core.bool_schema(),
+    "output": _matching(_TEXT, r"[\w./%][\w./%+-]*", "a path of letters, digits and ./%+-_"),
+    "modules": core.list_schema(_SLURM_WORD),
+}
+CODE_JOB: Keys = {"script": _PATH, "module": _TEXT, "args": _WORDS, "workdir": _PATH}
+STEPS_JOB: Keys = {
+    **dict.fromkeys(("input", "output", "gradient"), _PATH),
+    **dict.fromkeys(("dataset", "output_dataset", "gradient_dataset", "dtype"), _TEXT),
+    "batch_axis": core.int_schema(),
+    "steps": core.list_schema(core.dict_schema(), max_length=MAX_STEPS),
+}
+TABLES: Keys = {
+    "launch": _table(LAUNCH),
+    "env": core.dict_schema(_VARIABLE, _WORD),
+    "slurm": _table(SLURM),
+    "job": _table(CODE_JOB | STEPS_JOB),
+}
 
 
-class LaunchTable(Table):
-    ranks: Count | None = None
-    devices: Annotated[CommaList, AfterValidator(checked_devices)] | None = None
-    num_shards: Annotated[int, Field(ge=1, le=MAX_SHARDS)] | None = None
-    seed: Annotated[int, Field(ge=0, le=MAX_SEED)] | None = None
-    timeout: Annotated[float, Field(ge=0)] | None = None
-    check: Literal["off", "calls", "values"] | None = None
-    threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
-    bind: Literal["none", "core", "socket", "numa"] | None = None
-    hosts: CommaList | None = None
-    hostfile: JobPath | None = None
-    launcher: Literal["auto", "mpiexec", "srun"] = "auto"
-    mpiexec: Text | None = None
-    mpi_args: list[Word] = []
-    label: bool = False
-    log_dir: JobPath | None = None
-
-
-class SlurmTable(Table):
-    """All but `modules` and `mpi` are sbatch options of the same name."""
-
-    job_name: SlurmValue | None = None
-    account: SlurmValue | None = None
-    partition: SlurmValue | None = None
-    qos: SlurmValue | None = None
-    reservation: SlurmValue | None = None
-    constraint: SlurmValue | None = None
-    time: SlurmValue | None = None
-    nodes: Count | None = None
-    ntasks_per_node: Count | None = None
-    cpus_per_task: Count | None = None
-    gpus_per_node: SlurmValue | None = None
-    gres: SlurmValue | None = None
-    mem: SlurmValue | None = None
-    mem_per_cpu: SlurmValue | None = None
-    exclusive: bool = False
-    output: SlurmPath | None = None
-    modules: list[SlurmValue] = []
-    mpi: SlurmValue | None = None
-
-
-class StepsJob(Table):
-    input: JobPath
-    dataset: Text | None = None
-    dtype: Text | None = None
-    batch_axis: int = 0
-    output: JobPath
-    output_dataset: Text | None = None
-    gradient: JobPath | None = None
-    gradient_dataset: Text | None = None
-    steps: Annotated[list[dict[str, Any]], Field(max_length=MAX_STEPS)] = []
-
-
-class CodeJob(Table):
-    script: JobPath | None = None
-    module: Text | None = None
-    args: list[Word] = []
-    workdir: JobPath | None = None
-
-
-class JobFile(Table):
-    launch: LaunchTable = Field(default_factory=LaunchTable)
-    env: dict[VariableName, Word] = {}
-    slurm: SlurmTable | None = None
-    job: dict[str, Any]
+def validate(tables: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """`tables` with paths anchored at `folder`, or a ValidationError."""
+    validator = SchemaValidator(_table(TABLES, required=("job",)))
+    valid: dict[str, Any] = validator.validate_python(tables, strict=True, context=folder)
+    return valid

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -47,7 +48,7 @@ def supervise(
     status = _wait_for(process)
     signal.alarm(0)
     if status or stopper.cause:
-        _kill_adopted(bystanders)
+        _end_adopted(bystanders)
     for number, handler in previous.items():
         signal.signal(number, handler)
     return -stopper.cause or status
@@ -120,16 +121,25 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
 
 
-def _kill_adopted(spared: set[int]) -> None:
-    """Kill the job's remaining processes; each death hands this process the next generation."""
+def _end_adopted(spared: set[int]) -> None:
+    """End the job's remaining processes; each death hands this process the next generation.
+
+    They get some time first, since one of them may be removing an interrupted save's files.
+    """
+    deadline = time.monotonic() + GRACE_SECONDS
+    asked: set[int] = set()
     while children := _children() - spared:
         for pid in children:
             try:
-                os.kill(pid, signal.SIGKILL)
+                if time.monotonic() > deadline:
+                    os.kill(pid, signal.SIGKILL)
+                elif pid not in asked:
+                    os.kill(pid, signal.SIGTERM)
             except PermissionError:
                 spared.add(pid)
-        for pid in children - spared:
-            os.waitpid(pid, 0)
+            os.waitpid(pid, os.WNOHANG)
+        asked |= children
+        time.sleep(0.02)
 
 
 def _children() -> set[int]:

@@ -19,7 +19,7 @@ def make_job(target: str, is_module: bool, args: tuple[str, ...], flags: dict[st
     if is_module:
         job = Job(module=target)
     elif target.lower().endswith(".toml"):
-        # Imported here, since pydantic takes as long to load as all the rest.
+        # Imported here, so that launching a script does not wait for pydantic.
         from distkit.launch.jobfile import read_job_file
 
         job = read_job_file(Path(target))

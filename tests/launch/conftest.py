@@ -9,6 +9,7 @@ import pytest
 from distkit.launch.rank import THREAD_VARIABLES
 from support import ranks
 
+LAUNCHER_SETS = (*THREAD_VARIABLES, "PYTHONUNBUFFERED")
 REPORT = """
     import json, os, sys
     rank = int(os.getenv("PMI_RANK") or os.getenv("OMPI_COMM_WORLD_RANK") or 0)
@@ -42,7 +43,7 @@ class Shell:
 
     def run(self, *command, env=None):
         env = {"REPORTS": str(self.folder), **(env or {})}
-        unset = [word for name in THREAD_VARIABLES if name not in env for word in ("-u", name)]
+        unset = [word for name in LAUNCHER_SETS if name not in env for word in ("-u", name)]
         return ranks.run(["env", *unset, *command], env=env, cwd=self.folder, timeout=60)
 
     def launch(self, *words, env=None):

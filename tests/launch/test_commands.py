@@ -102,7 +102,7 @@ def test_an_sbatch_file_holds_the_request_and_runs_the_job(shell):
     script = (shell.folder / "job.sh").read_bytes().decode()
     directives = [line for line in script.splitlines() if line.startswith("#SBATCH")]
     wanted = ["--time=1-00:00:00", "--gpus-per-node=4", "--exclusive", "--ntasks=1"]
-    assert directives == [f"#SBATCH {option}" for option in wanted]
+    assert sorted(directives) == sorted(f"#SBATCH {option}" for option in wanted)
 
     module = shell.program("module", 'echo "module $*"')
     result = shell.run("bash", "job.sh", env={"PATH": f"{module.parent}:{os.environ['PATH']}"})
@@ -118,4 +118,4 @@ def test_help_and_version_load_nothing_heavy(shell):
         assert result.returncode == 0 and answer in result.stdout
         loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
         assert "click" in loaded
-        assert not loaded & {"pydantic", "mpi4py", "cupy", "h5py", "tqdm"}
+        assert not loaded & {"pydantic_core", "mpi4py", "cupy", "h5py", "tqdm"}

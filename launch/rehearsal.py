@@ -1,0 +1,91 @@
+"""Check a steps job before any rank starts, by running it on the input's shape and dtype alone."""
+
+import importlib.util
+import os
+import shutil
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import distkit as dk
+from distkit.files import hdf5, read_header
+from distkit.files.staging import has_content
+from distkit.launch.errors import LaunchError
+from distkit.launch.job import Job, StepsJob
+from distkit.launch.paths import require_existing, require_writable_folder
+from distkit.launch.pipeline import apply_steps, blaming, parse_steps, prepare
+from distkit.mesh import dry_mesh
+
+
+def rehearse(job: Job) -> None:
+    assert job.steps is not None
+    # The stand-in data is zeros, so its warnings mean nothing.
+    with blaming(str(job.file)), dry_mesh(), warnings.catch_warnings(action="ignore"):
+        steps = parse_steps(job.steps)
+        x = prepare(job.steps, _stand_in(job.steps))
+        y = apply_steps(job.steps, steps, x)
+        _check_outputs(job.steps, x, y)
+
+
+def _stand_in(job: StepsJob) -> dk.Tensor:
+    require_existing(job.input, "job.input")
+    with blaming("job.input"):
+        header = read_header(job.input, job.dataset)
+    with blaming(f"job.batch_axis = {job.batch_axis}, for {job.input.name} of {header.shape}"):
+        return dk.empty(header.shape, header.dtype, split=job.batch_axis if header.shape else None)
+
+
+class _Place(NamedTuple):
+    key: str
+    path: Path
+    dataset: str | None
+
+    def __str__(self) -> str:
+        return f"job.{self.key} = {self.path}"
+
+    def overlaps(self, other: "_Place") -> bool:
+        apart = self.dataset and other.dataset and self.dataset != other.dataset
+        return os.path.realpath(self.path) == os.path.realpath(other.path) and not apart
+
+
+def _check_outputs(job: StepsJob, x: dk.Tensor, y: dk.Tensor) -> None:
+    results = {_Place("output", job.output, job.output_dataset): y}
+    if job.gradient:
+        results[_Place("gradient", job.gradient, job.gradient_dataset)] = x
+    taken = [_Place("input", job.input, job.dataset)]
+    needed: Counter[int] = Counter()
+    for place, result in results.items():
+        _require_writable_file(place.path, str(place))
+        if other := next(filter(place.overlaps, taken), None):
+            raise LaunchError(f"{place}: that is also the {other.key}, which would be lost")
+        taken.append(place)
+        _check_format(place)
+        disk = place.path.parent.stat().st_dev
+        needed[disk] += result.size * result.dtype.itemsize
+        if needed[disk] > (free := shutil.disk_usage(place.path.parent).free):
+            raise LaunchError(f"{place}: needs {needed[disk]:,} bytes, but {free:,} are free")
+
+
+def _check_format(place: _Place) -> None:
+    suffix = place.path.suffix.lower()
+    if suffix == ".npy":
+        if place.dataset is not None:
+            raise LaunchError(f"{place}: it holds one array, so leave out {place.key}_dataset")
+    elif suffix not in hdf5.SUFFIXES:
+        raise LaunchError(f"{place}: the name must end in .npy, or for HDF5 in .h5 or .hdf5")
+    elif importlib.util.find_spec("h5py") is None:
+        raise LaunchError(f"{place}: HDF5 needs h5py; install it, or distkit's extra [hdf5]")
+    elif place.dataset is None and has_content(str(place.path)):
+        with blaming(f"job.{place.key}_dataset is needed to say what to replace"):
+            read_header(place.path)
+
+
+def _require_writable_file(path: Path, role: str) -> None:
+    if not os.path.lexists(path.parent):
+        raise LaunchError(f"{role}: the folder {path.parent} does not exist")
+    require_writable_folder(path.parent, role)
+    if os.path.isdir(path):
+        raise LaunchError(f"{role}: that is a folder, not a file")
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise LaunchError(f"{role}: the file is read-only")

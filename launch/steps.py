@@ -1,0 +1,82 @@
+"""The program that every rank runs for a steps job:  -m distkit.launch.steps JOB [--progress]"""
+
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from tqdm import tqdm
+
+import distkit as dk
+from distkit.launch.errors import LaunchError
+from distkit.launch.job import StepsJob
+from distkit.launch.jobfile import read_job_file
+from distkit.launch.pipeline import apply_steps, blaming, describe, parse_steps, prepare
+
+_BAR = "{desc:<20.20} {bar} {n}/{total} [{elapsed}]"
+
+
+def run_steps(job: StepsJob, starting: Callable[[str], object]) -> list[str]:
+    """Load, compute and save; return a line about each file."""
+    starting("load")
+    with blaming("job.input"):
+        x = dk.load(job.input, split=job.batch_axis, dataset=job.dataset)
+    lines = [f"input     {describe(x)}  {job.input}"]
+    x = prepare(job, x)
+    y = apply_steps(job, parse_steps(job), x, starting)
+    results = [("output", y.detach(), job.output, job.output_dataset)]
+    if job.gradient:
+        starting("backward")
+        with blaming("job.gradient"):
+            y.sum().backward()
+        assert x.grad is not None
+        results.append(("gradient", x.grad, job.gradient, job.gradient_dataset))
+    # The output goes last, so that a new one always means that the whole job is done.
+    for key, result, path, dataset in reversed(results):
+        starting(f"save {key}")
+        with blaming(f"job.{key}"):
+            dk.save(path, result, dataset=dataset)
+    return lines + [f"{key:<10}{describe(result)}  {path}" for key, result, path, _ in results]
+
+
+def _run_with_summary(path: Path, mesh: dk.Mesh, progress: bool) -> None:
+    job = read_job_file(path).steps
+    assert job is not None
+    began = time.perf_counter()
+    stages = len(job.steps) + (4 if job.gradient else 2)
+    hidden = not progress or mesh.rank != 0
+    # A rank's stderr is a pipe, whose width tqdm cannot ask for.
+    with tqdm(total=stages, bar_format=_BAR, ncols=72, leave=False, disable=hidden) as bar:
+
+        def starting(stage: str) -> None:
+            bar.n += bool(bar.desc) if not hidden else 0
+            bar.set_description_str(stage)
+
+        lines = run_steps(job, starting)
+    if mesh.rank == 0:
+        counts = {"step": len(job.steps), "rank": mesh.num_ranks, "shard": mesh.num_shards}
+        tally = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+        print(*lines, f"done in {time.perf_counter() - began:.2f} s: {tally}", sep="\n")
+
+
+def _failed_everywhere(mesh: dk.Mesh) -> bool:
+    """Only if every rank met the error do they all arrive at this barrier."""
+    try:
+        mesh.barrier()
+    except RuntimeError:
+        return False
+    return True
+
+
+def main() -> None:
+    path, mesh = Path(sys.argv[1]), dk.get_mesh()
+    try:
+        _run_with_summary(path, mesh, progress="--progress" in sys.argv[2:])
+    except LaunchError as error:
+        if not _failed_everywhere(mesh):
+            sys.exit(f"distkit: {path}: on rank {mesh.rank}: {error}")
+        sys.exit(f"distkit: {path}: {error}" if mesh.rank == 0 else 1)
+
+
+if __name__ == "__main__":
+    main()
