@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV := .venv
 OPENMPI := .venv-openmpi
+BENCH := .venv-bench
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard ops/kernels/*.c ops/kernels/*.h)
 
-.PHONY: run test test-more test-openmpi test-slow lint clean
+.PHONY: run test test-more test-openmpi test-slow lint bench clean
 
 run: $(VENV)/.run
 	$(VENV)/bin/distkit launch configs/denoise.toml
@@ -27,6 +28,17 @@ lint: $(VENV)/.test
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 
+# These variables pin BLAS to slower kernels than users get.
+bench: PYTHON_BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BENCH)/bin/python
+bench: $(BENCH)/.peers
+	$(PYTHON_BENCH) benchmarks/side_by_side.py --out out
+	$(PYTHON_BENCH) benchmarks/one_core.py
+	$(PYTHON_BENCH) benchmarks/local_ops.py
+	$(PYTHON_BENCH) benchmarks/pinning.py
+	$(PYTHON_BENCH) benchmarks/scale.py
+	$(PYTHON_BENCH) benchmarks/planning.py
+	$(PYTHON_BENCH) benchmarks/launch_overhead.py
+
 clean:
 	rm -rf .venv .venv-* build dist out ops/kernels/*.so *.egg-info
 
@@ -40,5 +52,10 @@ endef
 $(VENV)/.run: EXTRAS := mpich,examples
 $(VENV)/.test: EXTRAS := mpich,test,oracles,lint
 $(OPENMPI)/.test: EXTRAS := openmpi,test,oracles
-$(VENV)/.run $(VENV)/.test $(OPENMPI)/.test: $(BUILD_INPUTS)
+$(BENCH)/.bench: EXTRAS := mpich,examples,hdf5
+$(VENV)/.run $(VENV)/.test $(OPENMPI)/.test $(BENCH)/.bench: $(BUILD_INPUTS)
 	$(call install,$(EXTRAS))
+
+$(BENCH)/.peers: $(BENCH)/.bench benchmarks/requirements.txt
+	$(@D)/bin/python -m pip install --quiet --requirement benchmarks/requirements.txt
+	touch $@

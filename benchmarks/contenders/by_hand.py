@@ -1,0 +1,171 @@
+"""NumPy and mpi4py, written for just these workloads and for two ranks."""
+
+import numpy as np
+from harness.cases import Case, Pieces
+from harness.inputs import RATE, WINDOW
+from mpi4py import MPI
+
+from contenders.numpy_kernels import mlp_gradients, views_of, window_means, window_means_adjoint
+
+comm = MPI.COMM_WORLD
+FIRST, OTHER = comm.rank == 0, 1 - comm.rank
+HALO = WINDOW - 1
+
+
+def _case(run, axis=0, note=""):
+    return Case(run, lambda block: [Pieces([block], axis)], note)
+
+
+def _empty(*shape):
+    return np.empty(shape, np.float32)
+
+
+def _swap(outgoing, incoming):
+    comm.Sendrecv(np.ascontiguousarray(outgoing), OTHER, recvbuf=incoming, source=OTHER)
+
+
+def _elements(inputs):
+    return [count * inputs.shape[1] for count in inputs.counts(inputs.shape[0])]
+
+
+def normal(inputs):
+    generator = np.random.default_rng(comm.rank)
+    return _case(lambda: generator.standard_normal(inputs.local_shape, np.float32))
+
+
+def normal_out(inputs):
+    generator, x = np.random.default_rng(comm.rank), _empty(*inputs.local_shape)
+    return _case(lambda: generator.standard_normal(dtype=np.float32, out=x))
+
+
+def scatter(inputs):
+    whole, shape = [inputs.x, _elements(inputs)] if FIRST else None, inputs.local_shape
+
+    def run():
+        own = _empty(*shape)
+        comm.Scatterv(whole, own)
+        return own
+
+    return _case(run, note="a bare `Scatterv`")
+
+
+def gather(inputs):
+    own, counts = inputs.share(inputs.x), _elements(inputs)
+
+    def run():
+        whole = _empty(*inputs.shape)
+        comm.Allgatherv(own, [whole, counts])
+        return whole
+
+    return _case(run, None, "a bare `Allgatherv`")
+
+
+def resplit(inputs):
+    columns, cut = np.hsplit(inputs.share(inputs.x), 2), inputs.counts(inputs.shape[0])[0]
+
+    def run():
+        result = _empty(inputs.shape[0], inputs.shape[1] // 2)
+        rows = np.split(result, [cut])
+        rows[comm.rank][...] = columns[comm.rank]
+        _swap(columns[OTHER], rows[OTHER])
+        return result
+
+    return _case(run, axis=1)
+
+
+def reverse(inputs):
+    """The ranks swap their rows, which leaves the result balanced to within a row."""
+    own, counts = inputs.share(inputs.x), inputs.counts(inputs.shape[0])
+    taken = [slice(-1 - counts[1] % 2, None, -2), slice(None, None, -2)]
+    length = len(range(counts[OTHER])[taken[OTHER]])
+
+    def run():
+        result = _empty(length, inputs.shape[1])
+        _swap(own[taken[comm.rank]], result)
+        return result
+
+    return _case(run)
+
+
+def concat(inputs):
+    """On two ranks, each one's half of `[X, X]` is the whole of `X`."""
+    own, cut = inputs.share(inputs.x), inputs.counts(inputs.shape[0])[0]
+
+    def run():
+        result = _empty(*inputs.shape)
+        rows = np.split(result, [cut])
+        rows[comm.rank][...] = own
+        _swap(own, rows[OTHER])
+        return result
+
+    return _case(run)
+
+
+def with_room_for_halo(inputs):
+    own = inputs.share(inputs.signal)
+    return np.pad(own, (0, HALO)) if FIRST else own
+
+
+def fetch_halo(extended):
+    if FIRST:
+        comm.Recv(extended[-HALO:], OTHER)
+    else:
+        comm.Send(extended[:HALO], OTHER)
+    return extended
+
+
+def return_halo(gradient):
+    if FIRST:
+        comm.Send(gradient[-HALO:], OTHER)
+        return gradient[:-HALO]
+    theirs = _empty(HALO)
+    comm.Recv(theirs, OTHER)
+    gradient[:HALO] += theirs
+    return gradient
+
+
+def own_incoming(inputs):
+    return np.split(inputs.incoming, [inputs.counts(inputs.length)[0]])[comm.rank].copy()
+
+
+def windows(inputs):
+    extended = with_room_for_halo(inputs)
+    return _case(lambda: window_means(fetch_halo(extended)), note="`np.convolve`")
+
+
+def windows_backward(inputs):
+    extended, incoming = with_room_for_halo(inputs), own_incoming(inputs)
+    return Case(
+        lambda: (window_means(fetch_halo(extended)), return_halo(window_means_adjoint(incoming))),
+        lambda outputs: [Pieces([block]) for block in outputs],
+        "`np.convolve`",
+    )
+
+
+def all_reduce(inputs):
+    own = inputs.addend(comm.rank)
+    return Case(
+        lambda: comm.Allreduce(MPI.IN_PLACE, own),
+        lambda _: [Pieces([own], None)],
+        "a bare `Allreduce`, in place",
+    )
+
+
+def add(inputs):
+    a, b = map(inputs.share, inputs.pair)
+    return _case(lambda: a + b)
+
+
+def sgd(inputs):
+    samples, labels = map(inputs.share, inputs.batch)
+    initial, scale = inputs.parameters(), RATE / len(inputs.batch[0])
+    flat = np.concatenate([array.ravel() for array in initial])
+    step = np.empty_like(flat)
+    parameters, steps = views_of(flat, initial), views_of(step, initial)
+
+    def run():
+        mlp_gradients(parameters, samples, labels, scale, steps)
+        comm.Allreduce(MPI.IN_PLACE, step)
+        np.subtract(flat, step, out=flat)
+
+    return Case(run, lambda _: [Pieces([array], None) for array in parameters])

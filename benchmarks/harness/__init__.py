@@ -1,0 +1,1 @@
+"""What the benchmarks share: starting ranks, timing, checking and reporting."""
