@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, Shape, balanced, replicated
+from distkit.layout.layouts import Layout, Shape, balanced, broadcast_shape, replicated
 from distkit.ops.base import linear, relayout, whole
 from distkit.storage.sharded import Slot
 from distkit.tensors import Tensor
@@ -15,7 +15,7 @@ from distkit.tensors import Tensor
 def broadcast_layout(layouts: Sequence[Layout], shape: Shape | None = None) -> Layout:
     """The layout of the first split operand, at the broadcast shape."""
     if shape is None:
-        shape = np.broadcast_shapes(*(layout.shape for layout in layouts))
+        shape = broadcast_shape(*[layout.shape for layout in layouts])
     split = [(x, x.split + len(shape) - x.ndim) for x in layouts if x.split is not None]
     if not split:
         return replicated(shape)
@@ -29,6 +29,8 @@ def broadcast_layout(layouts: Sequence[Layout], shape: Shape | None = None) -> L
 
 def aligned(x: Tensor, layout: Layout) -> Tensor:
     """`x`, such that its blocks broadcast against those of `layout`."""
+    if x._data.layout is layout:
+        return x
     if layout.split is not None:
         axis = layout.split - layout.ndim + x.ndim
         if axis >= 0 and x.shape[axis] == layout.shape[layout.split]:

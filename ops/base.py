@@ -158,7 +158,7 @@ def relayout(x: Tensor, layout: Layout) -> Tensor:
 
 
 def whole(x: Tensor) -> Tensor:
-    return relayout(x, replicated(x.shape))
+    return x if x._data.layout.is_replicated else relayout(x, replicated(x.shape))
 
 
 def cast(x: Tensor, dtype: np.dtype) -> Tensor:

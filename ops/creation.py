@@ -59,7 +59,10 @@ def _filled(mesh: Mesh, layout: Layout, dtype: Any, value: Any) -> Tensor:
     """Filled with `value`, or left as it is allocated if that is None."""
     if value is None:
         dtype = checked_dtype(dtype)
-        return Tensor(compute(mesh, layout, dtype, lambda slot: slot.empty(dtype)))
+        # Replicated values must agree between ranks, even those that were never set.
+        return Tensor(
+            compute(mesh, layout, dtype, Slot.zeros if layout.is_replicated else Slot.empty, dtype)
+        )
     if type(value) is not Tensor:
         value = as_tensor(plain_array(value, dtype), mesh)
     check_broadcast("full", value.shape, layout.shape)

@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from distkit.devices.base import Array
-from distkit.layout.layouts import Layout
+from distkit.layout.layouts import Layout, broadcast_shape
 from distkit.mesh import Mesh
-from distkit.ops.align import aligned, broadcast_layout, spread, unstretch
+from distkit.ops.align import aligned, broadcast_layout, unstretch
 from distkit.ops.base import (
     Edge,
     as_tensor,
@@ -28,9 +29,12 @@ from distkit.tensors import Tensor
 
 # Left as they are, so that NumPy promotes them as it would on one array.
 _PYTHON_SCALARS = (bool, int, float, complex)
+_NUMPY_SCALARS = (np.number, np.bool_)
+_INTEGERS = (int, np.integer)
 
 
-class Elementwise(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Elementwise:
     """`name` is the key of its rules; `call(xp, out, *inputs)` fills `out`, or makes it if None."""
 
     name: str
@@ -45,7 +49,8 @@ def from_ufunc(ufunc: np.ufunc, dtype: Any = None, casting: str = "same_kind") -
         options["casting"] = casting
 
     def call(xp: Any, out: Array, *inputs: Any) -> Array:
-        return (ufunc if xp is np else getattr(xp, name))(*inputs, out=out, **options)
+        fn = ufunc if xp is np else getattr(xp, name)
+        return fn(*inputs, out=out, **options) if options else fn(*inputs, out)
 
     return Elementwise(name, call)
 
@@ -63,24 +68,26 @@ def from_function(name: str, fn: Callable[..., Array]) -> Elementwise:
 
 
 @functools.lru_cache(maxsize=4096)
-def _result_dtype(op: Elementwise, kinds: tuple[Any, ...]) -> np.dtype:
-    """Try the op on one element. Ranks without shards get the dtype, or the error, this way too."""
-    samples = [
-        np.ones(1, kind) if isinstance(kind, np.dtype) else kind[0](kind[1]) for kind in kinds
-    ]
+def _resolve(op: Elementwise, *kinds: Any) -> tuple[np.dtype, Kernel]:
+    """The result's dtype, and a kernel that makes such a block.
+
+    The op is tried on one element, so ranks without shards get the dtype, or the error, too.
+    """
+    samples = [np.ones(1, k) if isinstance(k, np.dtype) else k[0](k[1]) for k in kinds]
     with np.errstate(all="ignore"):
-        return checked_dtype(op.call(np, None, *samples).dtype)
+        dtype, call = checked_dtype(op.call(np, None, *samples).dtype), op.call
+    return dtype, lambda slot, *blocks: call(slot.xp, slot.device.empty(slot.shape, dtype), *blocks)
 
 
 def _kind(value: Any) -> Any:
     if type(value) is Tensor:
         return value._data.dtype
     # An integer's value decides whether NumPy refuses it; a float's never does.
-    return type(value), value if isinstance(value, int | np.integer) else 1
+    return type(value), value if isinstance(value, _INTEGERS) else 1
 
 
 def _is_scalar(value: Any) -> bool:
-    return type(value) in _PYTHON_SCALARS or isinstance(value, np.number | np.bool_)
+    return type(value) in _PYTHON_SCALARS or isinstance(value, _NUMPY_SCALARS)
 
 
 def _prepare(inputs: Sequence[Any], mesh: Mesh) -> list[Any]:
@@ -93,61 +100,70 @@ def _prepare(inputs: Sequence[Any], mesh: Mesh) -> list[Any]:
     return values
 
 
-def _common_layout(values: Sequence[Any]) -> Layout | None:
-    """The layout of the tensors, if they all have the same and the rest are plain numbers."""
-    found = None
-    for value in values:
-        if type(value) is Tensor:
-            if found is not None and value._data.layout is not found:
-                return None
-            found = value._data.layout
-        elif type(value) not in _PYTHON_SCALARS:
-            return None
-    return found
-
-
 def apply(op: Elementwise, *inputs: Any) -> Tensor:
+    """`op` of `inputs`. Small ops in long loops spend their time here, hence the single pass."""
+    first, tracked, operands, kinds = None, False, [], []
+    for x in inputs:
+        if type(x) is Tensor:
+            data = x._data
+            if first is None:
+                first = data
+            elif data.layout is not first.layout or data.mesh is not first.mesh:
+                return _apply_mixed(op, inputs)
+            tracked = tracked or x._node is not None
+            operands.append(data)
+            kinds.append(data.dtype)
+        elif type(x) in _PYTHON_SCALARS:
+            operands.append(x)
+            kinds.append(_kind(x))
+        else:
+            return _apply_mixed(op, inputs)
+    if first is None:
+        return _apply_mixed(op, inputs)
+    dtype, kernel = _resolve(op, *kinds)
+    result = compute(first.mesh, first.layout, dtype, kernel, *operands)
+    return _recorded(op, inputs, result) if tracked else Tensor(result)
+
+
+def _apply_mixed(op: Elementwise, inputs: Sequence[Any], layout: Layout | None = None) -> Tensor:
+    """For inputs that must first be converted, or aligned to each other or to `layout`."""
     mesh = mesh_of(inputs)
-    layout = _common_layout(inputs)
-    values: Sequence[Any] = inputs if layout else _prepare(inputs, mesh)
-    dtype = _result_dtype(op, tuple(map(_kind, values)))
-    if layout is None:
-        layout = broadcast_layout([x._data.layout for x in values if type(x) is Tensor])
-        values = [aligned(x, layout) if type(x) is Tensor else x for x in values]
-    return _run(op, mesh, layout, dtype, values)
-
-
-def _run(op: Elementwise, mesh: Mesh, layout: Layout, dtype: np.dtype, values: Any) -> Tensor:
-    def kernel(slot: Slot, *blocks: Any) -> Array:
-        return op.call(slot.xp, slot.device.empty(slot.shape, dtype), *blocks)
-
-    operands = [x._data if type(x) is Tensor else x for x in values]
-    result = compute(mesh, layout, dtype, kernel, *operands)
-    if dtype.kind not in "fc" or not needs_grad(*values):
-        return Tensor(result)
-    return record(result, *_edges(op.name, values, operands, result))
+    values = _prepare(inputs, mesh)
+    dtype, kernel = _resolve(op, *map(_kind, values))
+    layout = layout or broadcast_layout([x._data.layout for x in values if type(x) is Tensor])
+    values = [aligned(x, layout) if type(x) is Tensor else x for x in values]
+    return _recorded(op, values, compute(mesh, layout, dtype, kernel, *_operands(values)))
 
 
 def apply_into(op: Elementwise, out: Tensor, *inputs: Any, casting: str = "same_kind") -> Tensor:
     """`apply`, with the result written to `out` in `out`'s layout."""
     mesh, layout = mesh_of([out, *inputs]), out._data.layout
     values = _prepare(inputs, mesh)
-    dtype = _result_dtype(op, tuple(map(_kind, values)))
-    shapes = {x.shape for x in values if type(x) is Tensor}
-    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    dtype, _ = _resolve(op, *map(_kind, values))
+    shape = broadcast_shape(*[x.shape for x in values if type(x) is Tensor])
     check_out(op.name, out, shape, dtype, casting)
-    values = [aligned(x, layout) if type(x) is Tensor else x for x in values]
     if needs_grad(*values):
-        return rebind(out, cast(spread(_run(op, mesh, layout, dtype, values), layout), out.dtype))
+        return rebind(out, cast(_apply_mixed(op, values, layout), out.dtype))
+    values = [aligned(x, layout) if type(x) is Tensor else x for x in values]
     overwrite(out, lambda slot, block, *blocks: op.call(slot.xp, block, *blocks), *values)
     if recording.get():
         out._node = None
     return out
 
 
-def _edges(name: str, values: Any, operands: list[Any], result: Sharded) -> list[Edge]:
+def _operands(values: Sequence[Any]) -> list[Any]:
+    return [x._data if type(x) is Tensor else x for x in values]
+
+
+def _recorded(op: Elementwise, values: Sequence[Any], result: Sharded) -> Tensor:
+    if result.dtype.kind not in "fc" or not needs_grad(*values):
+        return Tensor(result)
+    return record(result, *_edges(op.name, values, result))
+
+
+def _edges(name: str, values: Sequence[Any], result: Sharded) -> list[Edge]:
     rules = RULES.get(name) or (None,) * len(values)
-    available = {**dict(zip("abc", operands)), "y": result}
+    available = {**dict(zip("abc", _operands(values))), "y": result}
     return [
         (x, _adjoint(rule or _zero, available, x._data, result.layout))
         for x, rule in zip(values, rules)

@@ -92,7 +92,7 @@ def _position(name: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
     length = layout.shape[layout.split]
 
     def offer(slot: Slot, place: Array, value: Array, winner: Array) -> Array:
-        start, held = layout.spans.starts[slot.index], layout.spans.counts[slot.index]
+        start, held = layout.spans.starts[slot.index], layout.spans.count(slot.index)
         lap, within = slot.xp.divmod(place, (held or 1) * inner)
         wins = _hits(value, winner) & bool(held)
         return slot.xp.where(wins, (lap * length + start) * inner + within, over.count)

@@ -81,7 +81,7 @@ class _Job:
 
     def _runs(self, slot: Slot) -> bool:
         """If all shards are empty the first runs all the same, to reveal the result's form."""
-        if self.axis is None or self.layout.spans.counts[slot.index]:
+        if self.axis is None or self.layout.spans.count(slot.index):
             return True
         return slot.index == 0 and not self.layout.shape[self.axis]
 
@@ -122,7 +122,7 @@ class _Job:
         layout, dtype = self.layout.reshaped(shape, self.axis), np.dtype(dtype)
 
         def trim(slot: Slot) -> Array:
-            block = results[slot.index - shards.start]
+            block = results[slot.position]
             return slot.empty(dtype) if block is None else block[self._own_rows(slot)]
 
         return compute(self.mesh, layout, dtype, trim)
@@ -132,10 +132,10 @@ class _Job:
         dtype = checked_dtype(result.dtype).name
         if self.axis is None:
             return result.shape, dtype
-        if result.shape[self.axis : self.axis + 1] != (self.reach.counts[shard],):
+        if result.shape[self.axis : self.axis + 1] != (self.reach.count(shard),):
             raise ValueError(
                 f"map_shards: fn must keep the length of the split axis {self.axis}; it got "
-                f"{self.reach.counts[shard]} rows and returned shape {result.shape}"
+                f"{self.reach.count(shard)} rows and returned shape {result.shape}"
             )
         return with_length(result.shape, self.axis, self.layout.shape[self.axis]), dtype
 
@@ -143,7 +143,7 @@ class _Job:
         self, vjp: Callable[..., Any], grad: Sharded, operands: Sequence[Any], wanted: list[int]
     ) -> Iterator[Sharded]:
         def kernel(slot: Slot, own: Array, *blocks: Any) -> list[Array]:
-            rows = self.reach and self.reach.counts[slot.index]
+            rows = self.reach and self.reach.count(slot.index)
             shape = own.shape if self.axis is None else with_length(own.shape, self.axis, rows)
             padded = slot.device.zeros(shape, own.dtype)
             padded[self._own_rows(slot)] = own
@@ -151,10 +151,9 @@ class _Job:
             return [_checked_grad(slot, grads, i, blocks[i]) for i in wanted]
 
         results = self._each(kernel, grad, *operands)
-        first = self.mesh.placement.local_blocks(self.layout).start
 
         def collect(slot: Slot, position: int, dtype: np.dtype) -> Array:
-            grads = results[slot.index - first]
+            grads = results[slot.position]
             return slot.zeros(dtype) if grads is None else grads[position]
 
         for position, data in enumerate(operands[i] for i in wanted):

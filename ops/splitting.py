@@ -176,9 +176,8 @@ def from_shards(arrays: Any, axis: int = 0) -> Tensor:
         return [(array.shape, checked_dtype(array.dtype).name) for array in own]
 
     layout, dtype = _joined_layout(mesh, mesh.transport.together(read), axis)
-    first = mesh.placement.local_blocks(layout).start
     return Tensor(
-        compute(mesh, layout, dtype, lambda slot: slot.device.clone(own[slot.index - first], dtype))
+        compute(mesh, layout, dtype, lambda slot: slot.device.clone(own[slot.position], dtype))
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from distkit.devices.arrays import is_unshared
 from distkit.devices.base import Array
+from distkit.layout.layouts import broadcast_shape
 from distkit.storage.sharded import Kernel, Sharded, Slot, compute
 from distkit.tape import Node, recording
 from distkit.tensors import Tensor
@@ -53,10 +54,9 @@ def overwrite(x: Tensor, kernel: Kernel, *operands: Any, keep: bool = False) -> 
     """
     owned = owned_blocks(x)
     data = x._data
-    first = data.mesh.placement.local_blocks(data.layout).start
 
     def write(slot: Slot, block: Array, *args: Any) -> Array:
-        if not owned[slot.index - first]:
+        if not owned[slot.position]:
             block = slot.device.clone(block) if keep else slot.empty(data.dtype)
         kernel(slot, block, *args)
         return block
@@ -89,7 +89,7 @@ def replace(op: str, x: Tensor, fn: Callable[..., Tensor], *args: Any) -> Tensor
 def check_out(op: str, out: Any, shape: tuple[int, ...], dtype: np.dtype, casting: Any) -> None:
     """Refuse an `out=` that cannot take a result, before anything is computed."""
     check_writable(op, out)
-    if np.broadcast_shapes(shape, out.shape) != out.shape:
+    if broadcast_shape(shape, out.shape) != out.shape:
         raise ValueError(f"{op}: the result's shape {shape} does not fit out's {out.shape}")
-    if not np.can_cast(dtype, out.dtype, casting):
+    if dtype != out.dtype and not np.can_cast(dtype, out.dtype, casting):
         raise TypeError(f"{op}: cannot cast the {dtype} result to {out.dtype} by rule {casting!r}")

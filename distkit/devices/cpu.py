@@ -9,6 +9,8 @@ import numpy as np
 from distkit.devices.base import Array, Device, Task
 from distkit.devices.workers import in_parallel
 
+_ON_HOST = (np.ndarray, np.generic)
+
 
 class Cpu(Device):
     kind = "cpu"
@@ -24,7 +26,7 @@ class Cpu(Device):
         return np.zeros(shape, dtype)
 
     def put(self, array: Array) -> Array:
-        return array if isinstance(array, np.ndarray | np.generic) else array.get()
+        return array if isinstance(array, _ON_HOST) else array.get()
 
     def copy(self, target: Array, source: Array) -> None:
         target[...] = self.put(source)
@@ -33,6 +35,8 @@ class Cpu(Device):
         """NumPy's calls are finished when they return."""
 
     def run(self, fn: Callable[..., Any], tasks: Sequence[Task], heavy: bool) -> list[Any]:
+        if len(tasks) == 1:
+            return [fn(*tasks[0][1])]
         if not heavy or not tasks or tasks[0][0] is tasks[-1][0]:
             return [fn(*args) for _, args in tasks]
         per_device = [[args for _, args in run] for _, run in groupby(tasks, lambda t: t[0])]

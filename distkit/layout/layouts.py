@@ -1,9 +1,12 @@
 """How a logical array is laid out in blocks."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 from weakref import WeakValueDictionary
+
+import numpy as np
 
 from distkit.layout.spans import Spans, even_spans
 
@@ -48,7 +51,7 @@ class Layout:
     def block_shape(self, shard: int) -> Shape:
         if self.split is None:
             return self.shape
-        return with_length(self.shape, self.split, self.spans.counts[shard])
+        return with_length(self.shape, self.split, self.spans.count(shard))
 
     def reshaped(self, shape: Shape, axis: int | None) -> "Layout":
         """The same shards under another shape, in which the split axis is `axis`."""
@@ -93,3 +96,7 @@ def balanced(shape: Shape, axis: int | None, num_shards: int) -> Layout:
 def with_length(shape: Sequence[Any], axis: int, length: Any) -> tuple[Any, ...]:
     """`shape`, or any other tuple with an entry per axis, with one entry replaced."""
     return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+# NumPy's takes microseconds, and programs ask about the same few shapes again and again.
+broadcast_shape = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)

@@ -83,6 +83,7 @@ def whole(shape: Shape) -> Box:
     return tuple(map(range, shape))
 
 
+@functools.lru_cache(maxsize=256)
 def copy_plan(source: Layout, target: Layout) -> Plan:
     """The same array in another layout."""
     box = whole(source.shape)

@@ -19,28 +19,37 @@ class Spans:
 
     def __init__(self, bounds: np.ndarray) -> None:
         self.bounds = bounds
-        lengths = bounds[1] - bounds[0]
-        self.counts: tuple[int, ...] = tuple(lengths.tolist())
-        self.starts, self.stops = bounds.tolist()
-        held = np.flatnonzero(lengths)
-        self.overlap = bool(np.any(bounds[0, held[1:]] < bounds[1, held[:-1]]))
-        self._held: list[int] = held.tolist()
+        # Views that give Python ints: lists would cost a pass over all shards on every rank.
+        self.starts, self.stops = bounds[0].data, bounds[1].data
+        self._held = np.flatnonzero(bounds[1] > bounds[0]).data
 
     def __len__(self) -> int:
-        return len(self.counts)
+        return len(self.starts)
+
+    def count(self, shard: int) -> int:
+        return self.stops[shard] - self.starts[shard]
+
+    @functools.cached_property
+    def counts(self) -> tuple[int, ...]:
+        return tuple((self.bounds[1] - self.bounds[0]).tolist())
+
+    @functools.cached_property
+    def overlap(self) -> bool:
+        starts, stops = self.bounds.take(self._held, axis=1)
+        return bool((starts[1:] < stops[:-1]).any())
 
     @functools.cached_property
     def text(self) -> str:
         if len(self) <= _SHOWN and not self.overlap:
             return str(self.counts)
-        head = ", ".join(map(str, self.counts[:_SHOWN]))
+        head = ", ".join(str(self.count(shard)) for shard in range(min(len(self), _SHOWN)))
         return f"({head}, ...; {len(self)} shards, #{xxh3_64_hexdigest(self.bounds.tobytes())})"
 
     def touching(self, start: int, stop: int) -> list[int]:
         """The shards that hold any row from `start` to `stop`."""
         first = bisect_right(self._held, start, key=self.stops.__getitem__)
         last = bisect_left(self._held, stop, key=self.starts.__getitem__)
-        return self._held[first:last]
+        return self._held[first:last].tolist()
 
 
 _interned: WeakValueDictionary[bytes, Spans] = WeakValueDictionary()
@@ -64,13 +73,15 @@ def spans_of(counts: ArrayLike) -> Spans:
 @functools.lru_cache(maxsize=256)
 def even_spans(length: int, parts: int) -> Spans:
     """`np.array_split`'s rule: the first `length % parts` shards are one row longer."""
-    return spans_of(length // parts + (np.arange(parts) < length % parts))
+    shards = np.arange(parts + 1)
+    edges = shards * (length // parts) + np.minimum(shards, length % parts)
+    return spans_between(edges[:-1], edges[1:])
 
 
 @functools.lru_cache(maxsize=256)
 def spans_within(spans: Spans, rows: range) -> Spans:
     """The spans of the ascending `rows`, each row staying in the shard that holds it."""
-    kept = np.clip(-((rows.start - spans.bounds) // rows.step), 0, len(rows))
+    kept = np.minimum(np.maximum(-((rows.start - spans.bounds) // rows.step), 0), len(rows))
     return spans_between(*kept)
 
 

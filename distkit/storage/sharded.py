@@ -19,11 +19,11 @@ PARALLEL_SIZE = 1 << 17
 class Slot:
     """Where one local block lives and what it covers. Every kernel gets one."""
 
-    __slots__ = ("device", "index", "shape", "start", "xp")
+    __slots__ = ("device", "index", "position", "shape", "start", "xp")
 
-    def __init__(self, device: Device, layout: Layout, index: int) -> None:
+    def __init__(self, device: Device, layout: Layout, index: int, position: int = 0) -> None:
         self.device, self.xp = device, device.xp
-        self.index = index
+        self.index, self.position = index, position  # among all blocks, and among this rank's
         self.shape = layout.block_shape(index)
         self.start = 0 if layout.split is None else layout.spans.starts[index]
 
@@ -41,8 +41,8 @@ Kernel = Callable[..., Array]
 def slots(mesh: Mesh, layout: Layout) -> tuple[Slot, ...]:
     place, count = mesh.placement, layout.num_shards
     return tuple(
-        Slot(mesh.devices[place.local_device_of(index, count) if count else 0], layout, index)
-        for index in place.local_blocks(layout)
+        Slot(mesh.devices[place.local_device_of(index, count) if count else 0], layout, index, at)
+        for at, index in enumerate(place.local_blocks(layout))
     )
 
 
@@ -80,19 +80,23 @@ def per_block(
     operand gives its whole; anything else is passed as it is. If a shard fails, the other ranks
     are told.
     """
+    return _run(mesh, layout, kernel, operands, heavy)
+
+
+def _run(mesh: Mesh, layout: Layout, kernel: Kernel, operands: Any, heavy: bool) -> list[Any]:
     try:
         tasks = []
-        for position, slot in enumerate(slots(mesh, layout)):
+        for slot in slots(mesh, layout):
             args = [slot]
             for operand in operands:
                 if type(operand) is not Sharded:
                     args.append(operand)
                 elif operand.layout.num_shards:
-                    args.append(operand.blocks[position])
+                    args.append(operand.blocks[slot.position])
                 else:
                     args.append(operand.whole_on(slot.device))
             tasks.append((slot.device, args))
-        if len(tasks) > 1 and not heavy:
+        if len(mesh.devices) > 1 and not heavy:
             heavy = _largest(layout, operands) >= PARALLEL_SIZE
         return mesh.devices[0].run(kernel, tasks, heavy)
     except Exception as error:
@@ -109,12 +113,19 @@ def compute(
     mesh: Mesh, layout: Layout, dtype: np.dtype, kernel: Kernel, *operands: Any, heavy: bool = False
 ) -> Sharded:
     """The array whose blocks `kernel` returns, cast to `dtype`; see `per_block`."""
-    blocks = per_block(mesh, layout, kernel, *operands, heavy=heavy)
-    for position, block in enumerate(blocks):
-        if block.dtype != dtype or isinstance(block, np.generic):
-            device = slots(mesh, layout)[position].device
-            blocks[position] = device.clone(_castable(block, dtype), dtype)
+    blocks = _run(mesh, layout, kernel, operands, heavy)
+    for block in blocks:
+        if block.dtype != dtype or not block.ndim:
+            blocks = [_as_block(*pair, dtype) for pair in zip(slots(mesh, layout), blocks)]
+            break
     return Sharded(mesh, layout, dtype, blocks)
+
+
+def _as_block(slot: Slot, value: Array, dtype: np.dtype) -> Array:
+    """NumPy hands back a scalar in place of a 0-d array."""
+    if value.dtype == dtype and not isinstance(value, np.generic):
+        return value
+    return slot.device.clone(_castable(value, dtype), dtype)
 
 
 def _castable(block: Array, dtype: np.dtype) -> Array:
