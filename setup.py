@@ -28,4 +28,7 @@ def kernel(name: str) -> Extension:
     )
 
 
-setup(ext_modules=[kernel("random")], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+setup(
+    ext_modules=[kernel("random"), kernel("window")],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)

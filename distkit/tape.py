@@ -23,9 +23,12 @@ next_number = itertools.count().__next__
 
 
 class Node:
-    """How one result passes its gradient on. A leaf has no adjoint, and keeps what arrives."""
+    """How one result passes its gradient on. A leaf has no adjoint, and keeps what arrives.
 
-    __slots__ = ("adjoint", "dtype", "leaf", "number", "parents")
+    An op that understands a node's `shortcut` may pass its gradient to an older node instead.
+    """
+
+    __slots__ = ("adjoint", "dtype", "leaf", "number", "parents", "shortcut")
 
     def __init__(
         self,
@@ -37,6 +40,7 @@ class Node:
         self.number = next_number()
         self.dtype, self.parents, self.adjoint = dtype, parents, adjoint
         self.leaf = None if leaf is None else weakref.ref(leaf)
+        self.shortcut: Any = None
 
 
 @contextlib.contextmanager
@@ -102,19 +106,29 @@ def frontier(roots: Iterable[Node], since: int = 0) -> list[Node]:
     return sorted(found, key=lambda node: node.number)
 
 
-def replay(start: Flow, retain: bool, since: int = 0) -> dict[Node, Arrived]:
-    """Pass gradients back until they reach the `frontier`, and return what arrived there."""
+def replay(
+    start: Flow, retain: bool, since: int = 0, on_split: Callable[[], Any] | None = None
+) -> dict[Node, Arrived]:
+    """Pass gradients back until they reach the `frontier`, and return what arrived there.
+
+    `on_split` is called once, at the first gradient that is not replicated.
+    """
     pending: dict[Node, Arrived] = {}
     queue: list[tuple[int, Node]] = []
 
     def deliver(flow: Flow) -> None:
+        nonlocal on_split
         for node, grad in flow:
             if node not in pending:
                 pending[node] = {}
                 if not node.leaf and node.number >= since:
                     heapq.heappush(queue, (-node.number, node))
-            if grad is not None:
-                _accumulate(pending[node], grad, node.dtype)
+            if grad is None:
+                continue
+            if on_split and not grad.layout.is_replicated:
+                on_split()
+                on_split = None
+            _accumulate(pending[node], grad, node.dtype)
 
     deliver(start)
     while queue:

@@ -2,27 +2,30 @@
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, Shape, replicated, split_layout, terms
+from distkit.devices.base import Array, Device
+from distkit.layout.layouts import Shape, replicated, split_layout, terms
 from distkit.layout.spans import Spans, even_spans
 from distkit.ops import ufuncs
 from distkit.ops.align import accumulator
-from distkit.ops.base import as_tensors, cast, gradient_layout, record, relayout, whole
+from distkit.ops.base import Edge, as_tensors, cast, needs_grad, record, relayout, whole
 from distkit.ops.calls import collective
+from distkit.ops.contraction import Labels, Operand, contract, contraction_formula
 from distkit.ops.elementwise import apply_into, from_ufunc
+from distkit.ops.shortcuts import formula_edge
+from distkit.ops.strided import conjugated
+from distkit.ops.window_sums import Formula
 from distkit.storage.ordered import settle
 from distkit.storage.sharded import Sharded, Slot, compute, fixed_blas
 from distkit.tensors import Tensor
 
-# A name per axis. A name is on both operands and the result (a batch axis), on both operands
-# (it is summed over), or on one operand and the result. So each adjoint is a contraction too.
-Labels = tuple[Hashable, ...]
+# From this many multiplications, shards are worth a thread each.
+PARALLEL_PRODUCTS = 1 << 21
 
 
 @collective
@@ -88,13 +91,26 @@ def _contract(a: Tensor, b: Tensor, of_a: Labels, of_b: Labels, of_result: Label
         layout = split_layout(shape, of_result.index(label), spans)
     else:
         layout = terms(shape, len(spans))
-    a, b = (cast(_cut(x, of, label, spans), accumulator(dtype)) for x, of in ((a, of_a), (b, of_b)))
-    result = settle(_product(layout, a._data, b._data, (of_a, of_b, of_result)))
-    edges = (
-        (a, _adjoint(a, layout, b._data, (of_result, of_b, of_a))),
-        (b, _adjoint(b, layout, a._data, (of_result, of_a, of_b))),
-    )
-    return cast(record(result, *edges), dtype)
+    a, b = _cut(a, of_a, label, spans), _cut(b, of_b, label, spans)
+    wide = accumulator(dtype)
+    heavy = math.prod(lengths.values()) > PARALLEL_PRODUCTS
+
+    def kernel(slot: Slot, first: Array, second: Array) -> Array:
+        return contract(slot.device, Operand(first, of_a), Operand(second, of_b), of_result, wide)
+
+    def edge(x: Tensor, own: Labels, other: Sharded, of_other: Labels) -> Edge:
+        def formula(device: Device, _: Shape, grad: Array, block: Array) -> Formula:
+            factors = Operand(grad, of_result), Operand(conjugated(device.xp, block), of_other)
+            return contraction_formula(device, *factors, own, wide)
+
+        return formula_edge(x, layout, formula, other, heavy=heavy)
+
+    with fixed_blas(a.mesh):
+        products = compute(a.mesh, layout, wide, kernel, a._data, b._data, heavy=heavy)
+    result = settle(products)
+    if not needs_grad(a, b):
+        return cast(Tensor(result), dtype)
+    return cast(record(result, edge(a, of_a, b._data, of_b), edge(b, of_b, a._data, of_a)), dtype)
 
 
 def _split_label(
@@ -104,7 +120,12 @@ def _split_label(
     split = [(labels[x.split], x) for x, labels in operands if x.split is not None]
     if not split:
         return None, None
-    label, x = next((entry for entry in split if entry[0] in of_result), split[0])
+    surviving = [entry for entry in split if entry[0] in of_result]
+    if not surviving:
+        # The result is replicated either way, so the smaller operand is the one to move.
+        label, x = max(split, key=lambda entry: entry[1].size)
+        return label, x._data.layout.spans
+    label, x = surviving[0]
     spans, count = x._data.layout.spans, split[0][1]._data.layout.num_shards
     return label, spans if len(spans) == count else even_spans(spans.stops[-1], count)
 
@@ -113,57 +134,3 @@ def _cut(x: Tensor, labels: Labels, label: Hashable, spans: Spans | None) -> Ten
     if spans is None or label not in labels:
         return whole(x)
     return relayout(x, split_layout(x.shape, labels.index(label), spans))
-
-
-def _adjoint(
-    x: Tensor, computed_in: Layout, other: Sharded, labels: tuple[Labels, Labels, Labels]
-) -> Callable[[Sharded], Sharded]:
-    layout = gradient_layout(x._data.layout, computed_in)
-    return lambda grad: _product(layout, grad, other, labels, conjugate=other.dtype.kind == "c")
-
-
-def _product(
-    layout: Layout,
-    a: Sharded,
-    b: Sharded,
-    labels: tuple[Labels, Labels, Labels],
-    conjugate: bool = False,
-) -> Sharded:
-    def kernel(slot: Slot, first: Array, second: Array) -> Array:
-        return multiply_blocks(slot.xp, first, second.conj() if conjugate else second, *labels)
-
-    heavy = a.layout.size * b.layout.size * layout.size > 1 << 42
-    with fixed_blas(a.mesh):
-        return compute(a.mesh, layout, a.dtype, kernel, a, b, heavy=heavy)
-
-
-def multiply_blocks(
-    xp: Any, a: Array, b: Array, of_a: Labels, of_b: Labels, wanted: Labels
-) -> Array:
-    """The contraction of two arrays, as one call of `matmul`."""
-    batch = [label for label in wanted if label in of_a and label in of_b]
-    free = [label for label in wanted if label not in batch]
-    if free and free[0] in of_b and free[-1] in of_a:
-        # The other way round, the product comes out in C order.
-        a, b, of_a, of_b = b, a, of_b, of_a
-    rows, columns = ([label for label in free if label in of] for of in (of_a, of_b))
-    inner = [label for label in of_a if label not in wanted]
-    lengths = dict(zip(of_a + of_b, a.shape + b.shape))
-
-    def matrices(x: Array, labels: Labels, down: list[Hashable], across: list[Hashable]) -> Array:
-        sides = (math.prod(lengths[label] for label in side) for side in (down, across))
-        arranged = x.transpose([labels.index(label) for label in batch + down + across])
-        return _for_blas(xp, arranged.reshape(*(lengths[label] for label in batch), *sides))
-
-    product = xp.matmul(matrices(a, of_a, rows, inner), matrices(b, of_b, inner, columns))
-    made = batch + rows + columns
-    product = product.reshape([lengths[label] for label in made])
-    return product.transpose([made.index(label) for label in wanted])
-
-
-def _for_blas(xp: Any, x: Array) -> Array:
-    """Matrices that BLAS cannot read, such as broadcast ones, send NumPy into a slow loop."""
-    (down, across), (rows, columns) = x.strides[-2:], x.shape[-2:]
-    by_rows = across == x.itemsize and down >= columns * across
-    by_columns = down == x.itemsize and across >= rows * down
-    return x if by_rows or by_columns else xp.ascontiguousarray(x)

@@ -8,15 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import balanced, replicated, with_length
+from distkit.devices.base import Array, Device
+from distkit.layout.layouts import Shape, balanced, replicated, with_length
 from distkit.ops import extrema, ufuncs
 from distkit.ops.align import accumulator
-from distkit.ops.base import as_tensor, cast, checked_dtype, record
+from distkit.ops.base import as_tensor, cast, checked_dtype, needs_grad, record
 from distkit.ops.calls import collective
+from distkit.ops.kernels.window import Term
 from distkit.ops.pointwise import real, select
 from distkit.ops.reducing import Reduction
 from distkit.ops.reshaping import ravel
+from distkit.ops.shortcuts import formula_edge
+from distkit.ops.strided import Box, overlaps, recast
+from distkit.ops.window_sums import Formula, sum_terms, window_sum
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded, Slot, compute, copied
 from distkit.tensors import Tensor
@@ -28,28 +32,42 @@ def _result_dtype(fn: Any, source: np.dtype, dtype: Any) -> np.dtype:
 
 
 def _divided(total: Sharded, divisor: Any, dtype: np.dtype) -> Sharded:
-    """`total / divisor` as `dtype`. As in NumPy, a large count is not rounded first."""
+    """`total / divisor` as `dtype`, in `total`'s memory, which nothing else may hold.
+
+    As in NumPy, a large count is not rounded first.
+    """
     if divisor == 1:
         return total if total.dtype == dtype else copied(total, dtype)
-    exact = total.dtype.kind in "fc" and divisor < 2**24
-    by = divisor if exact else np.float64(divisor)
-    return compute(total.mesh, total.layout, dtype, lambda slot, a: slot.xp.divide(a, by), total)
+    by = _exactly(divisor, total.dtype)
+
+    def kernel(slot: Slot, block: Array) -> Array:
+        return slot.xp.divide(block, by, out=block, casting="unsafe")
+
+    return compute(total.mesh, total.layout, dtype, kernel, total)
+
+
+def _exactly(divisor: Any, dtype: np.dtype) -> Any:
+    return divisor if dtype.kind in "fc" and divisor < 2**24 else np.float64(divisor)
 
 
 def _total(x: Tensor, over: Reduction, dtype: np.dtype, divisor: int) -> Tensor:
-    wide = accumulator(dtype)
+    wide, own = accumulator(dtype), x.dtype
 
     def kernel(slot: Slot, block: Array) -> Array:
+        if overlaps(block):
+            return window_sum(slot.device, block, over.axes, wide)
         return block.sum(axis=over.axes, dtype=wide)
 
-    def spread(slot: Slot, _: None, grad: Array) -> Array:
-        share = grad if divisor == 1 else grad.astype(wide, copy=False) / divisor
-        share = share.real if own.kind == "f" else share
-        return slot.xp.broadcast_to(slot.xp.asarray(share, own), slot.shape)
+    def spread(device: Device, shape: Shape, grad: Array) -> Formula:
+        share = over.widened(grad, shape)
+        if divisor != 1:
+            share = device.xp.asarray(recast(device, share, wide) / divisor)
+        return Formula.of(device.xp.broadcast_to(recast(device, share, own), shape))
 
-    own = x.dtype
     result = _divided(over.run(wide, "add", kernel, x._data), divisor, dtype)
-    return record(result, (x, over.adjoint(own, spread, None)))
+    if not needs_grad(x):
+        return Tensor(result)
+    return record(result, formula_edge(x, over.source, spread))
 
 
 @collective
@@ -81,19 +99,33 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
     center = _total(x.detach(), over, center_dtype, over.count)._data
 
     def squares(slot: Slot, block: Array, middle: Array) -> Array:
-        xp, gaps = slot.xp, slot.device.empty(block.shape, center_dtype)
-        xp.subtract(block, over.widened(middle, block.shape), out=gaps)
+        xp, middle = slot.xp, over.widened(middle, block.shape)
+        if overlaps(block):
+            pair = recast(slot.device, block, center_dtype), xp.broadcast_to(middle, block.shape)
+            return sum_terms(slot.device, Term.SQUARED_GAP, pair, over.axes)
+        gaps = xp.subtract(block, middle, out=slot.device.empty(block.shape, center_dtype))
         gaps = xp.square(gaps, out=gaps) if own.kind != "c" else gaps.real**2 + gaps.imag**2
         return gaps.sum(axis=over.axes)
 
-    def slope(slot: Slot, block: Array, grad: Array, middle: Array, value: Array) -> Array:
-        scale = slot.xp.where(value == 0, 0, grad / value) if root else 2 * grad.astype(wide)
-        return (block - middle) * (scale / freedom)
+    def slope(
+        device: Device, shape: Shape, grad: Array, block: Array, middle: Array, value: Array
+    ) -> Formula:
+        xp = device.xp
+        scale = (xp.where(value == 0, 0, grad / value) if root else 2 * grad) / freedom
+        middles, scales = (
+            xp.broadcast_to(over.widened(xp.asarray(a), shape), shape) for a in (middle, scale)
+        )
+
+        def part(box: Box) -> Array:
+            return (block[box] - middles[box]) * scales[box]
+
+        return Formula(shape, center_dtype, part)
 
     result = _divided(over.run(wide, "add", squares, x._data, center), freedom, wide)
     if root:
         result = ufuncs.sqrt(Tensor(result))._data
-    return cast(record(result, (x, over.adjoint(own, slope, x._data, center, result))), dtype)
+    edge = formula_edge(x, over.source, slope, x._data, center, result)
+    return cast(record(result, edge), dtype)
 
 
 @collective

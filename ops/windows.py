@@ -1,10 +1,8 @@
 """Sliding windows, which are strided views, and their adjoint, overlap-add."""
 
-import itertools
-import math
 import operator
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
@@ -12,21 +10,14 @@ from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, balanced, split_layout, with_length
 from distkit.layout.plans import copy_plan
 from distkit.layout.spans import spans_within, window_spans
-from distkit.ops.align import accumulator
 from distkit.ops.axes import permuted
 from distkit.ops.base import as_tensor, linear, move, relayout
 from distkit.ops.calls import collective
+from distkit.ops.kernels.window import Window
+from distkit.ops.shortcuts import Shortcut
+from distkit.ops.window_sums import Formula, overlap_add
 from distkit.storage.sharded import Slot
 from distkit.tensors import Tensor
-
-
-class Window(NamedTuple):
-    axis: int
-    size: int
-    step: int
-
-    def fitting(self, length: int) -> int:
-        return max((length - self.size) // self.step + 1, 0)
 
 
 def _window(op: str, shape: Shape, axis: Any, size: Any, step: Any) -> Window:
@@ -58,21 +49,8 @@ def _view(slot: Slot, block: Array, windows: list[Window]) -> Array:
 
 
 def _overlap_add(slot: Slot, values: Array, windows: list[Window]) -> Array:
-    """The adjoint of `_view`: a pass per position in the window, or per window if that is fewer."""
-    total = slot.zeros(accumulator(values.dtype))
-    ndim, counts = total.ndim, [values.shape[window.axis] for window in windows]
-    by_window = math.prod(counts) < math.prod(window.size for window in windows)
-    for at in itertools.product(*map(range, counts if by_window else values.shape[ndim:])):
-        place, part = [slice(None)] * ndim, values
-        for i, (axis, size, step), count in zip(at, windows, counts):
-            if by_window:
-                place[axis] = slice(i * step, i * step + size)
-                part = part.swapaxes(axis, ndim)[(slice(None),) * ndim + (i,)]
-            else:
-                place[axis] = slice(i, i + count * step, step)
-                part = part[(slice(None),) * ndim + (i,)]
-        total[tuple(place)] += part
-    return total
+    """The adjoint of `_view`."""
+    return overlap_add(slot.device, Formula.of(values), slot.shape, windows)
 
 
 def _reach(windowed: Layout, shape: Shape, windows: list[Window]) -> Layout:
@@ -92,9 +70,12 @@ def _slide(x: Tensor, windows: list[Window]) -> Tensor:
             starts = range(0, shape[axis] * step, step)
             layout = split_layout(shape, axis, spans_within(x._data.layout.spans, starts))
     x = relayout(x, _reach(layout, x.shape, windows))
-    return linear(
+    result = linear(
         x, layout, lambda s, a: _view(s, a, windows), lambda s, g: _overlap_add(s, g, windows)
     )
+    if x._node and result._node:
+        result._node.shortcut = Shortcut(x._node, x._data.layout, windows, tuple(range(len(shape))))
+    return result
 
 
 def _windows_first(ndim: int, axis: int) -> tuple[int, ...]:
@@ -166,8 +147,8 @@ def fold(windows: Any, axis: int, length: int, step: int = 1) -> Tensor:
     window = _window("fold", shape, axis, x.shape[axis + 1], step)
     if window.fitting(length) != len(x):
         raise ValueError(
-            f"fold: length={length} holds {window.fitting(length)} windows of size {window.size} at "
-            f"step {step}, not {len(x)}, which cover {(len(x) - 1) * step + window.size}"
+            f"fold: length={length} holds {window.fitting(length)} windows of size {window.size} "
+            f"at step {step}, not {len(x)}, which cover {(len(x) - 1) * step + window.size}"
         )
     count = x._data.layout.num_shards
     if x.split == axis + 1:
