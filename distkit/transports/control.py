@@ -1,5 +1,7 @@
 """The agreement check: before data moves, ranks compare digests in one small all-reduce."""
 
+import sys
+import traceback
 from array import array
 from typing import Any, NoReturn
 
@@ -7,11 +9,11 @@ from xxhash import xxh3_64_intdigest
 
 from distkit.errors import MismatchError, RankError
 from distkit.transports import reports
+from distkit.transports.aborting import give_way
 from distkit.transports.journal import Journal, current_call
 from distkit.transports.watch import Watch
 
 _FINISHED = xxh3_64_intdigest(b"finished")
-_NOTICE_LENGTH = 1000  # short enough to be delivered without the sender's further help
 
 
 class Round:
@@ -19,11 +21,11 @@ class Round:
 
     __slots__ = ("done", "number", "values")
 
-    def __init__(self, control: "Control", digest: int, failed: bool = False) -> None:
+    def __init__(self, control: "Control", signature: int, failed: bool = False) -> None:
         mpi = control.mpi
-        control.rounds += 1
-        self.number = control.rounds
-        self.values = array("q", (digest >> 1, -(digest >> 1), failed))
+        self.number = control.rounds = control.rounds + 1
+        digest = (control.journal.digest() ^ signature) >> 1
+        self.values = array("q", (digest, -digest, failed))
         buffer = (self.values, mpi.INT64_T)
         self.done = control.comm.Iallreduce(mpi.IN_PLACE, buffer, mpi.MAX).Test
 
@@ -47,7 +49,7 @@ class Control:
         self.journal = Journal()
         self.watch = Watch(comm)
         self.rounds = 0
-        self.last_failure: tuple[str, Round] | None = None
+        self._last_failure: tuple[str, Round] | None = None
         self._abandoned: list[Round] = []  # their buffers must outlive them
         self._out_of_step = False
 
@@ -56,7 +58,7 @@ class Control:
         watch = self.watch
         if watch.broken:
             raise RankError(f"these ranks can no longer communicate: {watch.broken}")
-        current = Round(self, self.journal.digest() ^ signature)
+        current = Round(self, signature)
         try:
             if not current.done():
                 watch.wait(lambda: current.done() or current.number in watch.failures, timeout)
@@ -72,18 +74,34 @@ class Control:
 
     def report_failure(self, error: BaseException) -> Round:
         """Take part in the next round as a failed rank, without waiting for the others."""
-        text = summarize(error)
-        current = Round(self, self.journal.digest() ^ xxh3_64_intdigest(text.encode()), True)
-        self.watch.announce("failed", (current.number, text))
+        text = reports.summarize(error)
+        self.watch.announce("failed", self.rounds + 1, text)
+        current = Round(self, xxh3_64_intdigest(text.encode()), failed=True)
         self._lose_step(current)
-        self.last_failure = text, current
+        self._last_failure = text, current
+        give_way(self.comm.rank, self.comm.rank)
         return current
+
+    def report_once(self, error: BaseException) -> Round:
+        """As `report_failure`, unless a shard has just reported this same error."""
+        text, last = self._last_failure or ("", None)
+        if last and last.number == self.rounds and text == reports.summarize(error):
+            return last
+        return self.report_failure(error)
+
+    def all_failed_alike(self, reported: Round, timeout: float) -> bool:
+        """Whether every rank had the same error at the same call, and so is still in step."""
+        self.watch.wait(reported.done, timeout)
+        self.watch.listen()
+        return reported.agreed()
 
     def abandon(self, error: BaseException) -> None:
         """Messages may be half sent, so nothing can follow them. Tell the others."""
         if not self.watch.broken:
-            self.watch.broken = RankError(f"rank {self.comm.rank} failed: {summarize(error)}")
-            self.watch.announce("broken", summarize(error))
+            cause = reports.summarize(error)
+            self.watch.broken = RankError(f"rank {self.comm.rank} failed: {cause}")
+            self.watch.announce("broken", cause)
+            give_way(self.comm.rank, self.comm.rank)
 
     def regain_step(self) -> None:
         """After a failure ranks stop at different calls; a new mesh starts them afresh."""
@@ -92,37 +110,50 @@ class Control:
             self._out_of_step = False
 
     def announce_finish(self) -> Round:
+        self.watch.finished = True
         self.regain_step()
-        return Round(self, self.journal.digest() ^ _FINISHED)
+        return Round(self, _FINISHED)
 
-    def accounts(self, waiting_in: str | None) -> list[reports.Account]:
-        """Every rank's calls. Blocks, so it is only for after a round that all ranks joined."""
-        accounts: list[reports.Account] = self.comm.allgather(
-            reports.Account(self.journal.calls(), waiting_in)
-        )
+    def conclude_finish(self, last: Round) -> bool:
+        """Whether, by its completed `last` round, every rank has finished. Raises if one cannot."""
+        if last.someone_failed():
+            # That rank may have handled its error. If not, it ends the job itself.
+            self.journal.clear()
+            return False
+        # Extra calls at the very end harmed nobody; different ones gave wrong results.
+        if not last.agreed() and (text := reports.first_difference(self._accounts(None))):
+            self.watch.give_up(MismatchError(text), 0)
+        return True
+
+    def _accounts(self, waiting_in: str | None) -> list[reports.Account]:
+        """Every rank's calls; raises if some have left. Only for after a round that all joined."""
+        under_way = sys.exception()
+        handling = under_way and "".join(traceback.format_exception(under_way))
+        own = reports.Account(self.journal.calls(), waiting_in, handling)
+        accounts: list[reports.Account] = self.comm.allgather(own)
         self.journal.clear()
+        waiting = [rank for rank, account in enumerate(accounts) if account.waiting_in]
+        if 0 < len(waiting) < len(accounts):
+            self.watch.give_up(RankError(reports.explain_departure(accounts)), waiting[0])
         return accounts
 
     def _lose_step(self, current: Round) -> None:
         self._abandoned = [old for old in self._abandoned if not old.done()] + [current]
+        for number in [number for number in self.watch.failures if number < current.number]:
+            del self.watch.failures[number]
         self.journal.clear()
         self._out_of_step = True
 
     def _raise_failure(self, current: Round, timeout: float) -> NoReturn:
-        watch = self.watch
         self._lose_step(current)
-        watch.wait(lambda: current.number in watch.failures, timeout)
-        watch.speaker, cause = watch.failures.pop(current.number)
-        raise RankError(f"rank {watch.speaker} failed, so {current_call()} cannot go on: {cause}")
+        causes = self.watch.wait(lambda: self.watch.failures.get(current.number), timeout)
+        rank = min(causes)
+        give_way(self.comm.rank, rank)
+        raise RankError(f"rank {rank} failed, so {current_call()} cannot go on: {causes[rank]}")
 
     def _raise_mismatch(self) -> NoReturn:
-        accounts = self.accounts(current_call())
-        waiting = [rank for rank, account in enumerate(accounts) if account.waiting_in]
-        if len(waiting) < len(accounts):
-            self.watch.give_up(RankError(reports.explain_departure(accounts)), waiting[0])
-        raise MismatchError(reports.explain_mismatch(accounts))
-
-
-def summarize(error: BaseException) -> str:
-    text = f"{type(error).__name__}: {error}"[:_NOTICE_LENGTH]
-    return text.encode(errors="backslashreplace").decode()
+        accounts = self._accounts(current_call())
+        error = MismatchError(reports.explain_mismatch(accounts))
+        # The message quotes that rank's exception, so its traceback need not repeat it.
+        error.__suppress_context__ = reports.unwinding_rank(accounts) == self.comm.rank
+        raise error

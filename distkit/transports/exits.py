@@ -3,29 +3,28 @@
 import atexit
 import contextlib
 import os
-import signal
 import sys
 import time
 import traceback
 from types import TracebackType
-from typing import Any, NoReturn
+from typing import Any
 
-from distkit.errors import RankError, RankTimeoutError
-from distkit.transports import reports
-from distkit.transports.control import Control, Round, summarize
+from distkit.errors import MismatchError, RankError, RankTimeoutError
+from distkit.transports.aborting import TURN, abort, await_turn, flush, say
+from distkit.transports.control import Control, Round
 from distkit.transports.environment import claim_rank, detect_launch
 from distkit.transports.joining import controls, publish_departure
+from distkit.transports.reports import name_ranks, summarize
 from distkit.transports.runtime import running_mpi, start_mpi
 
-_COMPARE = 1.0  # seconds to learn whether every rank has this same error
-_DEFER = 3.0  # seconds to let a better placed rank explain and end the job
-_DELIVER = 0.2  # seconds for the launcher to pass on what ranks have printed
+_COMPARE = 1.0  # seconds to learn which ranks have this same error
 
 
 class _Guard:
     pid: int | None = None
     watches_finalize = False
     finished = False
+    abort_status = 0
     previous_hook = staticmethod(sys.__excepthook__)
 
 
@@ -46,6 +45,7 @@ def guard(mpi: Any) -> None:
         _Guard.previous_hook = staticmethod(sys.excepthook)
         sys.excepthook = _on_exception
         atexit.register(_on_exit)
+        _heed_mpi4py_runner()
     if mpi and not _Guard.watches_finalize:
         _Guard.watches_finalize = True
         # MPI deletes COMM_SELF's attributes first thing in Finalize, while it still works.
@@ -53,12 +53,31 @@ def guard(mpi: Any) -> None:
         mpi.COMM_SELF.Set_attr(key, True)
 
 
+def _heed_mpi4py_runner() -> None:
+    """`python -m mpi4py` aborts on `sys.exit(3)`, but only after the wait in `_on_exit`."""
+    runner: Any = sys.modules.get("mpi4py.run")
+    if runner is None:
+        return
+    original = runner.set_abort_status
+
+    def set_abort_status(status: Any) -> None:
+        code = getattr(status, "code", status)
+        _Guard.abort_status = (code % 256 or 1) if code and isinstance(code, int) else bool(code)
+        original(status)
+
+    runner.set_abort_status = set_abort_status
+
+
 def _on_exit() -> None:
     if _Guard.pid != os.getpid():
         return
+    if _Guard.abort_status:
+        say(f"distkit: rank {_world_rank()} exited with status {_Guard.abort_status:d}\n")
+        abort(_Guard.abort_status)
     launch = detect_launch()
     if launch and launch.is_mpiexec and "mpi4py.MPI" not in sys.modules:
         # Otherwise the other ranks would wait inside MPI_Init, beyond any timeout.
+        flush()
         with contextlib.suppress(RuntimeError):
             start_mpi()
     if mpi := running_mpi():
@@ -66,119 +85,102 @@ def _on_exit() -> None:
 
 
 def _finish(mpi: Any) -> None:
-    if _Guard.finished:
+    if _Guard.finished or _Guard.pid != os.getpid():
         return
     _Guard.finished = True
-    _flush()
-    if not controls:
-        publish_departure(mpi)
+    flush()
     try:
-        _wait_for_all(list(controls.values()))
-    except (RankError, RankTimeoutError) as error:
-        _end_job(f"distkit: {error}\n", _DEFER)
+        _wait_for_all(mpi)
+    except (MismatchError, RankError, RankTimeoutError) as error:
+        await_turn()
+        say(f"distkit.{type(error).__name__}: {error}\n")
+        abort()
+    except KeyboardInterrupt:
+        # MPI_Finalize would wait for the same ranks, and cannot be interrupted.
+        abort()
 
 
-def _wait_for_all(active: list[Control]) -> None:
+def _wait_for_all(mpi: Any) -> None:
     """Poll all groups at once: a rank that waits in one must still be heard in the others."""
-    for control in active:
+    for control in controls.values():
         if control.watch.broken:
-            _end_job(f"distkit: {control.watch.broken}\n", _COMPARE)
-    rounds = {control: control.announce_finish() for control in active}
-    while rounds:
-        first = next(iter(rounds))
-        for control in first.watch.wait(lambda: _completed(rounds), None):
-            _conclude(control, rounds)
+            raise control.watch.broken
+    rounds = {control: control.announce_finish() for control in controls.values()}
+    # Others may be waiting to make a new mesh with this rank, unless all of them finish now.
+    in_world = any(control.comm.size == mpi.COMM_WORLD.size for control in rounds)
+    if not (in_world and _settle(rounds, time.monotonic() + _COMPARE)):
+        publish_departure(mpi)
+        _settle(rounds, float("inf"))
 
 
-def _completed(rounds: dict[Control, Round]) -> list[Control]:
-    for control in rounds:
-        control.watch.listen()
-    return [control for control, last in rounds.items() if last.done()]
+def _settle(rounds: dict[Control, Round], deadline: float) -> bool:
+    """Drop each group from `rounds` once all its ranks have finished. False at the `deadline`."""
 
+    def poll() -> bool:
+        for control, last in list(rounds.items()):
+            control.watch.listen()
+            if last.done() and not control.conclude_finish(rounds.pop(control)):
+                rounds[control] = control.announce_finish()
+        return not rounds or time.monotonic() > deadline
 
-def _conclude(control: Control, rounds: dict[Control, Round]) -> None:
-    last = rounds.pop(control)
-    if last.someone_failed():
-        # That rank may have handled its error. If not, it ends the job itself.
-        control.journal.clear()
-        rounds[control] = control.announce_finish()
-    elif not last.agreed():
-        accounts = control.accounts(None)
-        if any(account.waiting_in for account in accounts):
-            raise RankError(reports.explain_departure(accounts))
-        # Extra calls at the very end harmed nobody; different ones gave wrong results.
-        if text := reports.first_difference(accounts):
-            _end_job(f"distkit.MismatchError: {text}\n", _DEFER if control.comm.rank else 0)
+    if rounds:
+        next(iter(rounds)).watch.wait(poll, 0)
+    return not rounds
 
 
 def _on_exception(
     kind: type[BaseException], error: BaseException, trace: TracebackType | None
 ) -> None:
-    if _Guard.pid != os.getpid():
+    if _Guard.pid != os.getpid() or _Guard.finished:
         _Guard.previous_hook(kind, error, trace)
         return
-    _flush()
-    mpi, launch = running_mpi(), detect_launch()
-    rank = mpi.COMM_WORLD.rank if mpi and not launch else launch and launch.rank
-    headline, delay = f"rank {rank} failed", 0.0
-    if mpi and controls:
-        control = max(controls.values(), key=lambda control: control.comm.size)
-        if _all_fail_alike(control, error):
-            everyone = control.comm.size == mpi.COMM_WORLD.size
-            headline += ", and so did every other rank" + ("" if everyone else " of its mesh")
-            delay = _DEFER if control.comm.rank else 0
-        elif isinstance(error, RankError | RankTimeoutError):
-            headline = f"rank {rank} cannot go on"
-            delay = 0 if control.watch.speaker == control.comm.rank else _DEFER
-    time.sleep(delay)
-    _write(f"distkit: {headline}:\n")
-    if _Guard.previous_hook is sys.__excepthook__:
-        # One write, so that ranks do not interleave their lines.
-        _write("".join(traceback.format_exception(kind, error, trace)))
-    else:
-        _Guard.previous_hook(kind, error, trace)
-    _abort()
+    try:
+        flush()
+        headline = f"distkit: {_take_the_floor(error)}:\n"
+        if _Guard.previous_hook is sys.__excepthook__:
+            say(headline + "".join(traceback.format_exception(kind, error, trace)))
+        else:
+            say(headline)
+            _Guard.previous_hook(kind, error, trace)
+    finally:
+        abort()
 
 
-def _all_fail_alike(control: Control, error: BaseException) -> bool:
-    if control.watch.broken or control.comm.size == 1 or isinstance(error, RankError):
-        return False
-    text, last = control.last_failure or ("", None)
-    # A shard's failure has been reported already, on its way here.
-    if last is None or last.number != control.rounds or text != summarize(error):
-        last = control.report_failure(error)
-    deadline = time.monotonic() + _COMPARE
-    while not last.done():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.001)
-    return bool(last.agreed())
+def _take_the_floor(error: BaseException) -> str:
+    """Wait while a better placed rank may still end the job; then return this one's headline."""
+    rank = _world_rank()
+    if isinstance(error, RankError | RankTimeoutError):
+        await_turn()
+        return f"rank {rank} cannot go on"
+    alike = _ranks_failing_alike(error)
+    if alike is None:
+        # Most such errors, a failed import or Ctrl-C, hit every rank.
+        time.sleep(_COMPARE if rank else 0)
+    elif alike[0] != rank:
+        time.sleep(TURN)
+    if others := [other for other in alike or () if other != rank]:
+        return f"rank {rank} failed, and so did {name_ranks(others)}"
+    return f"rank {rank} failed"
 
 
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(AttributeError, OSError, ValueError):
-            stream.flush()
+def _ranks_failing_alike(error: BaseException) -> list[int] | None:
+    """By their numbers in the world, in order. None if this rank cannot ask the others."""
+    members = max(controls, key=len, default=())
+    if not members or not running_mpi() or controls[members].watch.broken:
+        return None
+    control = controls[members]
+    last, deadline = control.report_once(error), time.monotonic() + _COMPARE
+    with contextlib.suppress(RankError, RankTimeoutError):
+        control.watch.wait(lambda: last.done() or time.monotonic() > deadline, 0)
+        if last.done() and last.agreed():
+            return sorted(members)
+        control.watch.listen()
+    if control.watch.broken:
+        return None
+    causes = {**control.watch.failures.get(last.number, {}), control.comm.rank: summarize(error)}
+    return sorted(members[rank] for rank, cause in causes.items() if cause == summarize(error))
 
 
-def _write(text: str) -> None:
-    with contextlib.suppress(AttributeError, OSError, ValueError):
-        sys.stderr.write(text)
-
-
-def _end_job(text: str, delay: float) -> NoReturn:
-    time.sleep(delay)
-    _write(text)
-    _abort()
-
-
-def _abort() -> NoReturn:
-    _flush()
-    time.sleep(_DELIVER)
-    launch = detect_launch()
-    if launch and launch.is_mpiexec and "mpi4py.MPI" not in sys.modules:
-        # Hydra ignores a rank that exits before MPI_Init, but not one that dies of a signal.
-        os.kill(os.getpid(), signal.SIGKILL)
-    if mpi := running_mpi():
-        mpi.COMM_WORLD.Abort(1)
-    os._exit(1)
+def _world_rank() -> int:
+    launch, mpi = detect_launch(), running_mpi()
+    return launch.rank if launch else mpi.COMM_WORLD.rank if mpi else 0

@@ -5,9 +5,10 @@ import time
 from typing import Any
 
 from distkit.errors import RankError, RankTimeoutError
+from distkit.transports.aborting import give_way
 from distkit.transports.control import Control
 from distkit.transports.journal import current_call
-from distkit.transports.reports import explain_timeout, name_ranks
+from distkit.transports.reports import LEFT, explain_timeout, name_ranks
 
 # By the ranks' numbers in the world. MPICH allows only about 2,000 communicators, and freeing
 # one is collective, so they are kept for good and shared by every mesh over the same ranks.
@@ -34,12 +35,14 @@ def _duplicate(mpi: Any, comm: Any, members: tuple[int, ...], timeout: float) ->
     while not request.Test():
         now = time.monotonic()
         if timeout and now - start > timeout:
-            raise RankTimeoutError(explain_timeout(current_call(), timeout, None))
+            give_way(comm.rank, 0)
+            raise RankTimeoutError(explain_timeout(current_call(), timeout, len(members), {}))
         if now - looked > _LOOKUP_EVERY:
             if left := [rank for rank in members if _has_left(mpi, rank)]:
+                give_way(comm.rank, min(r for r, m in enumerate(members) if m not in left))
                 raise RankError(
-                    f"{name_ranks(left)} left the program (it ended or called sys.exit) before "
-                    f"its first distkit call, while this rank waits in {current_call()}"
+                    f"{name_ranks(left)} {LEFT} without joining this mesh, while this rank "
+                    f"waits in {current_call()}"
                 )
             looked = time.monotonic()
         time.sleep(min((now - start) / 50, 0.01))

@@ -2,14 +2,16 @@
 
 import marshal
 import sys
-from collections import deque
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64
 
-KEPT = 2048  # calls remembered for a report; the digest covers all of them
+KEPT = 2048  # the first calls, remembered for a report; the digest covers all of them
 _OWN = "distkit."
+
+# The names of an op's parameters: those before its `*args`, and those after.
+Parameters = tuple[tuple[str, ...], tuple[str, ...]]
 
 
 class Call(NamedTuple):
@@ -18,24 +20,36 @@ class Call(NamedTuple):
     place: str
 
 
+class _OwnModules(dict[Any, bool]):
+    """Whether a module's name is distkit's. A look-up is faster than `startswith`."""
+
+    def __missing__(self, name: Any) -> bool:
+        self[name] = str(name).startswith(_OWN)
+        return self[name]
+
+
+_is_own = _OwnModules()
+
+
 class Journal:
     """A running digest of calls, and enough of the calls to say which one differed."""
+
+    __slots__ = ("_digest", "_entries", "busy")
 
     def __init__(self) -> None:
         self.busy = False  # inside a noted call, whose inner calls say nothing new
         self._digest = xxh3_64()
-        self._entries: deque[tuple[bytes, tuple[str, ...], CodeType, int]] = deque(maxlen=KEPT)
-        self._count = 0
+        self._entries: list[tuple[bytes, Parameters, CodeType, int]] = []
 
-    def note(self, call: tuple[str, Any, Any], names: tuple[str, ...], frame: Any) -> None:
-        """Add `call`: an op, its described positional arguments (called `names`) and keywords."""
+    def note(self, call: tuple[str, list[Any]], parameters: Parameters, frame: Any) -> None:
+        """Add `call`: an op, and the described values of its `parameters`."""
         # Version 2 has no back-references, so equal values give equal bytes.
         data = marshal.dumps(call, 2)
         self._digest.update(data)
-        while frame.f_globals.get("__name__", "").startswith(_OWN) and frame.f_back:
-            frame = frame.f_back
-        self._entries.append((data, names, frame.f_code, frame.f_lasti))
-        self._count += 1
+        if len(self._entries) < KEPT:
+            while _is_own[frame.f_globals.get("__name__")] and frame.f_back:
+                frame = frame.f_back
+            self._entries.append((data, parameters, frame.f_code, frame.f_lasti))
 
     def digest(self) -> int:
         return self._digest.intdigest()
@@ -43,17 +57,14 @@ class Journal:
     def clear(self) -> None:
         self._digest.reset()
         self._entries.clear()
-        self._count = 0
 
-    def calls(self) -> dict[int, Call]:
-        """The remembered calls, by their position since the last comparison."""
-        calls = {}
-        first = self._count - len(self._entries)
-        for position, (data, names, code, offset) in enumerate(self._entries, first):
-            op, args, keywords = marshal.loads(data)
-            labels = [*names, *(f"argument {i + 1}" for i in range(len(names), len(args)))]
-            arguments = {**dict(zip(labels, args)), **dict(keywords)}
-            calls[position] = Call(op, arguments, _place(code, offset))
+    def calls(self) -> list[Call]:
+        calls = []
+        for data, (leading, trailing), code, offset in self._entries:
+            op, values = marshal.loads(data)
+            unnamed = range(len(leading), len(values) - len(trailing))
+            names = [*leading, *(f"argument {i + 1}" for i in unnamed), *trailing]
+            calls.append(Call(op, dict(zip(names, values)), _place(code, offset)))
         return calls
 
 
@@ -65,7 +76,7 @@ def _place(code: CodeType, offset: int) -> str:
 def _entry_point() -> tuple[str, str]:
     name = "a call"
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").startswith(_OWN):
+    while frame and _is_own[frame.f_globals.get("__name__")]:
         if frame.f_code.co_name not in ("checked", "<lambda>", "<genexpr>", "<listcomp>"):
             name = frame.f_code.co_name
         frame = frame.f_back

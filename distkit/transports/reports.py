@@ -1,6 +1,7 @@
 """Words for what went wrong between ranks."""
 
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -9,9 +10,9 @@ import numpy as np
 from distkit.transports.journal import KEPT, Call
 
 _GROUPS_SHOWN = 8
-ARRAY = b"array"  # tags a described array: (ARRAY, (layout, dtype, values), requires_grad)
-TEXT = b"text"  # tags a value that is described by a name: (TEXT, name)
+_NOTICE_LENGTH = 1000  # short enough to be delivered without the sender's further help
 
+LEFT = "left the program (it ended or called sys.exit)"
 _SAME_CALLS = (
     "Every rank must make the same distkit calls on split tensors, in the same order. Look for "
     "a call under `if mesh.rank == ...`, or a loop whose length differs between ranks."
@@ -31,8 +32,14 @@ _SAME_ARGUMENTS = "Every rank must pass the same arguments; do not derive this o
 class Account(NamedTuple):
     """One rank's side of a disagreement."""
 
-    calls: dict[int, Call]
+    calls: list[Call]
     waiting_in: str | None  # None: its program has ended
+    handling: str | None  # the traceback of an exception that is under way, as in `finally`
+
+
+def summarize(error: BaseException) -> str:
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")[:_NOTICE_LENGTH]
+    return text.encode(errors="backslashreplace").decode()
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
@@ -55,22 +62,18 @@ def by_rank(texts: dict[int, str]) -> str:
 
 
 def _show(value: Any) -> str:
-    if not isinstance(value, tuple | list):
+    """A value in the form that `ops.describing` gives it."""
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, list):
+        return f"({', '.join(map(_show, value))})"
+    if isinstance(value, dict):
+        return f"slice{_show(value['slice'])}"
+    if not isinstance(value, tuple):
         return repr(value)
-    if value and value[0] == TEXT:
-        return str(value[1])
-    if value and value[0] == ARRAY:
-        _, (layout, dtype, values), requires_grad = value
-        notes = ", requires_grad" * requires_grad + (
-            f", values {_values(values)}" if values else ""
-        )
-        return f"{np.dtype(dtype).name} {layout}{notes}"
-    return f"({', '.join(map(_show, value))})"
-
-
-def _values(summary: tuple[Any, int]) -> str:
-    first, digest = summary
-    return f"[{', '.join(map(str, first))}, ...] (digest {digest:016x})"
+    layout, dtype, requires_grad, values = value
+    text = f"{np.dtype(dtype).name} {layout}" + ", requires_grad" * requires_grad
+    return f"{text}, first value {values[0]} (digest {values[1]:016x})" if values else text
 
 
 def _remedy(name: str, values: list[Any]) -> str:
@@ -85,7 +88,7 @@ def _difference(calls: Sequence[Call]) -> str | None:
         made = by_rank({rank: f"{call.op} at {call.place}" for rank, call in enumerate(calls)})
         return f"ranks made different calls:\n{made}\n{_SAME_CALLS}"
     for name in dict.fromkeys(name for call in calls for name in call.arguments):
-        values = [call.arguments.get(name, (TEXT, "left out")) for call in calls]
+        values = [call.arguments.get(name, b"left out") for call in calls]
         if len({_show(value) for value in values}) > 1:
             passed = {r: f"{_show(v)} at {calls[r].place}" for r, v in enumerate(values)}
             headline = f"{calls[0].op}: ranks passed different values for `{name}`"
@@ -95,47 +98,67 @@ def _difference(calls: Sequence[Call]) -> str | None:
 
 def first_difference(accounts: Sequence[Account]) -> str | None:
     """Describe the first call that all ranks reached and that differs between them."""
-    for position in sorted(set.intersection(*(set(account.calls) for account in accounts))):
-        if text := _difference([account.calls[position] for account in accounts]):
-            return text
-    return None
+    return next(filter(None, map(_difference, zip(*(it.calls for it in accounts)))), None)
 
 
 def explain_mismatch(accounts: Sequence[Account]) -> str:
-    if text := first_difference(accounts):
-        return text
-    common = min(max(account.calls, default=-1) for account in accounts) + 1
+    return (first_difference(accounts) or _parting(accounts)) + _exception_under_way(accounts)
+
+
+def _parting(accounts: Sequence[Account]) -> str:
+    common = min(len(account.calls) for account in accounts)
     doing = {rank: _doing(account, common) for rank, account in enumerate(accounts)}
     if len(set(doing.values())) > 1:
         return f"ranks made different calls:\n{by_rank(doing)}\n{_SAME_CALLS}"
-    return (
-        f"ranks disagree in {doing[0]}: they are moving different tensors, or they parted more "
-        f"than {KEPT} calls ago (call mesh.barrier() earlier to find where). {_SAME_CALLS}"
-    )
+    if common == KEPT:
+        return (
+            f"ranks parted before {doing[0]}, after the first {KEPT} calls since they last "
+            f"communicated. Call mesh.barrier() in between to find where. {_SAME_CALLS}"
+        )
+    return f"ranks are moving different tensors in {doing[0]}. {_SAME_CALLS}"
 
 
 def _doing(account: Account, position: int) -> str:
-    call = account.calls.get(position)
-    return f"{call.op} at {call.place}" if call else str(account.waiting_in)
+    for call in account.calls[position:]:
+        return f"{call.op} at {call.place}"
+    return str(account.waiting_in)
+
+
+def unwinding_rank(accounts: Sequence[Account]) -> int | None:
+    """The first rank that is handling an exception, unless all are."""
+    ranks = [rank for rank, account in enumerate(accounts) if account.handling]
+    return ranks[0] if 0 < len(ranks) < len(accounts) else None
+
+
+def _exception_under_way(accounts: Sequence[Account]) -> str:
+    if (rank := unwinding_rank(accounts)) is None:
+        return ""
+    trace = textwrap.indent(str(accounts[rank].handling).rstrip(), "  | ")
+    return f"\nThe likely cause is that rank {rank} was handling this exception:\n{trace}"
 
 
 def explain_departure(accounts: Sequence[Account]) -> str:
     left = [rank for rank, account in enumerate(accounts) if account.waiting_in is None]
     waiting = {r: f"waits in {a.waiting_in}" for r, a in enumerate(accounts) if a.waiting_in}
     return (
-        f"{name_ranks(left)} left the program (it ended or called sys.exit) while others "
-        f"still need it:\n{by_rank(waiting)}\n{_SAME_CALLS}"
+        f"{name_ranks(left)} {LEFT} while others still need it:\n{by_rank(waiting)}\n"
+        f"{_SAME_CALLS}{_exception_under_way(accounts)}"
     )
 
 
-def explain_timeout(call: str, seconds: float, missing: Sequence[int] | None) -> str:
-    if missing is None:
-        who = "which ranks are missing cannot be known yet"
-    elif missing:
+def explain_timeout(call: str, seconds: float, size: int, answers: Mapping[int, Any]) -> str:
+    """`answers` says where ranks wait, or has None for those that left. It may be empty."""
+    if not answers:
+        who = "which ranks are missing cannot be known before ranks have met"
+    elif missing := [rank for rank in range(size) if rank not in answers]:
         who = f"no answer from {name_ranks(missing)}"
     else:
-        who = "every rank answers, so they wait in different calls"
-    return (
-        f"waited {seconds:g} s in {call}; {who}. If that is only slowness, raise the limit with "
-        "init(timeout=...) or DISTKIT_TIMEOUT; 0 waits for ever."
-    )
+        who = "every rank answers"
+    doing = {rank: f"waits in {it}" if it else LEFT for rank, it in sorted(answers.items())}
+    lines = [
+        f"waited {seconds:g} s in {call}; {who}.",
+        by_rank(doing),
+        "If that is only slowness, raise the limit with init(timeout=...) or DISTKIT_TIMEOUT; "
+        "0 waits for ever.",
+    ]
+    return "\n".join(filter(None, lines))

@@ -1,5 +1,6 @@
 """Starts MPI on first need, and explains why when it cannot."""
 
+import atexit
 import sys
 from typing import Any
 
@@ -31,6 +32,8 @@ def start_mpi() -> Any:
         raise RuntimeError("MPI.Finalize() was called; distkit cannot reach other ranks after it")
     if not MPI.Is_initialized():
         MPI.Init_thread()
+        # mpi4py ends MPI only if it started it.
+        atexit.register(lambda: running_mpi() and MPI.Finalize())
     if launch and launch.size not in (None, 1) and MPI.COMM_WORLD.size == 1:
         raise RuntimeError(
             f"{launch.size} ranks were started by {launch.launcher}, but mpi4py loaded "

@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 from distkit.devices.base import Array
 from distkit.errors import RankError
 from distkit.transports.carrier import HostCarrier, Messages
-from distkit.transports.control import Control, Round, summarize
+from distkit.transports.control import Control, Round
 from distkit.transports.environment import detect_launch
 from distkit.transports.exits import guard
 from distkit.transports.joining import control_for
 from distkit.transports.journal import Journal
+from distkit.transports.reports import summarize
 from distkit.transports.runtime import running_mpi, start_mpi
 
 T = TypeVar("T")
@@ -77,9 +78,9 @@ class MpiTransport(Transport):
         self._own_failure: tuple[Round, str] | None = None
 
     def check(self, signature: int, always: bool = False) -> None:
-        if self._own_failure:
+        if self._own_failure and self._has_mpi():
             self._settle_failure()
-        if self._poison or self._pid != os.getpid() or self.control.mpi.Is_finalized():
+        if self._poison or not self._has_mpi():
             raise self._unusable()
         if self.journal or always or self.control.watch.broken:
             try:
@@ -114,7 +115,7 @@ class MpiTransport(Transport):
         return dealt
 
     def fail(self, error: BaseException) -> None:
-        if self._pid != os.getpid() or self.control.mpi.Is_finalized():
+        if not self._has_mpi():
             return
         if not self.journal:
             self.control.abandon(error)
@@ -138,6 +139,9 @@ class MpiTransport(Transport):
             first.add_note(f"Raised on rank {failed[0]}, and repeated on every rank.")
         raise first
 
+    def _has_mpi(self) -> bool:
+        return self._pid == os.getpid() and not self.control.mpi.Is_finalized()
+
     def _wait(self, done: Callable[[], Any]) -> Any:
         return self.control.watch.wait(done, self._timeout, may_sleep=False)
 
@@ -149,12 +153,9 @@ class MpiTransport(Transport):
             raise
 
     def _settle_failure(self) -> None:
-        """If every rank failed in the same way at the same call, they are still in step."""
         assert self._own_failure
         (reported, cause), self._own_failure = self._own_failure, None
-        self.control.watch.wait(reported.done, self._timeout)
-        self.control.watch.failures.pop(reported.number, None)
-        if not reported.agreed():
+        if not self.control.all_failed_alike(reported, self._timeout):
             self._poison = f"rank {self.rank} failed: {cause}"
 
     def _unusable(self) -> RuntimeError:

@@ -2,10 +2,12 @@
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from distkit.errors import RankError, RankTimeoutError
+from distkit.transports.aborting import give_way
 from distkit.transports.journal import current_call
 from distkit.transports.reports import explain_timeout
 
@@ -21,37 +23,39 @@ class Watch:
     def __init__(self, comm: Any) -> None:
         self.comm = comm
         self.broken: Exception | None = None  # once set, these ranks can no longer be used
-        self.speaker = comm.rank  # the rank that is best placed to tell the user why
-        self.failures: dict[int, tuple[int, str]] = {}  # by round: a failed rank and its error
-        self._present: set[int] = set()
+        self.finished = False  # this rank's program has ended
+        self.failures: dict[int, dict[int, str]] = defaultdict(dict)  # by round, then by rank
+        self._answers: dict[int, str | None] = {}  # to a roll call: where each rank waits
         self._timed_out_after: float | None = None
         self._sending: list[Any] = []
 
-    def announce(self, kind: str, detail: Any = None) -> None:
+    def announce(self, kind: str, *details: Any) -> None:
+        notice = kind, self.comm.rank, *details
         others = (rank for rank in range(self.comm.size) if rank != self.comm.rank)
         self._sending = [request for request in self._sending if not request.Test()]
-        self._sending += [self.comm.isend((kind, self.comm.rank, detail), rank) for rank in others]
+        self._sending += [self.comm.isend(notice, rank) for rank in others]
 
     def listen(self) -> None:
         while message := self.comm.improbe():
-            kind, rank, detail = message.recv()
-            if kind == "failed":
-                self.failures.setdefault(detail[0], (rank, detail[1]))
-            elif kind == "present":
-                self._timed_out_after = detail
-                self._present.add(rank)
-                self._answer()
-            else:
-                self.give_up(RankError(f"rank {rank} failed and cannot go on: {detail}"), rank)
+            match message.recv():
+                case "failed", rank, number, cause:
+                    self.failures[number][rank] = cause
+                case "present", rank, seconds, waiting_in:
+                    self._answers[rank] = waiting_in
+                    self._answer(seconds)
+                case "broken", rank, cause:
+                    self.give_up(RankError(f"rank {rank} failed and cannot go on: {cause}"), rank)
 
     def give_up(self, error: Exception, speaker: int) -> NoReturn:
-        self.broken, self.speaker = error, speaker
+        """Raise `error`, after which nothing can follow. `speaker` is best placed to explain it."""
+        self.broken = error
+        give_way(self.comm.rank, speaker)
         raise error
 
-    def wait(self, done: Callable[[], Any], timeout: float | None, may_sleep: bool = True) -> Any:
+    def wait(self, done: Callable[[], Any], timeout: float, may_sleep: bool = True) -> Any:
         """Poll `done` until its result is true, and return that.
 
-        A `timeout` of 0 never expires, but yields to another rank's; None ignores that too.
+        A `timeout` of 0 never expires, but yields to another rank's.
         Data moves only while MPI is polled, so transfers must not sleep.
         """
         for _ in _SPINS:
@@ -69,21 +73,21 @@ class Watch:
                 os.sched_yield()
         return result
 
-    def _check_deadline(self, waited: float, timeout: float | None) -> None:
+    def _check_deadline(self, waited: float, timeout: float) -> None:
         if timeout and waited > timeout:
-            self._timed_out_after = timeout
-        if timeout is None or self._timed_out_after is None:
+            self._answer(timeout)
+        if self._timed_out_after is None or self.finished:
             return
-        self._answer()
         deadline = time.monotonic() + _ROLL_CALL
-        while time.monotonic() < deadline:
-            self.listen()
+        while time.monotonic() < deadline and len(self._answers) < self.comm.size:
             time.sleep(_LONGEST_NAP)
-        missing = [rank for rank in range(self.comm.size) if rank not in self._present]
-        text = explain_timeout(current_call(), self._timed_out_after, missing)
-        self.give_up(RankTimeoutError(text), min(self._present))
+            self.listen()
+        text = explain_timeout(current_call(), self._timed_out_after, self.comm.size, self._answers)
+        self.give_up(RankTimeoutError(text), min(r for r, call in self._answers.items() if call))
 
-    def _answer(self) -> None:
-        if self.comm.rank not in self._present:
-            self._present.add(self.comm.rank)
-            self.announce("present", self._timed_out_after)
+    def _answer(self, seconds: float) -> None:
+        """Start a roll call, or join it."""
+        if self._timed_out_after is None:
+            self._timed_out_after = seconds
+            self._answers[self.comm.rank] = None if self.finished else current_call()
+            self.announce("present", seconds, self._answers[self.comm.rank])
