@@ -8,6 +8,7 @@ import numpy as np
 
 Array = Any  # a NumPy or a CuPy array
 Task = tuple["Device", Sequence[Any]]  # where to call a function, and with what
+Copy = tuple["Device", Array, Array]  # a device, a target on it, and the source
 
 
 class Device(abc.ABC):
@@ -50,8 +51,19 @@ class Device(abc.ABC):
         """`fn(*args)` with this device current."""
         return self.run(fn, [(self, args)], False)[0]
 
+    def activate(self) -> None:  # noqa: B027
+        """Make this the device on which the thread's own arrays are made."""
+
+    def copy_all(self, copies: Sequence[Copy], heavy: bool) -> None:
+        """Make `copies`, to devices of this kind, side by side. No target may be a source."""
+        self.run(_copy, [(copy[0], copy) for copy in copies], heavy)
+
     def clone(self, array: Array, dtype: np.dtype | None = None) -> Array:
         """A C-ordered copy of `array` on this device."""
         result = self.empty(array.shape, array.dtype if dtype is None else dtype)
         self.copy(result, array)
         return result
+
+
+def _copy(device: Device, target: Array, source: Array) -> None:
+    device.copy(target, source)

@@ -1,0 +1,101 @@
+"""A GPU's `xp`: CuPy, with NumPy's behaviour wherever ops would notice a difference.
+
+So ops are one code for both libraries. Any name that is not defined here is CuPy's own.
+"""
+
+import functools
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from distkit.devices import gpus
+from distkit.devices.arrays import is_gpu_array
+from distkit.devices.base import Array
+from distkit.devices.ufuncs import Ufunc, as_dtype
+
+
+@functools.cache
+def namespace() -> "Namespace":
+    return Namespace(gpus.load_cupy())
+
+
+def _promoted(*values: Any) -> np.dtype:
+    return np.result_type(*(getattr(value, "dtype", value) for value in values))
+
+
+class Namespace:
+    def __init__(self, cupy: Any) -> None:
+        self.cupy = cupy
+        fft = cupy.fft
+        self.fft = SimpleNamespace(fft=fft.fft, ifft=fft.ifft, rfft=fft.rfft, irfft=self._irfft)
+        self.lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=self._as_strided))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        twin = getattr(np, name, None)
+        if isinstance(twin, np.ufunc) and twin.signature is None:
+            found = Ufunc(self.cupy, twin)
+        else:
+            found = getattr(self.cupy, name, None) or getattr(gpus.special_functions(), name, None)
+        if found is None:
+            raise AttributeError(f"CuPy has no function `{name}`, so it cannot run on a GPU")
+        setattr(self, name, found)
+        return found
+
+    def _as_strided(self, x: Array, shape: Any, strides: Any, writeable: bool = True) -> Array:
+        """CuPy has no read-only arrays."""
+        return self.cupy.lib.stride_tricks.as_strided(x, shape, strides)
+
+    def _irfft(self, a: Array, n: int, axis: int, norm: str | None) -> Array:
+        """NumPy ignores the imaginary parts that a real signal cannot have; cuFFT must get none."""
+        before = (slice(None),) * (axis % a.ndim)
+        spectrum = a[(*before, slice(n // 2 + 1))].astype(np.result_type(a.dtype, 1j))
+        for term in (0,) if n % 2 else (0, n // 2):
+            spectrum.imag[(*before, slice(term, term + 1))] = 0
+        return self.cupy.fft.irfft(spectrum, n, axis, norm)
+
+    def full(self, shape: Any, fill_value: Any, dtype: Any) -> Array:
+        return self.cupy.full(shape, as_dtype(fill_value, np.dtype(dtype)), dtype)
+
+    def where(self, condition: Any, x: Any, y: Any) -> Array:
+        """CuPy refuses a Python bool as the condition, and promotes Python numbers further."""
+        dtype = _promoted(x, y)
+        x, y = (v if is_gpu_array(v) else np.asarray(v).astype(dtype)[()] for v in (x, y))
+        return self.cupy.where(condition if is_gpu_array(condition) else np.bool_(condition), x, y)
+
+    def clip(self, x: Array, low: Any, high: Any, out: Array = None) -> Array:
+        """CuPy's has no complex loops, and ignores a bound that is NaN."""
+        if x.dtype.kind in "iu":
+            limits = np.iinfo(x.dtype)
+            low = max(low, limits.min) if type(low) is int else low
+            high = min(high, limits.max) if type(high) is int else high
+        dtype = _promoted(x, low, high)
+        low, high = as_dtype(low, dtype), as_dtype(high, dtype)
+        if dtype.kind == "c" or any(is_gpu_array(v) or np.isnan(v) for v in (low, high)):
+            return self.minimum(self.maximum(x, low), high, out=out)
+        return self.cupy.clip(x, low, high, out=out)
+
+    def isclose(self, a: Any, b: Any, rtol: float, atol: float, equal_nan: bool) -> Array:
+        """CuPy's compares short integers, and the tolerances with them, in float16."""
+        b = b if type(b) is float else as_dtype(b, _promoted(b, 1.0))
+        near = (self.absolute(self.subtract(a, b)) <= atol + rtol * abs(b)) & self.isfinite(b)
+        close = near | self.equal(a, b)
+        return close | (self.isnan(a) & self.isnan(b)) if equal_nan else close
+
+    def angle(self, z: Array) -> Array:
+        """For real numbers CuPy's overlooks NaN and the sign of zero."""
+        return self.arctan2(z.imag, z.real) if z.dtype.kind == "c" else self.arctan2(0, z)
+
+    def unravel_index(self, flat: Array, shape: tuple[int, ...]) -> tuple[Array, ...]:
+        """For positions known to be in range: CuPy's waits twice for the GPU to check them."""
+        places = []
+        for length in reversed(shape):
+            flat, place = self.cupy.divmod(flat, length)
+            places.append(place)
+        return tuple(reversed(places))
+
+    def cumsum(self, a: Array, axis: int, dtype: Any, out: Array) -> Array:
+        """CuPy's scan divides by the lengths of the other axes, so none may be empty."""
+        return self.cupy.cumsum(a, axis, dtype, out) if a.size else out

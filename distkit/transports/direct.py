@@ -1,0 +1,137 @@
+"""Carriers that take GPU memory as it is: NCCL and CUDA-aware MPI."""
+
+from array import array as c_array
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from distkit.devices.arrays import address, is_gpu_array
+from distkit.devices.base import Array, Copy
+from distkit.devices.cuda import Gpu, gpu_of
+from distkit.transports.carrier import Messages, Wait
+from distkit.transports.staging import StagedCarrier
+
+
+class _Packed:
+    """Messages in which every GPU array is contiguous, and on the GPU that speaks for the rank."""
+
+    def __init__(self, device: Gpu, sends: Messages, receives: Messages) -> None:
+        self.device = device
+        self._copies: dict[Any, Array] = {}  # one array often goes to many ranks
+        self._landings: list[Copy] = []
+        self.sends = _each(self._outgoing, sends)
+        self.receives = _each(self._incoming, receives)
+
+    def _is_ready(self, array: Array) -> bool:
+        return not is_gpu_array(array) or (self.device.holds(array) and array.flags.c_contiguous)
+
+    def _outgoing(self, array: Array) -> Array:
+        if self._is_ready(array):
+            return array
+        key = address(array), array.shape, array.strides, array.dtype
+        if key not in self._copies:
+            self._copies[key] = self.device.clone(array)
+        return self._copies[key]
+
+    def _incoming(self, array: Array) -> Array:
+        if self._is_ready(array):
+            return array
+        landing = self.device.empty(array.shape, array.dtype)
+        self._landings.append((gpu_of(array), array, landing))
+        return landing
+
+    def unpack(self) -> None:
+        self.device.copy_all(self._landings, False)
+
+
+def _each(fn: Callable[[Array], Array], messages: Messages) -> Messages:
+    return {peer: [fn(a) for a in arrays if a.size] for peer, arrays in messages.items()}
+
+
+def _arrays(messages: Messages) -> Iterator[tuple[int, Array]]:
+    return ((peer, array) for peer, arrays in messages.items() for array in arrays)
+
+
+class CudaMpiCarrier(StagedCarrier):
+    """For an MPI that takes device pointers. It knows nothing of streams."""
+
+    name = "cuda-mpi"
+    chunk_bytes = 1 << 26
+
+    def __init__(self, mpi: Any, comm: Any, device: Gpu) -> None:
+        super().__init__(mpi, comm)
+        self.device = device
+
+    def is_direct(self, array: Array) -> bool:
+        return bool(array.flags.c_contiguous)
+
+    def transfer(
+        self, sends: Messages, receives: Messages, wait: Wait, meanwhile: Callable[[], Any]
+    ) -> None:
+        packed = _Packed(self.device, sends, receives)
+        meanwhile()
+        # Also for what is received: queued work may still use the memory in its last role.
+        self.device.synchronize()
+        self.device.call(super().transfer, packed.sends, packed.receives, wait, lambda: None)
+        packed.unpack()
+
+    def all_gather(self, flat: Array, counts: Sequence[int], wait: Wait) -> bool:
+        # Libraries that take device pointers in messages may not in non-blocking collectives.
+        return False
+
+
+class NcclCarrier(StagedCarrier):
+    """Queues messages on the GPU's stream, so that the host does not wait for them.
+
+    NCCL has no timeout: a GPU would wait for ever for a rank that failed. So ranks first do all
+    that can fail, such as allocating, and then vote over MPI, where a failure is heard. If any
+    has an array on the host, the vote sends everything over MPI instead.
+    """
+
+    name = "nccl"
+
+    def __init__(self, mpi: Any, comm: Any, device: Gpu, nccl: Any, communicator: Any) -> None:
+        super().__init__(mpi, comm)
+        self.device, self.nccl, self.communicator = device, nccl, communicator
+        self._ballot = c_array("i", [0])  # MPI may write to it even after a failed wait
+
+    def transfer(
+        self, sends: Messages, receives: Messages, wait: Wait, meanwhile: Callable[[], Any]
+    ) -> None:
+        packed = _Packed(self.device, sends, receives)
+        meanwhile()
+        arrays = [array for both in (packed.sends, packed.receives) for _, array in _arrays(both)]
+        if self._all_agree(all(map(is_gpu_array, arrays)), wait):
+            self.device.call(self._queue, packed)
+        else:
+            super().transfer(packed.sends, packed.receives, wait, lambda: None)
+        packed.unpack()
+
+    def all_gather(self, flat: Array, counts: Sequence[int], wait: Wait) -> bool:
+        # NCCL's all-gather takes equal runs only.
+        if len(set(counts)) > 1 or not flat.size:
+            return False
+        if not self._all_agree(self.device.holds(flat), wait):
+            return False
+        run, start = counts[0] * flat.itemsize, address(flat)
+        arguments = start + self.comm.rank * run, start, run, self.nccl.NCCL_UINT8
+        self.device.call(self.communicator.allGather, *arguments, self.device.stream().ptr)
+        return True
+
+    def _all_agree(self, can_use_nccl: bool, wait: Wait) -> bool:
+        self.communicator.check_async_error()
+        self._ballot[0] = can_use_nccl
+        ballot = (self._ballot, self.mpi.INT)
+        wait(self.comm.Iallreduce(self.mpi.IN_PLACE, ballot, self.mpi.MIN).Test)
+        return bool(self._ballot[0])
+
+    def _queue(self, packed: _Packed) -> None:
+        stream, link = self.device.stream().ptr, self.communicator
+        # As bytes, since NCCL lacks bool, 16-bit integers and complex numbers. Outside a group,
+        # two ranks that both send first would block each other.
+        self.nccl.groupStart()
+        try:
+            for post, messages in ((link.recv, packed.receives), (link.send, packed.sends)):
+                for peer, array in _arrays(messages):
+                    post(address(array), array.nbytes, self.nccl.NCCL_UINT8, peer, stream)
+        finally:
+            self.nccl.groupEnd()
