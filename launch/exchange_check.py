@@ -18,10 +18,10 @@ def main() -> None:
     found = {
         "ranks": mesh.num_ranks,
         "correct": bool(np.array_equal(received, rows[::-1])),
-        "transport": transports.report(mesh),
+        **transports.report(mesh),
     }
     if mesh.rank == 0:
-        print(MARK + json.dumps(found, default=str))
+        print(MARK + json.dumps(found))
 
 
 if __name__ == "__main__":

@@ -79,10 +79,12 @@ def _parse(path: Path) -> dict[str, Any]:
 
 
 def _excerpt(text: str, error: ValueError) -> str:
-    """The line that `error` names, and advice on the two commonest causes."""
+    """The line that `error` names, and advice on the commonest causes."""
     number = re.search(r"at line (\d+)", str(error))
     line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
     advice = ""
+    if "\r" in line.strip():
+        return "\nLines end in CR alone; save the file with LF or CRLF line endings."
     if "\\" in line:
         advice = "\nWrite / in paths, or put text with \\ in 'single quotes'."
     elif re.search("[\u2018\u2019\u201c\u201d\u00a0]", line):

@@ -152,8 +152,13 @@ def main() -> None:
     elif _world_size() > 1:
         _write_whole_lines()
     pid, status = os.getpid(), 0
+
     # Registered first, so it runs after the script's own clean-up; a forked child is no rank.
-    atexit.register(lambda: status and os.getpid() == pid and _stop_peers(status))
+    @atexit.register
+    def after_failure() -> None:
+        if status and os.getpid() == pid:
+            _stop_peers(status)
+
     try:
         _run(words)
     except BaseException as error:

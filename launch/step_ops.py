@@ -13,6 +13,7 @@ import numpy as np
 
 import distkit as dk
 from distkit.launch.errors import LaunchError, nearest, shown, suggestion
+from distkit.launch.schema import STEPS_JOB
 
 DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -149,6 +150,8 @@ def _check_arguments(arguments: dict[str, Any], keys: Keys, where: str) -> None:
     for key, value in arguments.items():
         if key not in kinds:
             advice = suggestion(key, kinds) if kinds else "this op takes none"
+            if key in STEPS_JOB:
+                advice = f"move it above the first step, or {advice}"
             raise LaunchError(f"{where}: {key[:80]} = {shown(value)}: unknown key; {advice}")
         check_kind(f"{where}: {key}", value, kinds[key])
     for key, kind in keys.required.items():

@@ -128,6 +128,7 @@ BAD_JOBS = {
     "misspelt op": (FILES + step("unflod"), ["step 1", '"unflod"', 'mean "unfold"']),
     "unlisted op": (FILES + step("save", 'path = "x.npy"'), ['"save": unknown op']),
     "misspelt key": (FILES + step(*UNFOLD, "sise = 4"), ["step 1", "sise = 4", 'mean "size"']),
+    "key too late": (FILES + step("exp", 'gradient = "g.npy"'), ["above the first step"]),
     "missing key": (FILES + step(*UNFOLD), ["step 1 (unfold)", "size is missing"]),
     "wrong type": (FILES + step(*UNFOLD, "size = 4.5"), ["size = 4.5", "an integer"]),
     "single brackets": (FILES + '[job.steps]\nop = "exp"', ["[[job.steps]]"]),
