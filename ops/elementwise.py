@@ -50,7 +50,7 @@ def from_ufunc(ufunc: np.ufunc, dtype: Any = None, casting: str = "same_kind") -
 
     def call(xp: Any, out: Array, *inputs: Any) -> Array:
         fn = ufunc if xp is np else getattr(xp, name)
-        return fn(*inputs, out=out, **options) if options else fn(*inputs, out)
+        return fn(*inputs, out=out, **options) if options else fn(*inputs, out=out)
 
     return Elementwise(name, call)
 
