@@ -4,7 +4,7 @@ Only the names in `__all__` are public; every submodule is private.
 """
 
 from distkit.errors import MismatchError, RankError, RankTimeoutError
-from distkit.files import load, save
+from distkit.files import load, load_checkpoint, save, save_checkpoint
 from distkit.generator import Generator
 from distkit.mesh import Mesh, get_mesh, init
 from distkit.ops import assignment, fft, protocols, ufuncs  # noqa: F401 (Tensor forwards to them)
@@ -107,6 +107,7 @@ __all__ = [
     "isclose",
     "linspace",
     "load",
+    "load_checkpoint",
     "logsumexp",
     "map_shards",
     "matmul",
@@ -127,6 +128,7 @@ __all__ = [
     "roll",
     "round",
     "save",
+    "save_checkpoint",
     "seed",
     "slice",
     "sliding_window_view",

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 MAX_SHARDS = 65536
 CHECK_LEVELS = ("off", "calls", "values")
+TRANSPORTS = ("auto", "nccl", "cuda-mpi", "staged")
 
 
 class Settings(NamedTuple):
@@ -15,6 +16,7 @@ class Settings(NamedTuple):
     seed: int | None = None
     timeout: float = 1800.0
     check: str = "calls"
+    transport: str = "auto"
 
 
 def shard_count(value: Any, name: str = "num_shards") -> int:
@@ -44,6 +46,12 @@ def _check(value: Any) -> str:
     return str(value)
 
 
+def _transport(value: Any) -> str:
+    if value not in TRANSPORTS:
+        raise ValueError(f"transport must be one of {TRANSPORTS}, not {value!r}")
+    return str(value)
+
+
 # For each setting: how to read it from text, and how to validate it.
 _FIELDS: dict[str, tuple[Callable[[str], Any], Callable[[Any], Any]]] = {
     "devices": (str, lambda devices: devices),
@@ -51,6 +59,7 @@ _FIELDS: dict[str, tuple[Callable[[str], Any], Callable[[Any], Any]]] = {
     "seed": (int, _seed),
     "timeout": (float, _timeout),
     "check": (str, _check),
+    "transport": (str, _transport),
 }
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from distkit import generator, tape
 from distkit.ops.base import as_tensors, cast, relayout, snapshot
-from distkit.ops.calls import collective, refuse_inside_shard
+from distkit.ops.calls import collective, note, refuse_inside_shard
 from distkit.storage.sharded import Sharded, compute
 from distkit.tape import Flow, Node
 from distkit.tensors import Tensor
@@ -56,9 +56,14 @@ def backward(x: Tensor, grad: Any = None, retain_graph: bool = False) -> None:
         )
     seed = _ones(x) if grad is None else _like("backward", x, grad)._data
     leaves = tape.frontier([x._node])
+
+    def note_call() -> None:
+        # From a replicated loss, the call is collective only if it reaches split tensors.
+        note(x.mesh, "backward", x=x, grad=grad)
+
     # A derivative may be infinite where the value was fine; as in PyTorch, that is no warning.
     with tape.no_grad(), np.errstate(all="ignore"):
-        arrived = tape.replay([(x._node, seed)], retain_graph)
+        arrived = tape.replay([(x._node, seed)], retain_graph, on_split=note_call)
         del seed
         totals = tape.totals([arrived.pop(leaf, {}) for leaf in leaves])
         for leaf, total in zip(leaves, totals):

@@ -15,9 +15,16 @@ Rule = Callable[..., Any]
 LN2, LN10, DEGREE = math.log(2), math.log(10), math.pi / 180
 
 
+def _only(xp: Any, keep: Any, g: Any) -> Any:
+    """`where(keep, g, 0)` without a branch, on the bits, since `0 * inf` is not zero."""
+    if g.dtype.kind == "c":
+        return xp.where(keep, g, 0)
+    return (g.view(f"u{g.itemsize}") * keep).view(g.dtype)
+
+
 def _share(xp: Any, g: Any, wins: Any, tie: Any) -> Any:
     """All of `g` to the winner, and half to each in a tie."""
-    return xp.where(tie, g * 0.5, xp.where(wins, g, 0))
+    return _only(xp, wins, g) / (tie.astype("u1") + 1)
 
 
 def _ratio(xp: Any, top: Any, bottom: Any) -> Any:
@@ -55,12 +62,12 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
         lambda xp, g, a, b: _share(xp, g, ~(a < b), a == b),
     ),
     "fmax": (
-        lambda xp, g, a, b: xp.where((a >= b) | xp.isnan(b), g, 0),
-        lambda xp, g, a, b: xp.where((a >= b) | xp.isnan(b), 0, g),
+        lambda xp, g, a, b: _only(xp, (a >= b) | xp.isnan(b), g),
+        lambda xp, g, a, b: _only(xp, ~((a >= b) | xp.isnan(b)), g),
     ),
     "fmin": (
-        lambda xp, g, a, b: xp.where((a <= b) | xp.isnan(b), g, 0),
-        lambda xp, g, a, b: xp.where((a <= b) | xp.isnan(b), 0, g),
+        lambda xp, g, a, b: _only(xp, (a <= b) | xp.isnan(b), g),
+        lambda xp, g, a, b: _only(xp, ~((a <= b) | xp.isnan(b)), g),
     ),
     "arctan2": (
         lambda xp, g, a, b: _ratio(xp, g * b, a * a + b * b),
@@ -80,7 +87,7 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     ),
     "copysign": (lambda xp, g, a, y: g * xp.sign(a) * xp.sign(y), None),
     "ldexp": (lambda xp, g, b: xp.ldexp(g, b.astype("int32")), None),
-    "heaviside": (None, lambda xp, g, a: xp.where(a == 0, g, 0)),
+    "heaviside": (None, lambda xp, g, a: _only(xp, a == 0, g)),
     "nextafter": (lambda xp, g: g, None),
     "negative": (lambda xp, g: -g,),
     "positive": (lambda xp, g: g,),
@@ -121,13 +128,13 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "frexp[0]": (lambda xp, g, a: xp.ldexp(g, -xp.frexp(a)[1]),),
     "where": (
         None,
-        lambda xp, g, a: xp.where(a, g, 0),
-        lambda xp, g, a: xp.where(a, 0, g),
+        lambda xp, g, a: _only(xp, a != 0, g),
+        lambda xp, g, a: _only(xp, a == 0, g),
     ),
     "clip": (
-        lambda xp, g, a, b, c: xp.where((a >= b) & (a <= c), g, 0),
-        lambda xp, g, a, b, c: xp.where((a < b) & (b <= c), g, 0),
-        lambda xp, g, a, b, c: xp.where((a > c) | (b > c), g, 0),
+        lambda xp, g, a, b, c: _only(xp, (a >= b) & (a <= c), g),
+        lambda xp, g, a, b, c: _only(xp, (a < b) & (b <= c), g),
+        lambda xp, g, a, b, c: _only(xp, (a > c) | (b > c), g),
     ),
     "angle": (lambda xp, g, a: _ratio(xp, 1j * g * xp.conj(a), xp.abs(a) ** 2),),
 }

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from distkit.devices.arrays import to_host
 from distkit.devices.base import Array, Device, Task
 from distkit.devices.workers import in_parallel
-
-_ON_HOST = (np.ndarray, np.generic)
 
 
 class Cpu(Device):
@@ -26,7 +25,7 @@ class Cpu(Device):
         return np.zeros(shape, dtype)
 
     def put(self, array: Array) -> Array:
-        return array if isinstance(array, _ON_HOST) else array.get()
+        return to_host(array)
 
     def copy(self, target: Array, source: Array) -> None:
         target[...] = self.put(source)

@@ -1,7 +1,7 @@
 """`exchange`: the one way in which data changes layout."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -85,18 +85,26 @@ class _Job:
         self.parts.append((slot, block, parts))
         return block
 
-    def _apply(self, kernel: Callable[..., None]) -> None:
-        tasks = [(part[0].device, part) for part in self.parts]
-        heavy = self.plan.target.size >= PARALLEL_SIZE
-        self.mesh.devices[0].run(kernel, tasks, heavy)
-
     def copy_local(self) -> None:
         if self.parts and not self.plan.adds:
-            self._apply(_copy_parts)
+            copies = [
+                (slot.device, block[move.given], part)
+                for slot, block, parts in self.parts
+                for move, part in parts
+            ]
+            devices = self.mesh.devices
+            if not self.plan.target.num_shards and devices[0].kind == "cpu":
+                # One block would keep one thread busy, but any thread can write to it.
+                count = len(copies)
+                copies = [
+                    (devices[i * len(devices) // count], *c[1:]) for i, c in enumerate(copies)
+                ]
+            devices[0].copy_all(copies, self.plan.target.size >= PARALLEL_SIZE)
 
     def add_up(self) -> None:
         if self.parts and self.plan.adds:
-            self._apply(_add_parts)
+            tasks = [(part[0].device, part) for part in self.parts]
+            self.mesh.devices[0].run(_add_parts, tasks, self.plan.target.size >= PARALLEL_SIZE)
 
     def communicate(self) -> None:
         if counts := self._all_gather_counts():
@@ -120,11 +128,6 @@ class _Job:
         length, row = source.shape[source.split], math.prod(source.shape[source.split + 1 :])
         edges = [*(offsets[first] if first < len(offsets) else length for first in firsts), length]
         return [(stop - start) * row for start, stop in pairwise(edges)]
-
-
-def _copy_parts(slot: Slot, block: Array, parts: list[tuple[Move, Array]]) -> None:
-    for move, part in parts:
-        slot.device.copy(block[move.given], part)
 
 
 def _add_parts(slot: Slot, block: Array, parts: list[tuple[Move, Array]]) -> None:

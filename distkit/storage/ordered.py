@@ -141,10 +141,12 @@ def _settle_bucket(arrays: Sequence[Sharded], combine: str) -> Iterator[Sharded]
             packed(slot.device, [data.blocks[position] for data in arrays])
             for position, slot in enumerate(slots(mesh, first.layout))
         ]
-        out = mesh.devices[0].empty((sum(map(math.prod, shapes)),), first.dtype)
+        size, is_lone = sum(map(math.prod, shapes)), count == mesh.transport.size == 1
+        out = terms[0] if is_lone else mesh.devices[0].empty((size,), first.dtype)
     except Exception as error:
         mesh.transport.fail(error)
         raise
-    OrderedReduction(mesh, mesh.placement, count, combine, mesh.devices[0]).run(terms, out)
+    if not is_lone:
+        OrderedReduction(mesh, mesh.placement, count, combine, mesh.devices[0]).run(terms, out)
     for block in unpacked(out, shapes):
         yield Sharded(mesh, replicated(block.shape), first.dtype, [block])

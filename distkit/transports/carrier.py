@@ -20,22 +20,23 @@ _STAGED_LANES = 3
 _KEPT_BUFFERS = 16
 
 
-def chunks(array: Array) -> Iterator[Array]:
+def chunks(array: Array, limit: int = CHUNK_BYTES) -> Iterator[Array]:
     """Consecutive parts of `array` in C order. The cuts depend on its shape and dtype alone."""
-    if array.nbytes <= CHUNK_BYTES or array.ndim == 0:
+    if array.nbytes <= limit or array.ndim == 0:
         yield array
-    elif rows := CHUNK_BYTES // (array.nbytes // len(array)):
+    elif rows := limit // (array.nbytes // len(array)):
         for start in range(0, len(array), rows):
             yield array[start : start + rows]
     else:
         for row in range(len(array)):
-            yield from chunks(array[row, ...])
+            yield from chunks(array[row, ...], limit)
 
 
 class HostCarrier:
     """Carries NumPy arrays. A chunk that is not contiguous passes through a reused buffer."""
 
     name = "MPI"
+    chunk_bytes = CHUNK_BYTES
 
     def __init__(self, mpi: Any, comm: Any) -> None:
         self.mpi, self.comm = mpi, comm
@@ -77,9 +78,9 @@ class HostCarrier:
     ) -> Iterator[Iterator[Any]]:
         """The lanes of one rank draw on one queue, so chunks are posted, and match, in order."""
         for peer, arrays in messages.items():
-            queue = (chunk for array in arrays if array.size for chunk in chunks(array))
+            queue = (c for array in arrays if array.size for c in chunks(array, self.chunk_bytes))
             most = _DIRECT_LANES if all(map(self.is_direct, arrays)) else _STAGED_LANES
-            wanted = sum(math.ceil(array.nbytes / CHUNK_BYTES) for array in arrays)
+            wanted = sum(math.ceil(array.nbytes / self.chunk_bytes) for array in arrays)
             for _ in range(min(most, wanted)):
                 yield lane(queue, peer)
 
