@@ -1,5 +1,6 @@
 """Contracting two arrays on one device, over labelled axes. Windows are never expanded whole."""
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -129,27 +130,48 @@ def _copying_order(windows: Operand, other: Operand, wanted: Labels) -> Labels:
     return batch + (inner + free if run(free) > run(inner) else free + inner)
 
 
+class _Stack(NamedTuple):
+    """How an array becomes a stack of matrices, or a stack of matrices an array."""
+
+    order: Shape
+    shape: Shape
+
+
+@functools.lru_cache(maxsize=1024)
+def _matmul_plan(
+    of_a: Labels, shape_a: Shape, of_b: Labels, shape_b: Shape, wanted: Labels
+) -> tuple[bool, _Stack, _Stack, _Stack]:
+    """Whether the operands change places; and the stacks of the left, the right and the result."""
+    lengths = dict(zip(of_a + of_b, shape_a + shape_b))
+    # In the larger operand's order, so that it is not the one to be copied.
+    larger = of_a if math.prod(shape_a) >= math.prod(shape_b) else of_b
+    inner = [label for label in larger if label not in wanted]
+    batch = [label for label in wanted if label in of_a and label in of_b]
+    free = [label for label in wanted if label not in batch]
+    # The other way round, such a product comes out in C order.
+    swapped = bool(free) and free[0] in of_b and free[-1] in of_a
+    left, right = (of_b, of_a) if swapped else (of_a, of_b)
+    rows, columns = ([label for label in free if label in side] for side in (left, right))
+
+    def stack(labels: Labels, down: list[Hashable], across: list[Hashable]) -> _Stack:
+        sides = (math.prod(_shape(lengths, side)) for side in (down, across))
+        order = tuple(map(labels.index, batch + down + across))
+        return _Stack(order, (*_shape(lengths, batch), *sides))
+
+    made = batch + rows + columns
+    result = _Stack(tuple(map(made.index, wanted)), _shape(lengths, made))
+    return swapped, stack(left, rows, inner), stack(right, inner, columns), result
+
+
 def _by_matmul(xp: Any, a: Operand, b: Operand, wanted: Labels) -> Array:
     """The contraction as one call of `matmul`."""
-    batch = [label for label in wanted if label in a.labels and label in b.labels]
-    free = [label for label in wanted if label not in batch]
-    if free and free[0] in b.labels and free[-1] in a.labels:
-        # The other way round, the product comes out in C order.
-        a, b = b, a
-    rows, columns = ([label for label in free if label in x.labels] for x in (a, b))
-    # In the larger operand's order, so that it is not the one to be copied.
-    larger = a if a.array.size >= b.array.size else b
-    inner = [label for label in larger.labels if label not in wanted]
-    lengths = a.lengths() | b.lengths()
-
-    def matrices(x: Operand, down: list[Hashable], across: list[Hashable]) -> Array:
-        sides = (math.prod(_shape(lengths, side)) for side in (down, across))
-        stack = x.arranged(batch + down + across).reshape(*_shape(lengths, batch), *sides)
-        return _for_blas(xp, stack)
-
-    product = xp.matmul(matrices(a, rows, inner), matrices(b, inner, columns))
-    made = (*batch, *rows, *columns)
-    return Operand(product.reshape(_shape(lengths, made)), made).arranged(wanted)
+    plan = _matmul_plan(a.labels, a.array.shape, b.labels, b.array.shape, wanted)
+    swapped, left, right, result = plan
+    first, second = (
+        _for_blas(xp, x.array.transpose(stack.order).reshape(stack.shape))
+        for x, stack in zip((b, a) if swapped else (a, b), (left, right))
+    )
+    return xp.matmul(first, second).reshape(result.shape).transpose(result.order)
 
 
 def _for_blas(xp: Any, x: Array) -> Array:

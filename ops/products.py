@@ -38,7 +38,7 @@ def matmul(a: Any, b: Any, out: Tensor | None = None) -> Tensor:
     a, b = as_tensors(a, b, borrow=True)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} have no common inner axis")
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if max(a.ndim, b.ndim) > 2 else ()
     rows, columns = ("row",) * (a.ndim > 1), ("column",) * (b.ndim > 1)
     (a, stack_a), (b, stack_b) = _unstretched(a, batch), _unstretched(b, batch)
     labels = (*stack_a, *rows, "inner"), (*stack_b, "inner", *columns)

@@ -128,11 +128,32 @@ class Formula(NamedTuple):
 
 def overlap_add(device: Device, values: Formula, shape: Shape, windows: Sequence[Window]) -> Array:
     """Add `values`, whose last axes run along `windows`, into an array of `shape`."""
-    working, ndim, factors = working_dtype(values.dtype), len(shape), values.factors()
+    working, factors = working_dtype(values.dtype), values.factors()
     # A conversion is small if it skips what a factor repeats; otherwise it goes part by part.
-    if factors and all(x.dtype == working or 0 in x.strides or overlaps(x) for x in factors):
-        term = Term.PRODUCT if len(factors) > 1 else Term.VALUE
-        return gather(device, term, [recast(device, x, working) for x in factors], shape, windows)
+    if not factors or not all(x.dtype == working or 0 in x.strides or overlaps(x) for x in factors):
+        return _add_in_parts(device, values, shape, windows)
+    arrays = [recast(device, x, working) for x in factors]
+    if len(arrays) > 1:
+        return gather(device, Term.PRODUCT, arrays, shape, windows)
+    x, taps = arrays[0], math.prod(window.size for window in windows)
+    if len(windows) > 1 and taps >= SHARING_TERMS and not any(x.strides[len(shape) :]):
+        return _add_by_axis(device, x[(..., *(0 for _ in windows))], shape, windows)
+    return gather(device, Term.VALUE, arrays, shape, windows)
+
+
+def _add_by_axis(device: Device, x: Array, shape: Shape, windows: Sequence[Window]) -> Array:
+    """Windows that each hold one value of `x` throughout can be added one axis after another."""
+    for window in windows:
+        values = device.xp.broadcast_to(x[..., None], (*x.shape, window.size))
+        grown = with_length(x.shape, window.axis, shape[window.axis])
+        x = gather(device, Term.VALUE, [values], grown, [window])
+    return x
+
+
+def _add_in_parts(
+    device: Device, values: Formula, shape: Shape, windows: Sequence[Window]
+) -> Array:
+    working, ndim = working_dtype(values.dtype), len(shape)
     total = device.zeros(shape, working)
     for box in parts(device, values.shape):
         place, cut = list(box[:ndim]), []

@@ -1,6 +1,6 @@
 // The window kernel for GPUs; window.h says what it computes. A thread makes one element of the
-// C-ordered result at a time, so neighbouring threads read neighbouring terms. `inner` is the axis
-// that gives the most terms, whose loop stays in registers.
+// C-ordered result at a time, so neighbouring threads read neighbouring terms. `inner` and `middle`
+// are the axes that give the most terms; `middle` is -1 if there is no second one.
 #include "window.h"
 
 typedef unsigned long long u64;
@@ -51,53 +51,52 @@ WINDOW_FN void add_terms(total<T> &sum, const char *a, const char *b, term_run t
     }
 }
 
-template <typename T, int KIND>
-WINDOW_FN T element(const char *a, const char *b, const window_axis *axes, int ndim, int inner,
-                    i64 place) {
-    term_run runs[MAX_AXES], innermost = {};
-    i64 at[MAX_AXES], a_offset = 0, b_offset = 0;
-    int used = 0;
-    for (int i = ndim - 1; i >= 0; i--) {
-        term_run run = terms_of(axes + i, place % axes[i].length);
-        place /= axes[i].length;
-        if (run.count == 0) return 0;
-        a_offset += run.a, b_offset += run.b;
-        if (i == inner) innermost = run;
-        else if (run.count > 1) at[used] = 0, runs[used++] = run;
-    }
+struct job { const char *a, *b; const window_axis *axes; int ndim, inner, middle; };
+
+// The terms of any further axes are counted through by `turn`, and located anew for each. Arrays to
+// remember them in would not fit the registers.
+template <typename T, int KIND> WINDOW_FN T element(job j, i64 place) {
     total<T> sum;
-    do add_terms<T, KIND>(sum, a + a_offset, b + b_offset, innermost);
-    while (next_terms(runs, used, at, &a_offset, &b_offset));
+    for (i64 turn = 0, turns = 1; turn < turns; turn++) {
+        term_run inner = {1, 0, 0, 0, 0}, middle = inner;
+        i64 a = 0, b = 0, rest_of_place = place, rest_of_turn = turn;
+        turns = 1;
+        for (int i = j.ndim - 1; i >= 0; i--) {
+            term_run run = terms_of(j.axes + i, rest_of_place % j.axes[i].length);
+            rest_of_place /= j.axes[i].length;
+            if (run.count == 0) return 0;
+            a += run.a, b += run.b;
+            if (i == j.inner) inner = run;
+            else if (i == j.middle) middle = run;
+            else if (run.count > 1) {
+                i64 at = rest_of_turn % run.count;
+                rest_of_turn /= run.count, turns *= run.count;
+                a += at * run.a_next, b += at * run.b_next;
+            }
+        }
+        for (i64 i = 0; i < middle.count; i++, a += middle.a_next, b += middle.b_next)
+            add_terms<T, KIND>(sum, j.a + a, j.b + b, inner);
+    }
     return sum.value();
 }
 
 template <typename T>
-WINDOW_FN void gather(T *out, const T *first, const T *second, const i64 *table, int ndim,
-                      int inner, int kind, i64 size) {
-    const char *a = (const char *)first, *b = (const char *)second;
-    const window_axis *axes = (const window_axis *)table;
+WINDOW_FN void gather(T *out, const T *a, const T *b, const i64 *axes, int ndim, int inner,
+                      int middle, int kind, i64 size) {
+    job j = {(const char *)a, (const char *)b, (const window_axis *)axes, ndim, inner, middle};
     i64 step = (i64)gridDim.x * blockDim.x;
     for (i64 place = (i64)blockIdx.x * blockDim.x + threadIdx.x; place < size; place += step) {
-        if (kind == TERM_VALUE) out[place] = element<T, TERM_VALUE>(a, b, axes, ndim, inner, place);
-        else if (kind == TERM_PRODUCT)
-            out[place] = element<T, TERM_PRODUCT>(a, b, axes, ndim, inner, place);
-        else out[place] = element<T, TERM_SQUARED_GAP>(a, b, axes, ndim, inner, place);
+        if (kind == TERM_VALUE) out[place] = element<T, TERM_VALUE>(j, place);
+        else if (kind == TERM_PRODUCT) out[place] = element<T, TERM_PRODUCT>(j, place);
+        else out[place] = element<T, TERM_SQUARED_GAP>(j, place);
     }
 }
 
-extern "C" __global__ void window_float32(float *out, const float *a, const float *b,
-                                          const i64 *axes, int ndim, int inner, int kind,
-                                          i64 size) {
-    gather(out, a, b, axes, ndim, inner, kind, size);
-}
+#define PARAMETERS(T) \
+    T *out, const T *a, const T *b, const i64 *axes, int ndim, int inner, int middle, int kind, \
+        i64 size
+#define ARGUMENTS out, a, b, axes, ndim, inner, middle, kind, size
 
-extern "C" __global__ void window_float64(double *out, const double *a, const double *b,
-                                          const i64 *axes, int ndim, int inner, int kind,
-                                          i64 size) {
-    gather(out, a, b, axes, ndim, inner, kind, size);
-}
-
-extern "C" __global__ void window_uint64(u64 *out, const u64 *a, const u64 *b, const i64 *axes,
-                                         int ndim, int inner, int kind, i64 size) {
-    gather(out, a, b, axes, ndim, inner, kind, size);
-}
+extern "C" __global__ void window_float32(PARAMETERS(float)) { gather(ARGUMENTS); }
+extern "C" __global__ void window_float64(PARAMETERS(double)) { gather(ARGUMENTS); }
+extern "C" __global__ void window_uint64(PARAMETERS(u64)) { gather(ARGUMENTS); }

@@ -12,8 +12,6 @@
 
 typedef long long i64;
 
-#define MAX_AXES 64
-
 /* A term is `a`, `a * b` or `(a - b)^2`. */
 typedef enum { TERM_VALUE, TERM_PRODUCT, TERM_SQUARED_GAP, TERM_COUNT } term_kind;
 
@@ -49,18 +47,6 @@ WINDOW_FN term_run terms_of(const window_axis *axis, i64 n) {
     run.a = n * axis->a_tap + first * run.a_next;
     run.b = n * axis->b_tap + first * run.b_next;
     return run;
-}
-
-/* Move `*a` and `*b` to the next combination of the runs' terms. After the last one, return 0 with
- * the offsets and `at` as they were at the first. */
-WINDOW_FN int next_terms(const term_run *runs, int used, i64 *at, i64 *a, i64 *b) {
-    for (int i = used - 1; i >= 0; i--) {
-        *a += runs[i].a_next, *b += runs[i].b_next;
-        if (++at[i] < runs[i].count) return 1;
-        *a -= at[i] * runs[i].a_next, *b -= at[i] * runs[i].b_next;
-        at[i] = 0;
-    }
-    return 0;
 }
 
 #endif

@@ -113,8 +113,8 @@ def _run(
         plan = _cpu_plan(axes, real.itemsize)
         _window.gather(cpu_kernel(), code, term, flat, first, second, *plan)
         return
-    table, inner = _gpu_plan(device, axes)
-    scalars = (*map(np.int32, (len(table), inner, term)), np.int64(flat.size))
+    table, inner, middle = _gpu_plan(device, axes)
+    scalars = (*map(np.int32, (len(table), inner, middle, term)), np.int64(flat.size))
     arguments = (flat, first, second, table, *scalars)
     cuda.launch(device.xp, "window.cu", f"window_{name}", flat.size, *arguments)
 
@@ -141,11 +141,12 @@ def _continues(outer: _Axis, inner: _Axis) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _gpu_plan(device: Device, axes: tuple[_Axis, ...]) -> tuple[Array, int]:
+def _gpu_plan(device: Device, axes: tuple[_Axis, ...]) -> tuple[Array, int, int]:
     """Cached, so that a repeated op copies nothing from the host."""
     fewest = _fewest(axes)
-    inner = max(range(len(fewest)), key=lambda i: fewest[i].terms())
-    return device.put(np.array(fewest, np.int64)), inner
+    by_terms = sorted(range(len(fewest)), key=lambda i: -fewest[i].terms())
+    inner, middle = [*by_terms, -1][:2]
+    return device.put(np.array(fewest, np.int64)), inner, middle
 
 
 @functools.lru_cache(maxsize=256)
@@ -167,4 +168,7 @@ def _cost(axis: _Axis, along: bool, terms: int, itemsize: int) -> float:
     def access(stride: int) -> float:
         return 0.05 if stride in (0, itemsize) else 0.4 if abs(stride) <= 256 else 1.5
 
-    return max(map(access, reads)) + access(write) / terms + (8 if along else 3) / min(lanes, 512)
+    # Where all taps of a window are one value, neighbouring lanes share their terms.
+    shared = not along and axis.a_tap == axis.b_window == axis.b_tap == 0
+    reading = max(map(access, reads)) / (min(axis.terms(), 8) if shared else 1)
+    return reading + access(write) / terms + (8 if along else 3) / min(lanes, 512)

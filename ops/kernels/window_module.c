@@ -1,6 +1,8 @@
 /* The extension `_window`: the CPU window kernel, a row of the result at once. See _window.pyi. */
 #include "window_tile.h"
 
+#define MAX_AXES 64
+
 /* The elements of the result along one axis, and the terms that the other axes give them all. */
 typedef struct {
     const window_axis *axis;
@@ -12,6 +14,18 @@ typedef struct {
 } row;
 
 INLINE i64 steps_over(i64 length, i64 step) { return (length + step - 1) / step; }
+
+/* Move `*a` and `*b` to the next combination of the runs' terms. After the last one, return 0 with
+ * the offsets and `at` as they were at the first. */
+INLINE int next_terms(const term_run *runs, int used, i64 *at, i64 *a, i64 *b) {
+    for (int i = used - 1; i >= 0; i--) {
+        *a += runs[i].a_next, *b += runs[i].b_next;
+        if (++at[i] < runs[i].count) return 1;
+        *a -= at[i] * runs[i].a_next, *b -= at[i] * runs[i].b_next;
+        at[i] = 0;
+    }
+    return 0;
+}
 
 /* Give lane `first` the terms at one tap of one window, and the lanes up to `end` those after. */
 INLINE void add_tap(tile *t, row *r, i64 window, i64 tap, i64 first, i64 end) {

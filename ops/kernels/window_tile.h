@@ -21,6 +21,7 @@
 typedef struct {
     char sums[LEVELS][TILE_BYTES]; /* a stack: finished runs, and on top the one that takes terms */
     char shared[SHARED_LEVELS][TILE_BYTES + SHARED_BYTES];
+    char packed[TILE_BYTES + SHARED_BYTES];
 } tile_memory;
 
 INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
@@ -115,15 +116,34 @@ static void add_sliding(tile *t, const char *a, i64 count, i64 pitch, int level)
     for (; count > 0; count--, a += pitch) add_terms(t, (term_place){a, a}, 0, t->lanes);
 }
 
+/* `add_sliding` for a row with gaps, such as one channel of several, in which terms lie as far
+ * apart as lanes do. */
+static void add_packed(tile *t, const char *a, i64 count) {
+    i64 stride = t->a_lane;
+    add_waiting(t);
+    t->a_lane = t->itemsize;
+    for (i64 taken; count > 0; count -= taken, a += taken * stride) {
+        taken = least(count, SHARED_BYTES / t->itemsize);
+        i64 lanes = t->lanes + taken - 1;
+        char *packed = memset(t->memory->packed, 0, lanes * t->itemsize);
+        t->pass(TERM_VALUE, 1, packed, lanes, &(term_place){a, a}, stride, 0);
+        add_sliding(t, packed, taken, t->itemsize, 0);
+        add_waiting(t);
+    }
+    t->a_lane = stride;
+}
+
 /* Give every lane a run of terms; `at` is the first term of the first lane. */
 INLINE void add_run(tile *t, term_place at, const term_run *run) {
-    i64 pitch = run->a_next;
-    if (t->kind == TERM_VALUE && t->a_lane == t->itemsize && pitch && pitch % t->itemsize == 0) {
-        add_sliding(t, at.a + least(0, (run->count - 1) * pitch), run->count, llabs(pitch), 0);
-        return;
-    }
-    for (i64 i = 0; i < run->count; i++)
-        add_terms(t, (term_place){at.a + i * pitch, at.b + i * run->b_next}, 0, t->lanes);
+    i64 count = run->count, pitch = run->a_next, last = (count - 1) * pitch;
+    int may_share = t->kind == TERM_VALUE && pitch != 0 && count >= FUSED / 2;
+    if (may_share && t->a_lane == t->itemsize && pitch % t->itemsize == 0)
+        add_sliding(t, at.a + least(0, last), count, llabs(pitch), 0);
+    else if (may_share && llabs(pitch) == llabs(t->a_lane))
+        add_packed(t, pitch == t->a_lane ? at.a : at.a + last, count);
+    else
+        for (i64 i = 0; i < count; i++)
+            add_terms(t, (term_place){at.a + i * pitch, at.b + i * run->b_next}, 0, t->lanes);
 }
 
 static void close_tile(tile *t, char *out, i64 stride) {

@@ -119,6 +119,15 @@ def test_overlap_add(dtype, limits):
         same(overlap_add(HOST, in_parts, shape, windows), expected)
 
 
+@pytest.mark.parametrize("steps", [(1, 1), (3, 2), (30, 1)])
+def test_overlap_add_of_one_value_per_patch(steps):
+    shape, windows = (70, 3, 50), [Window(2, 20, steps[0]), Window(0, 17, steps[1])]
+    full = slide(np.empty(shape), windows).shape
+    one_each = whole_numbers(np.random.default_rng(7), (*full[:3], 1, 1), "float32")
+    values = np.broadcast_to(one_each, full)
+    same(overlap_add(HOST, Formula.of(values), shape, windows), scattered(values, shape, windows))
+
+
 @pytest.mark.parametrize("along", [False, True])
 @pytest.mark.parametrize("lane_axis", [0, 1])
 def test_any_axis_can_be_vectorised_either_way(lane_axis, along, monkeypatch):
@@ -132,8 +141,9 @@ def test_any_axis_can_be_vectorised_either_way(lane_axis, along, monkeypatch):
 
 
 @pytest.mark.parametrize("size", [3, 30, 64, 100, 1000, 5000])
-def test_nan_and_infinity_stay_in_their_windows(size):
-    x = np.ones(30_000, np.float32)
+@pytest.mark.parametrize("gap", [1, -3])
+def test_nan_and_infinity_stay_in_their_windows(size, gap):
+    x = np.ones(30_000 * abs(gap), np.float32)[::gap]
     x[[100, 7000, 7010, 20_000]] = np.nan, np.inf, -np.inf, np.inf
     view = sliding_window_view(x, size)
     with np.errstate(invalid="ignore"):

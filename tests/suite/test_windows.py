@@ -255,6 +255,7 @@ NEVER_EXPANDED = {
     "std": lambda x: patches(x).std((2, 3)),
     "wider vector": lambda x: line(x) @ weights(512, dtype="float64"),
     "matrix": lambda x: line(x) @ weights(512, 9),
+    "transposed": lambda x: line(x).T @ weights(x.size - 511),
     "split vector first": lambda x: dk.split_data(np.ones(x.size - 511, "float32")) @ line(x),
     "filter": lambda x: dk.tensordot(patches(x), weights(32, 32)),
     "filters": lambda x: dk.tensordot(weights(9, 32, 32), patches(x), [(1, 2), (2, 3)]),
