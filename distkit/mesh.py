@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distkit.devices.base import Array, Device
-from distkit.devices.choose import choose_devices
+from distkit.devices.choose import choose_devices, device_names, shared_gpus
 from distkit.devices.cpu import Cpu
 from distkit.errors import MismatchError
 from distkit.generator import Generator
 from distkit.layout.placement import Placement
 from distkit.settings import Settings, read_settings
+from distkit.transports.choice import equip
 from distkit.transports.journal import call_site
 from distkit.transports.reports import by_rank
 from distkit.transports.transport import Transport, connect
@@ -44,10 +45,11 @@ class Mesh:
         devices_per_rank: tuple[int, ...],
         settings: Settings,
         seed: int,
+        transport_reason: str = "",
     ) -> None:
         self.rank, self.num_ranks, self.comm = transport.rank, transport.size, transport.comm
         self.devices = devices
-        self.transport = transport
+        self.transport, self.transport_reason = transport, transport_reason
         self.placement = _placement(devices_per_rank, transport.rank)
         self.num_devices = self.placement.num_devices
         self.num_shards = settings.num_shards or self.num_devices
@@ -75,8 +77,8 @@ _placement = functools.lru_cache(maxsize=64)(Placement)
 class _Member(NamedTuple):
     """What a rank tells the others when it joins."""
 
-    num_devices: int
-    kinds: frozenset[str]
+    names: list[str]  # of its devices
+    shared_gpus: tuple[str, ...]
     settings: Settings
     fresh_seed: int
     platform: str
@@ -101,11 +103,12 @@ def init(
     comm: Any = None,
     timeout: float | None = None,
     check: str | None = None,
+    transport: str | None = None,
 ) -> Mesh:
     """Make a mesh and set it as the default. Collective, and optional: the first use calls it.
 
     An argument left out is read from DISTKIT_DEVICES, DISTKIT_NUM_SHARDS, DISTKIT_SEED,
-    DISTKIT_TIMEOUT or DISTKIT_CHECK.
+    DISTKIT_TIMEOUT, DISTKIT_CHECK or DISTKIT_TRANSPORT.
 
     Args:
         devices: this rank's: "cpu" (the default), "cuda" (its share of the visible GPUs),
@@ -117,25 +120,47 @@ def init(
         timeout: seconds to wait for other ranks (1800); 0 waits for ever.
         check: "off", "calls" (the default), or "values", which compares replicated data whole
             instead of by a sample.
+        transport: how GPU data passes between ranks: "nccl", "cuda-mpi", "staged" (through the
+            host), or "auto" (the default), the first of those that is known to work.
     """
     settings = read_settings(
-        devices=devices, num_shards=num_shards, seed=seed, timeout=timeout, check=check
+        devices=devices,
+        num_shards=num_shards,
+        seed=seed,
+        timeout=timeout,
+        check=check,
+        transport=transport,
     )
-    transport = connect(comm, settings.timeout, settings.check != "off")
-    own: list[Device] = []
+    link = connect(comm, settings.timeout, settings.check != "off")
 
     def join() -> _Member:
-        own.extend(choose_devices(settings.devices, transport.node_rank, transport.node_size))
-        kinds = frozenset(device.kind for device in own)
-        shared = settings._replace(devices=())
-        return _Member(len(own), kinds, shared, secrets.randbits(63), _platform())
+        names, shared = device_names(settings.devices), settings._replace(devices=())
+        return _Member(names, shared_gpus(names), shared, secrets.randbits(63), _platform())
 
-    members = transport.together(join)
-    _compare(members, transport.rank)
-    counts = tuple(member.num_devices for member in members)
+    members = link.together(join)
+    _compare(members, link.rank)
+    own, counts = _take_devices(members, link)
+    reason = equip(link, own[0], settings.transport)
     seed = members[0].fresh_seed if settings.seed is None else settings.seed
-    _default[:] = [Mesh(transport, tuple(own), counts, settings, seed)]
+    _default[:] = [Mesh(link, own, counts, settings, seed, reason)]
     return _default[0]
+
+
+def _take_devices(
+    members: list[_Member], link: Transport
+) -> tuple[tuple[Device, ...], tuple[int, ...]]:
+    """This rank's devices, and how many each rank has."""
+    me = members[link.rank]
+    sharers = [rank for rank, other in enumerate(members) if other.shared_gpus == me.shared_gpus]
+    own: list[Device] = []
+
+    def take() -> int:
+        own.extend(choose_devices(me.names, sharers.index(link.rank), len(sharers)))
+        own[0].activate()
+        return len(own)
+
+    counts = link.together(take)
+    return tuple(own), tuple(counts)
 
 
 def get_mesh() -> Mesh:
@@ -144,7 +169,7 @@ def get_mesh() -> Mesh:
 
 
 def _compare(members: list[_Member], rank: int) -> None:
-    for name in ("num_shards", "seed", "check"):
+    for name in ("num_shards", "seed", "check", "transport"):
         values = {r: repr(getattr(member.settings, name)) for r, member in enumerate(members)}
         if len(set(values.values())) > 1:
             raise MismatchError(
@@ -152,9 +177,10 @@ def _compare(members: list[_Member], rank: int) -> None:
                 f"{by_rank(values)}\nEvery rank must pass the same {name}, also through "
                 f"DISTKIT_{name.upper()}; do not derive it from the rank."
             )
-    if len(frozenset().union(*(member.kinds for member in members))) > 1:
-        kinds = {r: " and ".join(sorted(member.kinds)) for r, member in enumerate(members)}
-        raise ValueError(f"init: a mesh cannot mix CPUs and GPUs:\n{by_rank(kinds)}")
+    kinds = [{name.partition(":")[0] for name in member.names} for member in members]
+    if len(set().union(*kinds)) > 1:
+        listed = {r: " and ".join(sorted(own)) for r, own in enumerate(kinds)}
+        raise ValueError(f"init: a mesh cannot mix CPUs and GPUs:\n{by_rank(listed)}")
     platforms = {r: member.platform for r, member in enumerate(members)}
     if rank == 0 and len(set(platforms.values())) > 1:
         warnings.warn(

@@ -103,10 +103,10 @@ def _start_nccl(transport: MpiTransport, device: Gpu, offers: tuple[Offer, ...])
 
 
 def report(mesh: Any) -> dict[str, Any]:
-    """What `distkit doctor` shows: the `transport` between ranks, its `reason`, `cuda_aware_mpi`."""
+    """For `distkit doctor`: the `transport` between ranks, its `reason`, and `cuda_aware_mpi`."""
     mpi, between_ranks = running_mpi(), isinstance(mesh.transport, MpiTransport)
     return {
         "transport": mesh.transport.carrier.name if between_ranks else "local",
-        "reason": getattr(mesh, "transport_reason", ""),
+        "reason": mesh.transport_reason,
         "cuda_aware_mpi": is_cuda_aware(mpi) if mpi else None,
     }
