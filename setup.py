@@ -29,6 +29,6 @@ def kernel(name: str) -> Extension:
 
 
 setup(
-    ext_modules=[kernel("random"), kernel("window")],
+    ext_modules=[kernel("random"), kernel("window"), kernel("calls")],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -52,8 +51,8 @@ class Plan(NamedTuple):
 
 def _turned_round(piece: Piece) -> Piece:
     ways = [slice(None, None, 1 if rows.step > 0 else -1) for rows in piece.taken]
-    given, taken = (tuple(map(operator.getitem, box, ways)) for box in (piece.taken, piece.given))
-    return Piece(0, taken, given)
+    boxes = (tuple(rows[way] for rows, way in zip(box, ways)) for box in (piece.given, piece.taken))
+    return Piece(0, *boxes)
 
 
 class Move(NamedTuple):

@@ -35,7 +35,7 @@ class Spans:
 
     @functools.cached_property
     def overlap(self) -> bool:
-        starts, stops = self.bounds.take(self._held, axis=1)
+        starts, stops = self.bounds.take(np.asarray(self._held), axis=1)
         return bool((starts[1:] < stops[:-1]).any())
 
     @functools.cached_property

@@ -21,7 +21,7 @@ class Slot:
 
     __slots__ = ("device", "index", "position", "shape", "start", "xp")
 
-    def __init__(self, device: Device, layout: Layout, index: int, position: int = 0) -> None:
+    def __init__(self, device: Device, layout: Layout, index: int, position: int) -> None:
         self.device, self.xp = device, device.xp
         self.index, self.position = index, position  # among all blocks, and among this rank's
         self.shape = layout.block_shape(index)

@@ -194,4 +194,6 @@ def _send_down_tree(mesh: Mesh, flat: Array, root: int) -> None:
             transport.transfer({(mesh.rank + have) % size: [flat]}, {})
         elif have <= place < 2 * have:
             transport.transfer({}, {(mesh.rank - have) % size: [flat]})
+        else:
+            transport.transfer({}, {})
         have *= 2
