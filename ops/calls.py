@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.describing import PLAIN, describe
+from distkit.ops.describing import encode_call, user_frame
 from distkit.tensors import Tensor
-from distkit.transports.journal import Parameters
+from distkit.transports.journal import Signature
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,30 +31,18 @@ def collective(fn: F) -> F:
     Arguments are put in the signature's order and completed with the defaults, so that it does
     not matter how a rank spells the call.
     """
-    op = fn.__name__
-    parameters, defaults = _signature(fn)
-    names = parameters[0] + parameters[1]
-    # From the end, since `*args` comes in between.
-    places = {name: place - len(names) for place, name in enumerate(names)}
-    most = len(parameters[0])
+    signature = _signature(fn)
 
     @functools.wraps(fn)
     def checked(*args: Any, **kwargs: Any) -> Any:
         if inside_shard.get():
-            refuse_inside_shard(op)
+            refuse_inside_shard(fn.__name__)
         mesh: Any = _split_mesh(args) or (kwargs and _keyword_mesh(kwargs))
         journal = mesh and mesh.transport.journal
         if not journal or journal.busy:
             return fn(*args, **kwargs)
-        whole = mesh.check == "values"
-        values = []
-        for arg in args:
-            values.append(arg if type(arg) in PLAIN else describe(arg, whole))
-        values += defaults[len(args) if len(args) < most else most :]
-        for name in kwargs:
-            if name in places:  # ops take no `**kwargs`, so `fn` refuses any other
-                values[places[name]] = describe(kwargs[name], whole)
-        journal.note((op, values), parameters, sys._getframe(1))
+        data = encode_call(signature, args, kwargs, mesh.check == "values")
+        journal.note(data, signature, user_frame(sys._getframe(1)))
         journal.busy = True
         try:
             return fn(*args, **kwargs)
@@ -68,21 +56,17 @@ def note(mesh: Mesh, op: str, /, **arguments: Any) -> None:
     """Note a call by hand: for ops whose arguments rightly differ between ranks, and for state."""
     refuse_inside_shard(op)
     if journal := mesh.transport.journal:
-        whole = mesh.check == "values"
-        values = [v if type(v) in PLAIN else describe(v, whole) for v in arguments.values()]
-        journal.note((op, values), ((), tuple(arguments)), sys._getframe(1))
+        signature = op, tuple(arguments), 0, ()
+        data = encode_call(signature, (), arguments, mesh.check == "values")
+        journal.note(data, signature, user_frame(sys._getframe(1)))
 
 
-def _signature(fn: Callable[..., Any]) -> tuple[Parameters, list[Any]]:
-    """The names of `fn`'s parameters, and their described defaults."""
-    found = inspect.signature(fn).parameters.values()
-    leading = [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    trailing = [p for p in found if p.kind is p.KEYWORD_ONLY]
-    defaults = [
-        b"left out" if p.default is p.empty else describe(p.default, False)
-        for p in leading + trailing
-    ]
-    return (tuple(p.name for p in leading), tuple(p.name for p in trailing)), defaults
+def _signature(fn: Callable[..., Any]) -> Signature:
+    """Ops take no `**kwargs`, which the check would not see."""
+    found = [p for p in inspect.signature(fn).parameters.values() if p.kind != p.VAR_POSITIONAL]
+    leading = sum(p.kind != p.KEYWORD_ONLY for p in found)
+    defaults = tuple(None if p.default is p.empty else p.default for p in found)
+    return fn.__name__, tuple(p.name for p in found), leading, defaults
 
 
 def _split_mesh(values: Any) -> Any:

@@ -8,27 +8,16 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_64
 
 KEPT = 2048  # the first calls, remembered for a report; the digest covers all of them
-_OWN = "distkit."
+OWN_PREFIX = "distkit."  # of the modules whose frames are not the user's
 
-# The names of an op's parameters: those before its `*args`, and those after.
-Parameters = tuple[tuple[str, ...], tuple[str, ...]]
+# An op, its parameters' names, how many of those come before its `*args`, and their defaults.
+Signature = tuple[str, tuple[str, ...], int, tuple[Any, ...]]
 
 
 class Call(NamedTuple):
     op: str
     arguments: dict[str, Any]
     place: str
-
-
-class _OwnModules(dict[Any, bool]):
-    """Whether a module's name is distkit's. A look-up is faster than `startswith`."""
-
-    def __missing__(self, name: Any) -> bool:
-        self[name] = str(name).startswith(_OWN)
-        return self[name]
-
-
-_is_own = _OwnModules()
 
 
 class Journal:
@@ -39,17 +28,13 @@ class Journal:
     def __init__(self) -> None:
         self.busy = False  # inside a noted call, whose inner calls say nothing new
         self._digest = xxh3_64()
-        self._entries: list[tuple[bytes, Parameters, CodeType, int]] = []
+        self._entries: list[tuple[bytes, Signature, CodeType, int]] = []
 
-    def note(self, call: tuple[str, list[Any]], parameters: Parameters, frame: Any) -> None:
-        """Add `call`: an op, and the described values of its `parameters`."""
-        # Version 2 has no back-references, so equal values give equal bytes.
-        data = marshal.dumps(call, 2)
+    def note(self, data: bytes, signature: Signature, frame: FrameType) -> None:
+        """Add the call that `frame` is making. `data` is its op and its arguments, marshalled."""
         self._digest.update(data)
         if len(self._entries) < KEPT:
-            while _is_own[frame.f_globals.get("__name__")] and frame.f_back:
-                frame = frame.f_back
-            self._entries.append((data, parameters, frame.f_code, frame.f_lasti))
+            self._entries.append((data, signature, frame.f_code, frame.f_lasti))
 
     def digest(self) -> int:
         return self._digest.intdigest()
@@ -60,10 +45,10 @@ class Journal:
 
     def calls(self) -> list[Call]:
         calls = []
-        for data, (leading, trailing), code, offset in self._entries:
-            op, values = marshal.loads(data)
-            unnamed = range(len(leading), len(values) - len(trailing))
-            names = [*leading, *(f"argument {i + 1}" for i in unnamed), *trailing]
+        for data, (_, named, leading, _), code, offset in self._entries:
+            op, *values = marshal.loads(data)
+            unnamed = [f"argument {leading + i + 1}" for i in range(len(values) - len(named))]
+            names = [*named[:leading], *unnamed, *named[leading:]]
             calls.append(Call(op, dict(zip(names, values)), _place(code, offset)))
         return calls
 
@@ -76,7 +61,7 @@ def _place(code: CodeType, offset: int) -> str:
 def _entry_point() -> tuple[str, str]:
     name = "a call"
     frame: FrameType | None = sys._getframe()
-    while frame and _is_own[frame.f_globals.get("__name__")]:
+    while frame and str(frame.f_globals.get("__name__")).startswith(OWN_PREFIX):
         if frame.f_code.co_name not in ("checked", "<lambda>", "<genexpr>", "<listcomp>"):
             name = frame.f_code.co_name
         frame = frame.f_back

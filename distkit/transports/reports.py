@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from distkit.transports.journal import KEPT, Call
 
@@ -62,18 +63,28 @@ def by_rank(texts: dict[int, str]) -> str:
 
 
 def _show(value: Any) -> str:
-    """A value in the form that `ops.describing` gives it."""
-    if isinstance(value, bytes):
-        return value.decode()
-    if isinstance(value, list):
-        return f"({', '.join(map(_show, value))})"
-    if isinstance(value, dict):
-        return f"slice{_show(value['slice'])}"
-    if not isinstance(value, tuple):
-        return repr(value)
-    layout, dtype, requires_grad, values = value
-    text = f"{np.dtype(dtype).name} {layout}" + ", requires_grad" * requires_grad
-    return f"{text}, first value {values[0]} (digest {values[1]:016x})" if values else text
+    """An argument, from the form that ops/kernels/_calls.pyi describes."""
+    match value:
+        case bytes():
+            return value.decode(errors="backslashreplace")
+        case list():
+            return f"({', '.join(map(_show, value))}{',' * (len(value) == 1)})"
+        case length, checksum:
+            return f"a list of {length} (digest {checksum.hex()})"
+        case _, _, _:
+            return f"slice{_show(list(value))}"
+        case layout, code, requires_grad, values:
+            dtype = np.dtype("".join(code))
+            text = f"{dtype} {layout if isinstance(layout, str) else _show(layout)}"
+            return text + ", requires_grad" * requires_grad + _show_values(dtype, values)
+    return repr(value)
+
+
+def _show_values(dtype: np.dtype, values: bytes | None) -> str:
+    if not values:
+        return ""
+    first = np.frombuffer(values, dtype, count=1)[0]
+    return f", first value {first} (digest {xxh3_64_hexdigest(values)})"
 
 
 def _remedy(name: str, values: list[Any]) -> str:

@@ -1,0 +1,92 @@
+"""What the agreement check adds to a call, on 2 ranks.
+
+    distkit launch -n 2 benchmarks/check_overhead.py [--tiny]
+
+Each call is timed on a mesh with check="off" and on one with the default, in short blocks that
+take turns, so that load on the machine falls on both alike. The figure is the median of the
+paired differences, on the slower rank. The peer is a bare 24-byte Allreduce.
+"""
+
+import argparse
+import statistics
+import time
+
+import numpy as np
+from mpi4py import MPI
+
+import distkit as dk
+
+LOCAL, COMMUNICATING = "local", "communicating"
+TARGETS = {LOCAL: 2, COMMUNICATING: 10}  # microseconds
+
+
+def calls(rows):
+    """By name, a call's kind and the call. Those on `x` take the same time at any size."""
+    x = dk.zeros((rows, 4), split=0)
+    few, host, weights = x[:: rows // 4].copy(), np.ones(4), dk.ones((4, 1024))
+    return {
+        "x.T": (LOCAL, lambda: x.T),
+        "x[:, 1]": (LOCAL, lambda: x[:, 1]),
+        "x[0]": (COMMUNICATING, lambda: x[0]),
+        "few * 2": (LOCAL, lambda: few * 2),
+        "few + few": (LOCAL, lambda: few + few),
+        "few.sum()": (COMMUNICATING, lambda: few.sum()),
+        "few.numpy()": (COMMUNICATING, lambda: few.numpy()),
+        "few + host array": (LOCAL, lambda: few + host),
+        "few @ replicated": (LOCAL, lambda: few @ weights),
+    }
+
+
+def microseconds(mesh, call, count):
+    """The median of `count` calls, which an interruption does not move."""
+    mesh.barrier()
+    times = []
+    for _ in range(count):
+        start = time.perf_counter_ns()
+        call()
+        times.append(time.perf_counter_ns() - start)
+    return statistics.median(times) / 1000
+
+
+def slower_median(mesh, values):
+    return mesh.comm.allreduce(statistics.median(values), MPI.MAX)
+
+
+def compare(rows, names, blocks, count):
+    """Yield each call's name, kind, time without the check, and what the check adds."""
+    plain = dk.init(check="off"), calls(rows)
+    checked = dk.init(check="calls"), calls(rows)
+    mesh = checked[0]
+    for name in names or checked[1]:
+        pairs = [
+            [microseconds(on, table[name][1], count) for on, table in (plain, checked)]
+            for _ in range(blocks)
+        ]
+        added = slower_median(mesh, [after - before for before, after in pairs])
+        yield name, checked[1][name][0], slower_median(mesh, [pair[0] for pair in pairs]), added
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--tiny", action="store_true", help="a short run, to see that it works")
+    tiny = parser.parse_args().tiny
+    blocks, count, large = (3, 5, 10**4) if tiny else (101, 50, 10**7)
+    mesh = dk.init()
+    if mesh.num_ranks < 2:
+        parser.error("one rank has no check; start this on 2")
+    say = print if mesh.rank == 0 else lambda *_: None
+    say(f"{mesh.num_ranks} ranks, {MPI.get_vendor()[0]}; times in µs")
+    say(f"{'call':30}{'rows':>10}{'kind':>15}{'unchecked':>11}{'added':>8}{'target':>8}")
+    for rows, names in ((8, None), (large, ["x.T", "x[:, 1]", "x[0]"])):
+        for name, kind, before, added in compare(rows, names, blocks, count):
+            say(f"{name:30}{rows:10}{kind:>15}{before:11.1f}{added:8.2f}{TARGETS[kind]:8}")
+    values = np.zeros(3, np.int64)
+    peer = [
+        microseconds(mesh, lambda: mesh.comm.Allreduce(MPI.IN_PLACE, values, MPI.MAX), count)
+        for _ in range(blocks)
+    ]
+    say(f"{'bare Allreduce':55}{slower_median(mesh, peer):11.1f}")
+
+
+if __name__ == "__main__":
+    main()
