@@ -37,6 +37,9 @@ bench: $(BENCH)/.peers
 	$(PYTHON_BENCH) benchmarks/pinning.py
 	$(PYTHON_BENCH) benchmarks/scale.py
 	$(PYTHON_BENCH) benchmarks/planning.py
+	$(PYTHON_BENCH) benchmarks/recompute_memory.py
+	$(PYTHON_BENCH) benchmarks/files.py
+	$(PYTHON_BENCH) -m distkit launch -n 2 benchmarks/check_overhead.py
 	$(PYTHON_BENCH) benchmarks/launch_overhead.py
 
 clean:

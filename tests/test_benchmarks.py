@@ -11,8 +11,8 @@ pytestmark = [pytest.mark.mpi, pytest.mark.ci_only]
 BENCHMARKS = ROOT / "benchmarks"
 
 
-def run_benchmark(script, *args):
-    done = run_python([BENCHMARKS / script, *args], timeout=240)
+def run_benchmark(script, *args, ranks=None):
+    done = run_python([BENCHMARKS / script, *args], ranks, timeout=240)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -47,11 +47,16 @@ def test_side_by_side_times_every_row(harness, tmp_path):
         ("pinning.py --tiny", "8, pinned"),
         ("scale.py --tiny", "the memory"),
         ("planning.py --tiny", "concat([x, x])"),
+        ("files.py --mib 1 --repeats 1", "load, cold"),
         ("launch_overhead.py --repeats 1", "distkit --version"),
     ],
 )
 def test_script_runs_to_its_end(command, last_row):
     assert last_row in run_benchmark(*command.split())
+
+
+def test_check_overhead_runs_beside_its_peer():
+    assert "Allreduce" in run_benchmark("check_overhead.py", "--tiny", ranks=2)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from harness.timing import milliseconds
 
 COLOURS = {"distkit": "#0b62a4", "threads": "#6fb1e0", "limit": "#e8c170"}
 PEER = "#a6a6a6"
+KEY = "Each panel has its own scale. The limit is the bare copy, fill or arithmetic on two ranks."
 
 
 def _panel(axes, row):
@@ -33,9 +34,9 @@ def draw(rows, setting, path):
     from matplotlib.figure import Figure
 
     lines = math.ceil(len(rows) / 3)
-    figure = Figure(figsize=(13, 2.3 * lines + 1), layout="constrained")
+    figure = Figure(figsize=(13, 2.5 * lines + 1), layout="constrained")
     for number, row in enumerate(rows, 1):
         _panel(figure.add_subplot(lines, 3, number), row)
     figure.suptitle("Median milliseconds on two cores: shorter is faster", fontsize=14)
-    figure.supxlabel(textwrap.fill(setting, 170), fontsize=8, color="#555555")
+    figure.supxlabel(f"{KEY}\n{textwrap.fill(setting, 200)}", fontsize=8, color="#555555")
     figure.savefig(path, dpi=110)

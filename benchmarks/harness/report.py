@@ -95,9 +95,10 @@ def _method(args):
         f"values; `all_reduce` sums {inputs.reduced * 4 / 2**20:.3g} MiB; the MLP is "
         f"{'-'.join(map(str, inputs.widths))}, with a batch of 256. A time is the slower rank's, "
         f"and includes allocating and freeing the result. A speed-up is the median of "
-        f"{args.rounds} rounds' ratios, with the lowest and the highest. Every library keeps its "
-        "default allocator: NumPy's asks Linux for huge pages, and PyTorch's, which Heat uses, "
-        "does so only with `THP_MEM_ALLOC_ENABLE=1`."
+        f"{args.rounds} rounds' ratios, with the lowest and the highest. Targets are against "
+        "default settings. NumPy asks Linux for huge pages, and PyTorch, which Heat uses, does so "
+        "only with `THP_MEM_ALLOC_ENABLE=1`; Heat also runs that way. Distributed PyTorch is "
+        "DTensor on gloo, unless a note says otherwise."
     )
 
 

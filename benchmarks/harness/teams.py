@@ -20,9 +20,10 @@ BENCHMARKS = Path(__file__).resolve().parents[1]
 
 
 def _launcher(name):
+    env = ["env", *CONTENDERS[name].variables]
     if CONTENDERS[name].processes == 1:
-        return [sys.executable]
-    return distkit_launch(2) if name == "distkit" else bare_mpiexec(2)
+        return [*env, sys.executable]
+    return env + (distkit_launch(2) if name == "distkit" else bare_mpiexec(2))
 
 
 class Team:
