@@ -43,9 +43,10 @@ def save_checkpoint(path: Any, state: Any) -> None:
     path, flat = path_text("save_checkpoint", path), Flattened(state)
     mesh, entries = mesh_of(flat.arrays), _entries(flat.arrays)
     generator = get_mesh().generator
-    # `tree` covers the order of keys, which decides where in the file each array lies.
-    tree = manifest.digest(flat.tree)
-    note(mesh, "save_checkpoint", path=path, generator=generator, tree=tree, **flat.leaves)
+    # The order of keys decides where each array lies in the file. The digest that covers it comes
+    # last, since the first difference is reported, and a leaf's name says more.
+    noted = {**flat.leaves, "the structure of state": manifest.digest(flat.tree)}
+    note(mesh, "save_checkpoint", path=path, generator=generator, **noted)
     with Access(mesh, "save_checkpoint", path) as access:
         folder = access.keep(lambda: os.path.realpath(path))
         draft = _stage(access, folder)
@@ -86,8 +87,12 @@ def _stage(access: Access, folder: str) -> str:
         os.mkdir(draft)
         open(os.path.join(draft, _data_name(draft)), "xb").close()
 
-    exists = access.on_rank(0, prepare)
-    return stage(access, os.path.join(folder, MANIFEST) if exists else folder, make)
+    if not access.on_rank(0, prepare):
+        draft = stage(access, folder, make)
+        # Another job may have made the checkpoint while this one waited for its turn.
+        if not access.on_rank(0, prepare):
+            return draft
+    return stage(access, os.path.join(folder, MANIFEST), make)
 
 
 def _own_shards(mesh: Mesh, position: int, array: Any) -> Iterator[tuple[int, Array]]:

@@ -1,6 +1,7 @@
 """HDF5 files, through any build of h5py. All ranks read at once, and take turns to write."""
 
 import contextlib
+import math
 import os
 import shutil
 from collections.abc import Iterator
@@ -13,15 +14,17 @@ from distkit.files.reading import Source, choose_dataset
 from distkit.files.staging import has_content, publish, stage_file, sync
 from distkit.files.tiles import Box, shifted, tile_shape
 from distkit.files.writing import check_appendable, own_tiles
-from distkit.layout.layouts import Shape
+from distkit.layout.layouts import Layout, Shape, with_length
 from distkit.storage.sharded import Sharded
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 DEFAULT_DATASET = "data"
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_CHUNK_BYTES = range(1 << 12, 1 << 20)
-_METADATA_BYTES = 1 << 16
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 12, 1 << 20  # bytes
+_INDEX_BYTES, _METADATA_BYTES = 256, 1 << 16  # ample, for one chunk and for one dataset
+# These tie a dataset to others, by references that do not outlive it.
+_SCALE_ATTRIBUTES = ("DIMENSION_LIST", "REFERENCE_LIST")
 
 
 def _h5py() -> Any:
@@ -103,6 +106,7 @@ def _survey(target: str, name: str | None) -> tuple[str, bool]:
         return name or DEFAULT_DATASET, False
     with _h5py().File(target, "r") as file:
         name = name or choose_dataset(_names(file) or [DEFAULT_DATASET], None)
+        _require_own(file, name)
         if name in file and not isinstance(file[name], _h5py().Dataset):
             raise ValueError(f"{name!r} is a group, not a dataset; choose a name inside it")
         return name, name in file
@@ -113,15 +117,15 @@ def _start(target: str, draft: str, name: str, data: Sharded) -> None:
     """Make `draft` a copy of the file, with a new, unwritten dataset."""
     if copied := has_content(target):
         shutil.copyfile(target, draft)
-    _require_room(draft, data)
+    shape = data.layout.shape
+    chunks = _chunks(data.layout, data.dtype.itemsize)
+    _require_room(draft, data, chunks)
     with _h5py().File(draft, "r+" if copied else "w") as file:
-        _require_own(file, name)
         attributes = dict(file[name].attrs) if name in file else {}
         if name in file:
             del file[name]
-        shape = data.layout.shape
-        made = file.create_dataset(name, shape, data.dtype, **_storage(shape, data.dtype.itemsize))
-        made.attrs.update(attributes)
+        made = file.create_dataset(name, shape, data.dtype, **_growable(shape, chunks))
+        made.attrs.update({k: v for k, v in attributes.items() if k not in _SCALE_ATTRIBUTES})
 
 
 def _require_own(file: Any, name: str) -> None:
@@ -133,8 +137,28 @@ def _require_own(file: Any, name: str) -> None:
             raise ValueError(f"{name!r} is a link into '{found.file.filename}'; save to that file")
 
 
-def _storage(shape: Shape, itemsize: int) -> dict[str, Any]:
-    """Chunks of whole rows where possible, so that `append` can extend the dataset later."""
+def _chunks(layout: Layout, itemsize: int) -> Shape:
+    """Whole rows where they fit, and room to grow for an array of few."""
+    shape = within = layout.shape
+    if not shape:
+        return ()
+    if layout.split and layout.size * itemsize > _LARGEST_CHUNK * layout.num_shards:
+        # A chunk is read and written again for every shard that has a part of it.
+        within = with_length(shape, layout.split, max(layout.spans.counts))
+    most = tile_shape(within, itemsize, _LARGEST_CHUNK)
+    sides = [_even_step(length, step) for length, step in zip(shape, most)]
+    return max(sides[0], _SMALLEST_CHUNK // (itemsize * math.prod(sides[1:]))), *sides[1:]
+
+
+def _even_step(length: int, step: int) -> int:
+    """At most `step`, and nearly a divisor of `length`: a chunk that sticks out is stored whole."""
+    if length % step == 0:
+        return step
+    return 1 if step < 32 else math.ceil(length / math.ceil(length / step))
+
+
+def _growable(shape: Shape, chunks: Shape) -> dict[str, Any]:
+    """The options of a dataset that `append` can extend."""
     if not shape:
         return {}
     h5py = _h5py()
@@ -142,24 +166,16 @@ def _storage(shape: Shape, itemsize: int) -> dict[str, Any]:
     # HDF5 reuses a replaced dataset's space only until the file is closed.
     creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     creation.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-    roomy = (_CHUNK_BYTES.stop, *shape[1:])
-    least = tile_shape(roomy, itemsize, _CHUNK_BYTES.start)
-    most = tile_shape(shape, itemsize, _CHUNK_BYTES.stop)
-    # Equal chunks, since a last one that sticks out is stored whole.
-    even = [-(-n // -(-n // step)) if n else 1 for n, step in zip(shape, most)]
-    return {
-        "chunks": (max(even[0], least[0]), *even[1:]),
-        "maxshape": (None, *(length or None for length in shape[1:])),
-        "dcpl": creation,
-    }
+    limits = (None, *(length or None for length in shape[1:]))
+    return {"chunks": chunks, "maxshape": limits, "dcpl": creation}
 
 
-def _require_room(path: str, data: Sharded) -> None:
+def _require_room(path: str, data: Sharded, chunks: Shape) -> None:
     """Try the space out first: HDF5 can leave a file damaged if a write fails halfway."""
-    size = data.layout.size * data.dtype.itemsize
+    count = math.prod(math.ceil(length / side) for length, side in zip(data.layout.shape, chunks))
+    needed = count * (math.prod(chunks) * data.dtype.itemsize + _INDEX_BYTES) + _METADATA_BYTES
     with open(path, "r+b") as file:
         end = file.seek(0, os.SEEK_END)
-        needed = size + size // 64 + _METADATA_BYTES
         try:
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(file.fileno(), end, needed)
@@ -178,7 +194,6 @@ def _append(access: Access, target: str, name: str, data: Sharded) -> None:
     @_damage_reported()
     def begin() -> int:
         with _h5py().File(target, "r") as file:
-            _require_own(file, name)
             old = Hdf5Source(file[name])
             check_appendable(old, data)
             length, limit = old.shape[0] + data.layout.shape[0], old.dataset.maxshape[0]
@@ -187,7 +202,7 @@ def _append(access: Access, target: str, name: str, data: Sharded) -> None:
                     f"dataset {name!r} was made with at most {limit} rows, so it cannot grow to "
                     f"{length}; load it and save it once, which lifts the limit"
                 )
-        _require_room(target, data)
+        _require_room(target, data, old.grain)
         resize(length)
         rollback.callback(resize, old.shape[0])
         return old.shape[0]

@@ -16,6 +16,7 @@ MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # of a member, and of an empty archive
 
 # A member's local header ends with the lengths of the two fields between it and the data.
 _LOCAL_HEADER = struct.Struct("<26xHH")
+_PIECE = 1 << 20  # bytes inflated at a time
 
 
 @contextlib.contextmanager
@@ -46,7 +47,11 @@ def open_array(file: IO[bytes], dataset: str | None, held: contextlib.ExitStack)
 
     def read_at(offset: int, out: np.ndarray) -> None:
         with _damage_reported():
-            inflate(offset, out)
+            # zipfile's own seek inflates the rows that it skips in much larger pieces.
+            for step in range(stream.tell(), offset, _PIECE):
+                stream.seek(step)
+            for start in range(0, len(out), _PIECE):
+                inflate(offset + start, out[start : start + _PIECE])
 
     source.read_at = read_at
     return source

@@ -9,7 +9,6 @@ import pytest
 from xxhash import xxh3_64_hexdigest
 
 import distkit as dk
-from distkit.files import load_checkpoint, save_checkpoint
 from support.arrays import assert_same
 
 VERSION_1 = Path(__file__).with_name("checkpoint-v1")
@@ -18,7 +17,7 @@ VERSION_1 = Path(__file__).with_name("checkpoint-v1")
 @pytest.mark.parametrize("devices", [["cpu"], ["cpu"] * 3])
 def test_version_1_opens(devices):
     mesh = dk.init(devices)
-    state = load_checkpoint(VERSION_1)
+    state = dk.load_checkpoint(VERSION_1)
     assert mesh.generator.state == {"seed": 7, "draws": 2}
     w, b, tied = state["model"]
     assert_same(w, np.arange(12, dtype=np.float32).reshape(3, 4) / 8)
@@ -39,7 +38,7 @@ def test_the_documented_format_is_what_is_written(tmp_path):
     dk.init()
     first = np.arange(1_200_000, dtype=np.float64).reshape(2, -1)
     state = [dk.split_data(first, batch_axis=1, counts=[1, 599_999]), np.arange(3, dtype=">i2")]
-    save_checkpoint(tmp_path, state)
+    dk.save_checkpoint(tmp_path, state)
     fields = json.loads((tmp_path / "manifest.json").read_text())
     checksum = fields.pop("checksum")
     compact = json.dumps(fields, sort_keys=True, separators=(",", ":"))
