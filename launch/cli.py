@@ -12,7 +12,7 @@ import click
 import distkit
 from distkit.launch.errors import LaunchError
 from distkit.launch.job import BINDINGS, LAUNCHERS, MAX_RANKS, MAX_SEED, MAX_THREADS
-from distkit.settings import CHECK_LEVELS, MAX_SHARDS
+from distkit.settings import CHECK_LEVELS, MAX_SHARDS, TRANSPORTS
 
 _PATH = click.Path(path_type=Path, readable=False)
 
@@ -59,6 +59,7 @@ def main() -> None:
     "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Longest wait for other ranks."
 )
 @click.option("--check", type=click.Choice(CHECK_LEVELS), help="What ranks compare as they run.")
+@click.option("--transport", type=click.Choice(TRANSPORTS), help="How GPUs exchange data.")
 @click.option(
     "--threads",
     type=click.IntRange(1, MAX_THREADS),

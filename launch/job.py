@@ -21,6 +21,7 @@ class Options:
     seed: int | None = None
     timeout: float | None = None
     check: str | None = None
+    transport: str | None = None
     threads: int | None = None
     bind: str | None = None
     hosts: str | None = None

@@ -15,7 +15,7 @@ from pydantic_core import core_schema as core
 
 from distkit.launch.job import BINDINGS, LAUNCHERS, MAX_RANKS, MAX_SEED, MAX_THREADS
 from distkit.launch.variables import checked_devices
-from distkit.settings import CHECK_LEVELS, MAX_SHARDS
+from distkit.settings import CHECK_LEVELS, MAX_SHARDS, TRANSPORTS
 
 MAX_STEPS = 1000
 
@@ -91,6 +91,7 @@ LAUNCH: Keys = {
     "seed": core.int_schema(ge=0, le=MAX_SEED),
     "timeout": core.float_schema(ge=0),
     "check": core.literal_schema(list(CHECK_LEVELS)),
+    "transport": core.literal_schema(list(TRANSPORTS)),
     "threads": core.int_schema(ge=1, le=MAX_THREADS),
     "bind": core.literal_schema(list(BINDINGS)),
     "hosts": _COMMA_LIST,

@@ -56,7 +56,8 @@ def sleeping_job(shell, ranks, *args, prefix=(), stdin=subprocess.DEVNULL):
         streams = {"stdin": stdin, "stdout": output, "stderr": output}
         launcher = subprocess.Popen(command, cwd=shell.folder, env=clean_env(), **streams)
     try:
-        wait_until(lambda: len(list(shell.folder.glob("*.pids"))) == ranks)
+        wait_until(lambda: launcher.poll() or len(list(shell.folder.glob("*.pids"))) == ranks)
+        assert launcher.poll() is None, (shell.folder / "output").read_text()
         pids = {int(pid) for it in shell.folder.glob("*.pids") for pid in it.read_text().split()}
         yield launcher
         wait_until(lambda: not any(map(is_running, pids)), seconds=10)

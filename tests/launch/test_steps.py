@@ -116,6 +116,7 @@ def test_a_job_ended_while_saving_leaves_the_earlier_output_alone(shell):
     with subprocess.Popen(command, cwd=shell.folder, env=clean_env()) as launcher:
         deadline = time.monotonic() + 60
         while not any(shell.folder.glob(".out.npy*/*")) and time.monotonic() < deadline:
+            assert launcher.poll() is None
             time.sleep(0.005)
         launcher.terminate()
         assert launcher.wait(timeout=30) == 128 + signal.SIGTERM
