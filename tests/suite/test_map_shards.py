@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -68,7 +70,8 @@ def test_a_buffer_that_the_function_keeps_is_copied():
     kept = []
     x = dk.map_shards(lambda s: kept.append(s + 1) or kept[-1], dk.zeros(4, split=0))
     for buffer in kept:
-        buffer *= 0
+        with contextlib.nullcontext() if isinstance(buffer, np.ndarray) else buffer.device:
+            buffer *= 0
     assert x.tolist() == [1] * 4
 
 
