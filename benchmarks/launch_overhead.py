@@ -8,12 +8,14 @@ falls on all alike.
 
 import argparse
 import os
-import statistics
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import numpy as np
 
 from distkit.launch.mpi import OPEN_MPI, find_library, find_mpiexec
 
@@ -28,15 +30,21 @@ def bare_mpiexec():
     return [mpiexec.path, *(flags if mpiexec.family == OPEN_MPI else []), "-n", "2"]
 
 
+def children_cpu():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def seconds(command, folder):
+    """Elapsed time, and processor time, which other load disturbs far less."""
     # The launcher caps BLAS threads, which saves time at start-up; give the peer the same.
     env = {**os.environ, "OMP_NUM_THREADS": "1"}
     # An installed package has bytecode, which a checkout may lack.
     env.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=f"{folder}/bytecode")
     quiet = {"stdin": subprocess.DEVNULL, "capture_output": True}
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), children_cpu()
     subprocess.run(command, cwd=folder, env=env, check=True, timeout=120, **quiet)
-    return time.perf_counter() - start
+    return time.perf_counter() - start, children_cpu() - cpu
 
 
 def main():
@@ -56,12 +64,13 @@ def main():
         for words in commands.values():
             seconds(words, folder)
         rounds = [[seconds(words, folder) for words in commands.values()] for _ in range(repeats)]
-    medians = dict(zip(commands, map(statistics.median, zip(*rounds))))
+    medians = dict(zip(commands, np.median(rounds, axis=0)))
     bare = medians["mpiexec -n 2 python job.py"]
     print(f"{find_library(os.environ)}; median of {repeats}; load {os.getloadavg()[0]:.1f}")
+    print(f"{'seconds':28}{'elapsed':>8}{'CPU':>8}")
     for name, median in medians.items():
-        added = f"  {median - bare:+.3f} s" if " launch " in name else ""
-        print(f"{name:30}{median:.3f} s{added}")
+        added = "   added: {:.3f}, {:.3f}".format(*median - bare) if " launch " in name else ""
+        print(f"{name:28}{median[0]:8.3f}{median[1]:8.3f}{added}")
 
 
 if __name__ == "__main__":
