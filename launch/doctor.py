@@ -139,7 +139,7 @@ def _run_exchange(device: str) -> dict[str, Any]:
     with tempfile.TemporaryFile() as log:
         status = supervise(command.words, variables.whole(), output=log, timeout=EXCHANGE_SECONDS)
         log.seek(0)
-        lines = log.read().decode(errors="replace").strip().splitlines()
+        lines = list(filter(str.strip, log.read().decode(errors="replace").splitlines()))
     if status == -signal.SIGINT:
         raise KeyboardInterrupt
     answers = [line.partition(exchange_check.MARK)[2] for line in lines]
