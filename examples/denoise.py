@@ -11,15 +11,14 @@ clean = dk.split_data(elevation).astype("float32")  # each rank keeps only its o
 noisy = dk.normal(clean, 25.0)  # the same noise on any number of ranks
 patches = dk.sliding_window_view(noisy, (5, 5))  # fetches 4 rows from the next shard
 target = dk.slice(clean, starts=[2, 2], ends=[-2, -2])  # the patches' centres
-display.say(f"{clean.mesh.num_ranks} ranks, kernel {dk.cpu_kernel()}")
+display.say(f"ranks: {clean.mesh.num_ranks}, CPU kernel: {dk.cpu_kernel()}")
 display.say(f"map {clean.shape} in shards of {clean.counts} rows")
 display.say(f"patches {patches.shape} in shards of {patches.counts} rows")
 
-level = patches.mean(axis=(2, 3))
-detail = patches - level[..., None, None]
 weights = dk.zeros((5, 5), "float32").requires_grad_()
 for _ in display.progress(range(30), "descent"):
-    denoised = level + dk.tensordot(detail, weights)
+    taps = weights - weights.mean() + 1 / 25  # they add up to 1, so flat ground stays put
+    denoised = dk.tensordot(patches, taps)
     loss = ((denoised - target) ** 2).mean()
     loss.backward()  # weights.grad is now complete on every rank
     with dk.no_grad():

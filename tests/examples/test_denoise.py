@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from matplotlib.cbook import get_sample_data
 
+import distkit as dk
+
 
 def least_squares_error():
     """What the best 5 × 5 filter leaves, by NumPy alone and with NumPy's own noise."""
@@ -15,7 +17,7 @@ def least_squares_error():
 @pytest.mark.mpi
 def test_descent_reaches_the_least_squares_filter(launch):
     output = launch("denoise")
-    assert "2 ranks, kernel" in output
+    assert f"ranks: 2, CPU kernel: {dk.cpu_kernel()}" in output
     assert output.numbers("map") == [344, 403, 172, 172]
     assert output.numbers("patches") == [340, 399, 5, 5, 172, 168]
     assert output.numbers("error before") == pytest.approx([25], abs=0.2)
