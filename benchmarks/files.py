@@ -1,0 +1,168 @@
+"""`load` and `save` of a .npy file on several ranks, against NumPy in one process.
+
+    python benchmarks/files.py [--mib 1024] [--ranks 2] [--repeats 5] [--folder DIR] [--all]
+
+Both sides sync what they save, and write to a new name. "cold" loads follow dropping the file
+from the page cache. The two take turns, so that load on the machine falls on both alike. Peak is
+the largest rank's whole resident memory, interpreter and MPI included, over its share of the
+array. `--all` adds the last axis, HDF5 (against h5py) and checkpoints (against NumPy). Linux only.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import distkit as dk
+
+COLUMNS = 1024
+
+
+def sync(path):
+    fd = os.open(path, os.O_RDONLY)
+    os.fsync(fd)
+    os.close(fd)
+
+
+def files_at(path):
+    return list(path.iterdir()) if path.is_dir() else [path]
+
+
+def drop_from_cache(path):
+    for file in files_at(path):
+        with open(file, "rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def remove(path):
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    sync(path.parent)
+
+
+def h5py_save(path, array):
+    import h5py
+
+    with h5py.File(path, "w") as file:
+        file["data"] = array
+
+
+def h5py_load(path):
+    import h5py
+
+    with h5py.File(path) as file:
+        return file["data"][()]
+
+
+def timed(mesh, action):
+    """Seconds until the last rank is done, and this rank's peak memory in bytes meanwhile."""
+    Path("/proc/self/clear_refs").write_text("5")
+    mesh.barrier()
+    start = time.perf_counter()
+    result = action()
+    mesh.barrier()
+    seconds = time.perf_counter() - start
+    del result
+    return seconds, 1024 * int(
+        re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    )
+
+
+def measure(mesh, path, make, save, load):
+    """One save, one warm load and one cold load."""
+    data = make()
+    results = {"save": timed(mesh, lambda: save(path, data))}
+    data = None
+    results["load, warm"] = timed(mesh, lambda: load(path))
+    if mesh.rank == 0:
+        drop_from_cache(path)
+    results["load, cold"] = timed(mesh, lambda: load(path))
+    if mesh.rank == 0:
+        remove(path)
+    return results
+
+
+def alone(mesh, rows, save, load):
+    """The peer's three steps, which rank 0 runs while the others sleep."""
+
+    def make():
+        return np.arange(rows * COLUMNS, dtype=np.float64).reshape(rows, COLUMNS)
+
+    def save_and_sync(path, array):
+        save(path, array)
+        sync(path)
+        sync(path.parent)
+
+    return (make, save_and_sync, load) if mesh.rank == 0 else (lambda *_: None,) * 3
+
+
+def together(rows, axis, save, load):
+    def make():
+        x = dk.empty((rows, COLUMNS), split=axis)
+        return dk.uniform(out=x)
+
+    return make, save, load
+
+
+def cases(mesh, rows, everything):
+    """By name: the peer's file and steps, and distkit's."""
+    numpy = "peer.npy", alone(mesh, rows, np.save, np.load)
+    found = {".npy": (numpy, ("x.npy", together(rows, 0, dk.save, dk.load)))}
+    if everything:
+        by_columns = together(rows, 1, dk.save, lambda path: dk.load(path, split=1))
+        checkpoints = together(rows, 0, dk.save_checkpoint, dk.load_checkpoint)
+        h5py = "peer.h5", alone(mesh, rows, h5py_save, h5py_load)
+        found[".npy, axis 1"] = numpy, ("x.npy", by_columns)
+        found["HDF5"] = h5py, ("x.h5", together(rows, 0, dk.save, dk.load))
+        found["checkpoint"] = numpy, ("checkpoint", checkpoints)
+    return found
+
+
+def run_rank(options):
+    mesh = dk.init()
+    rows = options.mib * 2**20 // (8 * COLUMNS)
+    share = options.mib * 2**20 / mesh.num_ranks
+    say = print if mesh.rank == 0 else lambda *_: None
+    say(
+        f"{options.mib} MiB of float64 on {mesh.num_ranks} ranks; median of {options.repeats}; "
+        f"load {os.getloadavg()[0]:.1f}\n{'':26}{'peer':>9}{'distkit':>9}{'speed':>8}{'peak':>8}"
+    )
+    for name, sides in cases(mesh, rows, options.all).items():
+        rounds = [
+            [measure(mesh, options.folder / file, *steps) for file, steps in sides]
+            for _ in range(options.repeats)
+        ]
+        for step in rounds[0][0]:
+            peer, own = (statistics.median(r[side][step][0] for r in rounds) for side in (0, 1))
+            peak = max(r[1][step][1] for r in rounds)
+            peak = max(mesh.comm.allgather(peak))
+            label = f"{name}: {step}"
+            say(f"{label:26}{peer:7.3f} s{own:7.3f} s{peer / own:7.2f}×{peak / share:7.2f}×")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--mib", type=int, default=1024)
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--folder", type=Path, help="on the disk to measure")
+    parser.add_argument("--all", action="store_true")
+    parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.as_rank:
+        return run_rank(options)
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+        launch = [sys.executable, "-m", "distkit", "launch", "-n", str(options.ranks), __file__]
+        words = [*launch, *sys.argv[1:], "--as-rank", "--folder", folder]
+        subprocess.run(words, stdin=subprocess.DEVNULL, check=True, timeout=3600)
+
+
+if __name__ == "__main__":
+    main()
