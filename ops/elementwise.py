@@ -39,6 +39,7 @@ class Elementwise:
 
     name: str
     call: Callable[..., Array]
+    takes_out: bool = True  # if not, filling `out` costs a copy
 
 
 @functools.cache
@@ -64,7 +65,7 @@ def from_function(name: str, fn: Callable[..., Array]) -> Elementwise:
         out[...] = fn(xp, *inputs)
         return out
 
-    return Elementwise(name, call)
+    return Elementwise(name, call, takes_out=False)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -76,7 +77,18 @@ def _resolve(op: Elementwise, *kinds: Any) -> tuple[np.dtype, Kernel]:
     samples = [np.ones(1, k) if isinstance(k, np.dtype) else k[0](k[1]) for k in kinds]
     with np.errstate(all="ignore"):
         dtype, call = checked_dtype(op.call(np, None, *samples).dtype), op.call
-    return dtype, lambda slot, *blocks: call(slot.xp, slot.device.empty(slot.shape, dtype), *blocks)
+
+    def into_new(slot: Slot, *blocks: Any) -> Array:
+        return call(slot.xp, slot.device.empty(slot.shape, dtype), *blocks)
+
+    def as_made(slot: Slot, *blocks: Any) -> Array:
+        made = call(slot.xp, None, *blocks)
+        is_new = made.base is None and not any(made is block for block in blocks)
+        if is_new and made.shape == slot.shape and made.flags.c_contiguous:
+            return made
+        return slot.device.clone(slot.xp.broadcast_to(made, slot.shape))
+
+    return dtype, into_new if op.takes_out else as_made
 
 
 def _kind(value: Any) -> Any:
