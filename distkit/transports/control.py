@@ -17,15 +17,18 @@ _FINISHED = xxh3_64_intdigest(b"finished")
 
 
 class Round:
-    """One all-reduce. Its maxima tell whether all digests are equal and whether a rank failed."""
+    """One all-reduce. Its maxima tell whether all digests are equal, whether a rank failed, and
+    the largest of the sizes that ranks mention."""
 
     __slots__ = ("done", "number", "values")
 
-    def __init__(self, control: "Control", signature: int, failed: bool = False) -> None:
+    def __init__(
+        self, control: "Control", signature: int, failed: bool = False, size: int = 0
+    ) -> None:
         mpi = control.mpi
         self.number = control.rounds = control.rounds + 1
         digest = (control.journal.digest() ^ signature) >> 1
-        self.values = array("q", (digest, -digest, failed))
+        self.values = array("q", (digest, -digest, failed, size))
         buffer = (self.values, mpi.INT64_T)
         self.done = control.comm.Iallreduce(mpi.IN_PLACE, buffer, mpi.MAX).Test
 
@@ -51,26 +54,31 @@ class Control:
         self.rounds = 0
         self._last_failure: tuple[str, Round] | None = None
         self._abandoned: list[Round] = []  # their buffers must outlive them
+        self._interruptions: list[BaseException] = []
         self._out_of_step = False
 
-    def check(self, signature: int, timeout: float) -> None:
-        """Return once every rank has made the same calls and is about to do `signature`."""
+    def check(self, signature: int, timeout: float, size: int = 0) -> int:
+        """Wait until every rank has made the same calls and is about to do `signature`.
+
+        Returns the largest `size` of any rank, which saves a round when objects follow.
+        """
         watch = self.watch
         if watch.broken:
             raise RankError(f"these ranks can no longer communicate: {watch.broken}")
-        current = Round(self, signature)
+        current = Round(self, signature, False, size)
         try:
             if not current.done():
                 watch.wait(lambda: current.done() or current.number in watch.failures, timeout)
         except BaseException as error:
-            self._abandoned.append(current)
             self.abandon(error)
             raise
-        if current.number in watch.failures or current.someone_failed():
+        highest, negated_lowest, failed, largest = current.values
+        if failed or current.number in watch.failures:
             self._raise_failure(current, timeout)
-        if not current.agreed():
+        if highest != -negated_lowest:
             self._raise_mismatch()
         self.journal.clear()
+        return largest
 
     def report_failure(self, error: BaseException) -> Round:
         """Take part in the next round as a failed rank, without waiting for the others."""
@@ -97,6 +105,8 @@ class Control:
 
     def abandon(self, error: BaseException) -> None:
         """Messages may be half sent, so nothing can follow them. Tell the others."""
+        # Its traceback holds the buffers that MPI may still write to.
+        self._interruptions.append(error)
         if not self.watch.broken:
             cause = reports.summarize(error)
             self.watch.broken = RankError(f"rank {self.comm.rank} failed: {cause}")
@@ -128,7 +138,7 @@ class Control:
     def _accounts(self, waiting_in: str | None) -> list[reports.Account]:
         """Every rank's calls; raises if some have left. Only for after a round that all joined."""
         under_way = sys.exception()
-        handling = under_way and "".join(traceback.format_exception(under_way))
+        handling = "".join(traceback.format_exception(under_way)) if under_way else None
         own = reports.Account(self.journal.calls(), waiting_in, handling)
         accounts: list[reports.Account] = self.comm.allgather(own)
         self.journal.clear()

@@ -20,6 +20,11 @@ def running_mpi() -> Any:
     return mpi
 
 
+def _finalize() -> None:
+    if mpi := running_mpi():
+        mpi.Finalize()
+
+
 def start_mpi() -> Any:
     """Import mpi4py's MPI module, with MPI initialised."""
     launch = detect_launch()
@@ -33,7 +38,7 @@ def start_mpi() -> Any:
     if not MPI.Is_initialized():
         MPI.Init_thread()
         # mpi4py ends MPI only if it started it.
-        atexit.register(lambda: running_mpi() and MPI.Finalize())
+        atexit.register(_finalize)
     if launch and launch.size not in (None, 1) and MPI.COMM_WORLD.size == 1:
         raise RuntimeError(
             f"{launch.size} ranks were started by {launch.launcher}, but mpi4py loaded "

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from distkit.devices.base import Array
 from distkit.errors import RankError
+from distkit.transports import pickles
 from distkit.transports.carrier import HostCarrier, Messages
 from distkit.transports.control import Control, Round
 from distkit.transports.environment import detect_launch
@@ -19,6 +20,9 @@ from distkit.transports.runtime import running_mpi, start_mpi
 
 T = TypeVar("T")
 _SHARE, _DEAL = 1, 4  # signatures
+
+_forked: list[bool] = []  # not empty in a forked child; asking for the pid is a system call
+os.register_at_fork(after_in_child=lambda: _forked.append(True))
 
 
 def _nothing() -> None:
@@ -36,8 +40,12 @@ class Transport:
     def __init__(self, comm: Any = None) -> None:
         self.comm = comm
 
-    def check(self, signature: int, always: bool = False) -> None:
-        """Meet the other ranks before moving data. `always`: even with the check off."""
+    def check(self, signature: int, always: bool = False, size: int = 0) -> int:
+        """Meet the other ranks before moving data. `always`: even with the check off.
+
+        Returns the largest `size` of the ranks that it met.
+        """
+        return size
 
     def transfer(
         self, sends: Messages, receives: Messages, meanwhile: Callable[[], Any] = _nothing
@@ -73,21 +81,24 @@ class MpiTransport(Transport):
         self.node_rank, self.node_size = control.node_rank, control.node_size
         self.journal = control.journal if checks else None
         self._timeout = timeout
-        self._pid = os.getpid()
         self._poison: str | None = None
         self._own_failure: tuple[Round, str] | None = None
 
-    def check(self, signature: int, always: bool = False) -> None:
-        if self._own_failure and self._has_mpi():
+    def check(self, signature: int, always: bool = False, size: int = 0) -> int:
+        control = self.control
+        if _forked or control.mpi.Is_finalized():
+            raise _no_mpi()
+        if self._own_failure:
             self._settle_failure()
-        if self._poison or not self._has_mpi():
-            raise self._unusable()
-        if self.journal or always or self.control.watch.broken:
-            try:
-                self.control.check(signature, self._timeout)
-            except RankError as error:
-                self._poison = str(error)
-                raise
+        if self._poison:
+            raise RankError(f"this mesh is unusable; init() makes a new one. Cause: {self._poison}")
+        if not (self.journal or always or control.watch.broken):
+            return size
+        try:
+            return control.check(signature, self._timeout, size)
+        except RankError as error:
+            self._poison = str(error)
+            raise
 
     def transfer(
         self, sends: Messages, receives: Messages, meanwhile: Callable[[], Any] = _nothing
@@ -104,18 +115,16 @@ class MpiTransport(Transport):
         self.transfer(dict.fromkeys(others, runs[self.rank]), {r: runs[r] for r in others})
 
     def share(self, value: T) -> list[T]:
-        self.check(_SHARE, always=True)
-        # Every rank is known to be here, so blocking is safe.
-        values: list[T] = self.control.comm.allgather(value)
-        return values
+        own = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        longest = self.check(_SHARE, always=True, size=len(own))
+        return self._carry(pickles.all_gather, self.control.comm, own, longest, self._wait)
 
     def deal(self, values: list[T]) -> list[T]:
         self.check(_DEAL, always=True)
-        dealt: list[T] = self.control.comm.alltoall(values)
-        return dealt
+        return self._carry(pickles.all_to_all, self.control.comm, values, self._wait)
 
     def fail(self, error: BaseException) -> None:
-        if not self._has_mpi():
+        if _forked or self.control.mpi.Is_finalized():
             return
         if not self.journal:
             self.control.abandon(error)
@@ -139,9 +148,6 @@ class MpiTransport(Transport):
             first.add_note(f"Raised on rank {failed[0]}, and repeated on every rank.")
         raise first
 
-    def _has_mpi(self) -> bool:
-        return self._pid == os.getpid() and not self.control.mpi.Is_finalized()
-
     def _wait(self, done: Callable[[], Any]) -> Any:
         return self.control.watch.wait(done, self._timeout, may_sleep=False)
 
@@ -158,14 +164,11 @@ class MpiTransport(Transport):
         if not self.control.all_failed_alike(reported, self._timeout):
             self._poison = f"rank {self.rank} failed: {cause}"
 
-    def _unusable(self) -> RuntimeError:
-        if self._poison:
-            return RankError(
-                f"this mesh is unusable; init() makes a new one. Cause: {self._poison}"
-            )
-        if self._pid != os.getpid():
-            return RuntimeError("a child process cannot communicate on its parent's mesh")
-        return RuntimeError("MPI.Finalize() was called; distkit cannot reach other ranks after it")
+
+def _no_mpi() -> RuntimeError:
+    if _forked:
+        return RuntimeError("a child process cannot communicate on its parent's mesh")
+    return RuntimeError("MPI.Finalize() was called; distkit cannot reach other ranks after it")
 
 
 def _portable(error: Exception) -> Exception:
