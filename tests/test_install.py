@@ -65,4 +65,6 @@ def test_a_wheel_built_from_the_sdist(tmp_path):
 
 
 def test_a_git_url(tmp_path):
-    install_and_run(f"distkit[mpich] @ git+{ROOT.as_uri()}", tmp_path)
+    # The pip that comes with Python 3.11 refuses a URL that names no host.
+    url = ROOT.as_uri().replace("file://", "git+file://localhost", 1)
+    install_and_run(f"distkit[mpich] @ {url}", tmp_path)
