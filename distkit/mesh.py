@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distkit.devices import gpus
 from distkit.devices.base import Array, Device
 from distkit.devices.choose import choose_devices, device_names, shared_gpus
 from distkit.devices.cpu import Cpu
@@ -135,7 +136,8 @@ def init(
 
     def join() -> _Member:
         names, shared = device_names(settings.devices), settings._replace(devices=())
-        return _Member(names, shared_gpus(names), shared, secrets.randbits(63), _platform())
+        runs_on = _platform() if "cpu" in names else f"{_platform()}, {gpus.platform()}"
+        return _Member(names, shared_gpus(names), shared, secrets.randbits(63), runs_on)
 
     members = link.together(join)
     _compare(members, link.rank)

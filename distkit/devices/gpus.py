@@ -32,13 +32,6 @@ def pinned_empty(shape: Any, dtype: Any) -> Any:
     return cupyx.empty_pinned(shape, dtype)
 
 
-def special_functions() -> Any:
-    """CuPy's counterparts of SciPy's ufuncs."""
-    from cupyx.scipy import special  # noqa: TID251
-
-    return special
-
-
 @functools.cache
 def load_nccl() -> Any:
     """CuPy's NCCL module, or None without the library."""
@@ -75,6 +68,13 @@ def identity(index: int) -> str:
     # CuPy reads the 16 bytes as a C string, so they may come with a tail, or cut short.
     uuid = runtime.getDeviceProperties(index)["uuid"][:16]
     return f"{uuid.hex()} {runtime.deviceGetPCIBusId(index)}"
+
+
+@functools.cache
+def platform() -> str:
+    """What decides a GPU's rounding."""
+    names = sorted({_card(index)["name"] for index in range(count_gpus())})
+    return f"CuPy {load_cupy().__version__}, {' and '.join(names)}"
 
 
 def report() -> dict[str, Any]:

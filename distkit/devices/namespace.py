@@ -34,13 +34,9 @@ class Namespace:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        twin = getattr(np, name, None)
-        if isinstance(twin, np.ufunc) and twin.signature is None:
-            found = Ufunc(self.cupy, twin)
-        else:
-            found = getattr(self.cupy, name, None) or getattr(gpus.special_functions(), name, None)
-        if found is None:
-            raise AttributeError(f"CuPy has no function `{name}`, so it cannot run on a GPU")
+        twin: Any = getattr(np, name, None)
+        elementwise = isinstance(twin, np.ufunc) and twin.signature is None
+        found = Ufunc(self.cupy, twin) if elementwise else getattr(self.cupy, name)
         setattr(self, name, found)
         return found
 
@@ -66,20 +62,20 @@ class Namespace:
         return self.cupy.where(condition if is_gpu_array(condition) else np.bool_(condition), x, y)
 
     def clip(self, x: Array, low: Any, high: Any, out: Array = None) -> Array:
-        """CuPy's has no complex loops, and ignores a bound that is NaN."""
+        """CuPy's has no complex loops, and can lose a NaN unless the bounds are in order."""
         if x.dtype.kind in "iu":
             limits = np.iinfo(x.dtype)
             low = max(low, limits.min) if type(low) is int else low
             high = min(high, limits.max) if type(high) is int else high
         dtype = _promoted(x, low, high)
         low, high = as_dtype(low, dtype), as_dtype(high, dtype)
-        if dtype.kind == "c" or any(is_gpu_array(v) or np.isnan(v) for v in (low, high)):
+        if dtype.kind == "c" or is_gpu_array(low) or is_gpu_array(high) or not low <= high:
             return self.minimum(self.maximum(x, low), high, out=out)
         return self.cupy.clip(x, low, high, out=out)
 
     def isclose(self, a: Any, b: Any, rtol: float, atol: float, equal_nan: bool) -> Array:
         """CuPy's compares short integers, and the tolerances with them, in float16."""
-        b = b if type(b) is float else as_dtype(b, _promoted(b, 1.0))
+        b = as_dtype(b, _promoted(b, 1.0)) if hasattr(b, "dtype") else b * 1.0
         near = (self.absolute(self.subtract(a, b)) <= atol + rtol * abs(b)) & self.isfinite(b)
         close = near | self.equal(a, b)
         return close | (self.isnan(a) & self.isnan(b)) if equal_nan else close
@@ -97,5 +93,5 @@ class Namespace:
         return tuple(reversed(places))
 
     def cumsum(self, a: Array, axis: int, dtype: Any, out: Array) -> Array:
-        """CuPy's scan divides by the lengths of the other axes, so none may be empty."""
+        """CuPy's scan checks only `axis` for emptiness before it launches its kernels."""
         return self.cupy.cumsum(a, axis, dtype, out) if a.size else out

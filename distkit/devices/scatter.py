@@ -54,7 +54,7 @@ def add_at(cupy: Any, total: Array, index: tuple[Array, ...], values: Array) -> 
 
     # Integers wrap alike at any width, and a complex sum is two real ones.
     is_float = total.dtype.kind in "fc"
-    dtype = np.promote_types(total.dtype, np.float32) if is_float else np.dtype(np.uint64)
+    dtype: Any = np.promote_types(total.dtype, np.float32) if is_float else np.dtype(np.uint64)
     part = np.finfo(dtype).dtype if is_float else dtype
     sums = cupy.ascontiguousarray(total, dtype)
     addends = cupy.ascontiguousarray(cupy.broadcast_to(values, grid + rest), dtype)

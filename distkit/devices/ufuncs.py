@@ -36,6 +36,7 @@ class Ufunc:
     def __init__(self, cupy: Any, twin: np.ufunc) -> None:
         self.cupy, self.twin = cupy, twin
         self.kernel: Any = getattr(cupy, twin.__name__, None)
+        self.remedy: Callable[..., Any] | None
         self.kinds, self.remedy = _REMEDIES.get(twin.__name__, ("", None))
 
     def __call__(

@@ -10,22 +10,23 @@ from distkit.devices.cuda import Gpu, gpu_of
 from distkit.transports.carrier import Messages, Wait
 from distkit.transports.staging import StagedCarrier
 
+_NOTHING, _PACKING, _MPI = range(3)  # what an array needs before, or in place of, NCCL
+
 
 class _Packed:
-    """Messages in which every GPU array is contiguous, and on the GPU that speaks for the rank."""
+    """Messages in which a contiguous array on `device` stands for each one that is `unfit`."""
 
-    def __init__(self, device: Gpu, sends: Messages, receives: Messages) -> None:
-        self.device = device
+    def __init__(
+        self, device: Gpu, unfit: Callable[[Array], bool], sends: Messages, receives: Messages
+    ) -> None:
+        self.device, self._unfit = device, unfit
         self._copies: dict[Any, Array] = {}  # one array often goes to many ranks
         self._landings: list[Copy] = []
         self.sends = _each(self._outgoing, sends)
         self.receives = _each(self._incoming, receives)
 
-    def _is_ready(self, array: Array) -> bool:
-        return not is_gpu_array(array) or (self.device.holds(array) and array.flags.c_contiguous)
-
     def _outgoing(self, array: Array) -> Array:
-        if self._is_ready(array):
+        if not self._unfit(array):
             return array
         key = address(array), array.shape, array.strides, array.dtype
         if key not in self._copies:
@@ -33,7 +34,7 @@ class _Packed:
         return self._copies[key]
 
     def _incoming(self, array: Array) -> Array:
-        if self._is_ready(array):
+        if not self._unfit(array):
             return array
         landing = self.device.empty(array.shape, array.dtype)
         self._landings.append((gpu_of(array), array, landing))
@@ -52,22 +53,28 @@ def _arrays(messages: Messages) -> Iterator[tuple[int, Array]]:
 
 
 class CudaMpiCarrier(StagedCarrier):
-    """For an MPI that takes device pointers. It knows nothing of streams."""
+    """For an MPI that takes device pointers. It knows nothing of streams.
+
+    Many such libraries serve one GPU per process, so arrays on a rank's others are staged.
+    """
 
     name = "cuda-mpi"
-    chunk_bytes = 1 << 26
+    chunk_bytes = 1 << 24
 
     def __init__(self, mpi: Any, comm: Any, device: Gpu) -> None:
         super().__init__(mpi, comm)
         self.device = device
 
     def is_direct(self, array: Array) -> bool:
-        return bool(array.flags.c_contiguous)
+        return super().is_direct(array) or (self.device.holds(array) and array.flags.c_contiguous)
+
+    def _unfit(self, array: Array) -> bool:
+        return self.device.holds(array) and not array.flags.c_contiguous
 
     def transfer(
         self, sends: Messages, receives: Messages, wait: Wait, meanwhile: Callable[[], Any]
     ) -> None:
-        packed = _Packed(self.device, sends, receives)
+        packed = _Packed(self.device, self._unfit, sends, receives)
         meanwhile()
         # Also for what is received: queued work may still use the memory in its last role.
         self.device.synchronize()
@@ -82,9 +89,9 @@ class CudaMpiCarrier(StagedCarrier):
 class NcclCarrier(StagedCarrier):
     """Queues messages on the GPU's stream, so that the host does not wait for them.
 
-    NCCL has no timeout: a GPU would wait for ever for a rank that failed. So ranks first do all
-    that can fail, such as allocating, and then vote over MPI, where a failure is heard. If any
-    has an array on the host, the vote sends everything over MPI instead.
+    NCCL has no timeout: a GPU would wait for ever for a rank that failed. So after all that
+    can fail, such as allocating, ranks vote over MPI, where a failure is heard. If any has an
+    array on the host, the vote sends everything over MPI instead.
     """
 
     name = "nccl"
@@ -97,32 +104,41 @@ class NcclCarrier(StagedCarrier):
     def transfer(
         self, sends: Messages, receives: Messages, wait: Wait, meanwhile: Callable[[], Any]
     ) -> None:
-        packed = _Packed(self.device, sends, receives)
         meanwhile()
-        arrays = [array for both in (packed.sends, packed.receives) for _, array in _arrays(both)]
-        if self._all_agree(all(map(is_gpu_array, arrays)), wait):
-            self.device.call(self._queue, packed)
-        else:
-            super().transfer(packed.sends, packed.receives, wait, lambda: None)
+        arrays = [array for both in (sends, receives) for _, array in _arrays(both) if array.size]
+        need = self._vote(max(map(self._need, arrays), default=_NOTHING), wait)
+        if need == _MPI:
+            super().transfer(sends, receives, wait, lambda: None)
+            return
+        packed = _Packed(self.device, lambda array: self._need(array) == _PACKING, sends, receives)
+        if need == _PACKING:
+            self._vote(_NOTHING, wait)
+        self.device.call(self._queue, packed)
         packed.unpack()
 
     def all_gather(self, flat: Array, counts: Sequence[int], wait: Wait) -> bool:
         # NCCL's all-gather takes equal runs only.
         if len(set(counts)) > 1 or not flat.size:
             return False
-        if not self._all_agree(self.device.holds(flat), wait):
+        if self._vote(self._need(flat), wait) != _NOTHING:
             return False
         run, start = counts[0] * flat.itemsize, address(flat)
         arguments = start + self.comm.rank * run, start, run, self.nccl.NCCL_UINT8
         self.device.call(self.communicator.allGather, *arguments, self.device.stream().ptr)
         return True
 
-    def _all_agree(self, can_use_nccl: bool, wait: Wait) -> bool:
+    def _need(self, array: Array) -> int:
+        if not is_gpu_array(array):
+            return _MPI
+        return _NOTHING if self.device.holds(array) and array.flags.c_contiguous else _PACKING
+
+    def _vote(self, need: int, wait: Wait) -> int:
+        """The greatest need of any rank."""
         self.communicator.check_async_error()
-        self._ballot[0] = can_use_nccl
+        self._ballot[0] = need
         ballot = (self._ballot, self.mpi.INT)
-        wait(self.comm.Iallreduce(self.mpi.IN_PLACE, ballot, self.mpi.MIN).Test)
-        return bool(self._ballot[0])
+        wait(self.comm.Iallreduce(self.mpi.IN_PLACE, ballot, self.mpi.MAX).Test)
+        return self._ballot[0]
 
     def _queue(self, packed: _Packed) -> None:
         stream, link = self.device.stream().ptr, self.communicator

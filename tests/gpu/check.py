@@ -1,0 +1,205 @@
+"""`make gpu-check`: everything that needs a GPU, in one command that needs no network.
+
+Builds distkit into .venv-gpu, which also sees the packages of the Python that runs this script,
+and takes what is still missing from --wheels. Ends within 8 minutes, and lists what it could not
+run. Logs are kept in .venv-gpu/logs. Uses only the standard library, since it runs first.
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import site
+import subprocess
+import sys
+import sysconfig
+import time
+import venv
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+SECONDS = 450  # leaves half a minute for stopping what is late
+BENCHMARK_SECONDS = 100
+TEST_TOOLS = ["pytest", "pytest-timeout", "hypothesis", "scipy", "h5py"]
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+PASSED, FAILED, LATE = "passed", "FAILED", "NOT FINISHED in time"
+
+
+class Run(NamedTuple):
+    """The suite on one mesh. `lacks` says why it cannot run here, if so."""
+
+    name: str
+    devices: str = "cuda"
+    ranks: int = 0
+    env: tuple = ()
+    lacks: str = ""
+
+
+class Check:
+    def __init__(self, folder, wheels, stand_in):
+        self.folder, self.wheels, self.stand_in = folder, wheels, stand_in
+        self.deadline = time.monotonic() + SECONDS
+        self.python = str(folder / "bin" / "python")
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith("DISTKIT_")}
+        self.env |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        # An MPI wheel keeps its library and launcher under the prefix of its environment.
+        self._add("PATH", folder / "bin", Path(sys.executable).parent)
+        if list(Path(sys.prefix, "lib").glob("libmpi*")):
+            self._add("LD_LIBRARY_PATH", Path(sys.prefix, "lib"))
+        if stand_in:
+            self._add("PYTHONPATH", ROOT / "tests/gpu/standin")
+
+    def _add(self, variable, *folders):
+        old = [self.env[variable]] if self.env.get(variable) else []
+        self.env[variable] = os.pathsep.join([*map(str, folders), *old])
+
+    def command(self, name, words, env=(), seconds=SECONDS):
+        """Run `words`, and return the outcome and the output."""
+        left = min(seconds, self.deadline - time.monotonic())
+        if left <= 0:
+            return LATE, ""
+        log = self.folder / "logs" / f"{re.sub(r'[^a-z0-9]+', '-', name.lower())}.txt"
+        with log.open("w") as file:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": subprocess.STDOUT}
+            process = subprocess.Popen(words, env=self.env | dict(env), cwd=self.folder, **streams)
+            try:
+                outcome = FAILED if process.wait(left) else PASSED
+            except subprocess.TimeoutExpired:
+                outcome = LATE
+                _stop(process)
+        return outcome, log.read_text(errors="replace")
+
+    def pip(self, name, *wanted):
+        links = ["--find-links", str(self.wheels)] if self.wheels else []
+        install = [self.python, "-m", "pip", "install", "--no-index", "--no-build-isolation"]
+        return self.command(name, [*install, *links, *map(str, wanted)])
+
+    def ask(self, name, code):
+        """What a line of Python prints as JSON, or None if it fails."""
+        outcome, text = self.command(name, [self.python, "-c", f"import json; {code}"], seconds=60)
+        return json.loads(text.splitlines()[-1]) if outcome == PASSED else None
+
+    def build(self):
+        venv.create(self.folder, symlinks=True)
+        (self.folder / "logs").mkdir(exist_ok=True)
+        own = sysconfig.get_path("purelib", "venv", {"base": str(self.folder)})
+        outer = [*site.getsitepackages(), site.getusersitepackages()]
+        Path(own, "outer.pth").write_text("\n".join(outer))
+        steps = [("build tools", "setuptools>=70.1"), ("build", ROOT, *TEST_TOOLS)]
+        if self.wheels and self.ask("find cupy", "import cupy; print(1)") is None:
+            steps += [("cupy", wheel) for wheel in self.wheels.glob("cupy*.whl")]
+        for step in steps:
+            outcome, text = self.pip(*step)
+            if outcome != PASSED:
+                sys.exit(f"{text[-3000:]}\ngpu-check: cannot build; put what is missing in WHEELS")
+
+    def has_mpi(self):
+        find = "from distkit.transports.library import describe; print(json.dumps(describe()))"
+        if "error" in (self.ask("find mpi", find) or {"error": ""}):
+            return self.pip("mpi", "mpich")[0] == PASSED
+        return bool(shutil.which("mpiexec", path=self.env["PATH"]))
+
+    def suite(self, run, part, files):
+        launch = ["-m", "distkit", "launch", "-n", str(run.ranks)] if run.ranks else []
+        pytest = ["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", *map(str, files)]
+        env = (("DISTKIT_DEVICES", run.devices), *run.env)
+        return self.command(f"{run.name} {part}", [self.python, *launch, *pytest], env)
+
+
+def _stop(process):
+    # SIGKILL at once would orphan Open MPI's ranks.
+    process.terminate()
+    try:
+        process.wait(15)
+    except subprocess.TimeoutExpired:
+        process.kill()
+
+
+def plan(found, has_mpi, aware):
+    count = len(found["gpus"])
+    no_mpi = "" if has_mpi else "no MPI library with its mpiexec"
+    one_gpu = "" if count > 1 else "there is only one GPU"
+    no_nccl = no_mpi or one_gpu or ("" if found["nccl"] else "NCCL is not installed")
+    unaware = no_mpi or ("" if aware else "this MPI does not say that it takes GPU memory")
+
+    def by(transport):
+        return ("DISTKIT_TRANSPORT", transport), ("EXPECTED_TRANSPORT", transport)
+
+    return [
+        Run("one GPU", "cuda:0"),
+        Run("one GPU named twice", "cuda:0,cuda:0"),
+        Run("2 ranks sharing a GPU, staged", "cuda:0", 2, by("staged"), no_mpi),
+        Run("all GPUs in one process", lacks=one_gpu),
+        Run("a rank per GPU, NCCL", ranks=count, env=by("nccl"), lacks=no_nccl),
+        Run("2 ranks, CUDA-aware MPI", ranks=2, env=by("cuda-mpi"), lacks=unaware),
+    ]
+
+
+def run_suites(check, runs):
+    """CuPy compiles a kernel for each op and dtype, on one core. So the files are dealt out."""
+    files = [*sorted(ROOT.glob("tests/gpu/device/test_*.py")), *ROOT.glob("tests/suite/test_*.py")]
+    workers = max(1, min(CORES - 1, 12))
+    with ThreadPoolExecutor(workers) as pool:
+        started = {
+            run: [pool.submit(check.suite, run, i, files[i::workers]) for i in range(workers)]
+            for run in runs
+        }
+        for run, parts in started.items():
+            yield run.name, [part.result() for part in parts]
+
+
+def summarize(name, results):
+    """Print how a step went, and return whether it passed."""
+    outcomes = {outcome for outcome, _ in results}
+    worst = next(outcome for outcome in (FAILED, LATE, PASSED) if outcome in outcomes)
+    print(f"{name}: {worst}", flush=True)
+    for outcome, text in results:
+        if outcome != PASSED:
+            print(text[-3000:])
+    for reason in sorted({r for _, t in results for r in re.findall(r"SKIPPED \S+ \S+ (.*)", t)}):
+        print(f"    skipped: {reason}")
+    return worst == PASSED
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--wheels", type=lambda text: Path(text).resolve())
+    parser.add_argument("--folder", type=lambda t: Path(t).resolve(), default=ROOT / ".venv-gpu")
+    parser.add_argument("--stand-in", action="store_true", help="rehearse without a GPU")
+    check = Check(**vars(parser.parse_args()))
+    check.build()
+    found = check.ask("gpus", "from distkit import devices; print(json.dumps(devices.report()))")
+    if not found or not found["gpus"]:
+        sys.exit(f"gpu-check: nothing could run: {found['problem'] if found else 'see the logs'}")
+    card = f"{found['gpus'][0]['name']}, CuPy {found['cupy']}"
+    print(f"build: passed. {len(found['gpus'])} of {card}; NCCL {found['nccl']}", flush=True)
+    has_mpi = check.has_mpi()
+    query = "from distkit.transports.choice import is_cuda_aware as f; print(json.dumps(f(MPI)))"
+    aware = has_mpi and check.ask("cuda-aware", f"from mpi4py import MPI; {query}")
+
+    # Alone, before the suites compete for the GPU.
+    words = [check.python, str(ROOT / "benchmarks/gpu.py"), *["--mib", "1"] * check.stand_in]
+    timed = check.command("benchmarks", words, seconds=BENCHMARK_SECONDS)
+    passed = [summarize("benchmarks", [timed])]
+    if passed[0]:
+        print(timed[1], flush=True)
+    runs = plan(found, has_mpi, aware)
+    print("Each suite also compares the CPU's bits for normal with the GPU's.", flush=True)
+    passed += [summarize(*done) for done in run_suites(check, [r for r in runs if not r.lacks])]
+    for run in runs:
+        if run.lacks:
+            print(f"could not run: {run.name} ({run.lacks})")
+    if not all(passed):
+        sys.exit(f"gpu-check: not passed; the logs are in {check.folder / 'logs'}")
+    print(
+        "Passed on the stand-in, which verifies no GPU"
+        if check.stand_in
+        else f"Verified on: {card}"
+    )
+
+
+if __name__ == "__main__":
+    main()

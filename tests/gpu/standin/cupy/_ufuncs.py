@@ -1,0 +1,77 @@
+"""NumPy's ufuncs, with CuPy's gaps and CuPy's different answers."""
+
+import numpy as np
+
+from cupy._array import launch, ndarray
+from cupy._machine import Violation
+
+MISSING = {"isnat", "spacing"}
+REAL_ONLY = {"logical_and", "logical_or", "logical_xor", "logical_not"}
+_KIND_RANK = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+
+
+def _floor_divide(a, b):
+    return np.floor(np.divide(a, b)) if np.result_type(a, b).kind == "f" else np.floor_divide(a, b)
+
+
+def _remainder(a, b):
+    return a - _floor_divide(a, b) * b if np.result_type(a, b).kind == "f" else np.remainder(a, b)
+
+
+def _power(a, b):
+    if np.result_type(a, b).kind != "i":
+        return np.power(a, b)
+    return np.power(a, b * (b >= 0)) * (b >= 0)
+
+
+_DIFFERENT = {
+    "floor_divide": _floor_divide,
+    "remainder": _remainder,
+    "divmod": lambda a, b: (_floor_divide(a, b), _remainder(a, b)),
+    "power": _power,
+}
+
+
+def promoted(inputs):
+    """A Python number of a higher kind than every array counts at its full width."""
+    weak = [x for x in inputs if type(x) in (int, float, complex)]
+    ranks = [_KIND_RANK[x.dtype.kind] for x in inputs if hasattr(x, "dtype")]
+    if weak and max(ranks, default=0) < max(_KIND_RANK[np.dtype(type(x)).kind] for x in weak):
+        return [x if hasattr(x, "dtype") else np.array(x)[()] for x in inputs]
+    return inputs
+
+
+class ufunc:
+    def __init__(self, twin):
+        self._twin, self._name = twin, twin.__name__
+
+    def __call__(self, *args, out=None, dtype=None, casting="same_kind"):
+        if len(args) > self._twin.nin:
+            *args, out = args
+        for x in args:
+            if not isinstance(x, ndarray | np.generic | int | float | complex):
+                raise TypeError(f"Unsupported type {type(x)}")
+            if self._name in REAL_ONLY and np.dtype(getattr(x, "dtype", type(x))).kind == "c":
+                raise TypeError(f"Wrong type of arguments for cupy_{self._name}")
+        if dtype is not None:
+            raise Violation("CuPy picks the loop by `dtype` alone, whatever the inputs are")
+        fn = _DIFFERENT.get(self._name, self._twin)
+        if out is None:
+            return launch(fn, *promoted(args))
+        if not isinstance(out, ndarray):
+            raise TypeError("Output arguments type must be cupy.ndarray")
+        return launch(lambda to, *x: np.copyto(to, fn(*x), casting), out, *promoted(args), into=out)
+
+    def at(self, a, indices, b=None):
+        if self._name != "add" or a.dtype.char not in "iIlLqQefd":
+            raise TypeError("cupy.add.at only supports 32- and 64-bit integers and floats")
+        if a.dtype.kind == "f":
+            raise Violation("cupy.add.at adds floats with atomics, in no fixed order")
+        launch(np.add.at, a, indices, b, into=a)
+
+
+ALL = {
+    name: ufunc(twin)
+    for name, twin in vars(np).items()
+    if isinstance(twin, np.ufunc) and twin.signature is None and name not in MISSING
+}

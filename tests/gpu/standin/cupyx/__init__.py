@@ -1,0 +1,11 @@
+import math as _math
+
+import numpy as _np
+from cupy import _machine
+
+
+def empty_pinned(shape, dtype=float):
+    _machine.current_lane()  # pinning needs a context
+    count = _math.prod(shape) if _np.iterable(shape) else shape
+    owner = _machine.Pinned(count * _np.dtype(dtype).itemsize, _np.uint8)
+    return _np.ndarray(shape, dtype, owner)
