@@ -1,0 +1,149 @@
+"""The public names, which `distkit` offers as its own."""
+
+from distkit.errors import MismatchError, RankError, RankTimeoutError
+from distkit.files import load, load_checkpoint, save, save_checkpoint
+from distkit.generator import Generator
+from distkit.mesh import Mesh, get_mesh, init
+from distkit.ops import assignment, fft, protocols, ufuncs  # noqa: F401 (Tensor forwards to them)
+from distkit.ops.autograd import recompute
+from distkit.ops.axes import broadcast_to, expand_dims, moveaxis, squeeze, swapaxes, transpose
+from distkit.ops.creation import (
+    arange,
+    empty,
+    empty_like,
+    full,
+    full_like,
+    linspace,
+    ones,
+    ones_like,
+    tensor,
+    zeros,
+    zeros_like,
+)
+from distkit.ops.extrema import all, allclose, any, argmax, argmin, array_equal, max, min
+from distkit.ops.indexing import take, take_along_axis
+from distkit.ops.joining import concat, pad, roll, stack
+from distkit.ops.kernels import cpu_kernel
+from distkit.ops.mapping import map_shards
+from distkit.ops.pointwise import angle, astype, clip, copy, imag, isclose, real, round, where
+from distkit.ops.products import dot, matmul, tensordot
+from distkit.ops.random import get_generator, integers, normal, permutation, seed, uniform
+from distkit.ops.reshaping import ravel, reshape
+from distkit.ops.slicing import flip, slice
+from distkit.ops.splitting import from_shards, gather, split_and_load, split_data
+from distkit.ops.sums import cumsum, logsumexp, mean, std, sum, var
+from distkit.ops.tensor_array import (
+    TensorArray,
+    array_length,
+    array_read,
+    array_write,
+    create_array,
+    tensor_array_to_tensor,
+)
+from distkit.ops.ufuncs import *  # noqa: F403
+from distkit.ops.windows import fold, sliding_window_view, unfold
+from distkit.tape import no_grad
+from distkit.tensors import Tensor
+from distkit.training.batching import batches
+from distkit.training.clipping import clip_global_norm
+from distkit.training.collectives import all_reduce, broadcast
+
+concatenate = concat
+
+__all__ = [
+    "Generator",
+    "Mesh",
+    "MismatchError",
+    "RankError",
+    "RankTimeoutError",
+    "Tensor",
+    "TensorArray",
+    "all",
+    "all_reduce",
+    "allclose",
+    "angle",
+    "any",
+    "arange",
+    "argmax",
+    "argmin",
+    "array_equal",
+    "array_length",
+    "array_read",
+    "array_write",
+    "astype",
+    "batches",
+    "broadcast",
+    "broadcast_to",
+    "clip",
+    "clip_global_norm",
+    "concat",
+    "concatenate",
+    "copy",
+    "cpu_kernel",
+    "create_array",
+    "cumsum",
+    "dot",
+    "empty",
+    "empty_like",
+    "expand_dims",
+    "fft",
+    "flip",
+    "fold",
+    "from_shards",
+    "full",
+    "full_like",
+    "gather",
+    "get_generator",
+    "get_mesh",
+    "imag",
+    "init",
+    "integers",
+    "isclose",
+    "linspace",
+    "load",
+    "load_checkpoint",
+    "logsumexp",
+    "map_shards",
+    "matmul",
+    "max",
+    "mean",
+    "min",
+    "moveaxis",
+    "no_grad",
+    "normal",
+    "ones",
+    "ones_like",
+    "pad",
+    "permutation",
+    "ravel",
+    "real",
+    "recompute",
+    "reshape",
+    "roll",
+    "round",
+    "save",
+    "save_checkpoint",
+    "seed",
+    "slice",
+    "sliding_window_view",
+    "split_and_load",
+    "split_data",
+    "squeeze",
+    "stack",
+    "std",
+    "sum",
+    "swapaxes",
+    "take",
+    "take_along_axis",
+    "tensor",
+    "tensor_array_to_tensor",
+    "tensordot",
+    "transpose",
+    "unfold",
+    "uniform",
+    "var",
+    "where",
+    "zeros",
+    "zeros_like",
+]
+__all__ += ufuncs.__all__
