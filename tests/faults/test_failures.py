@@ -20,12 +20,14 @@ def on_rank_2(statement, **options):
 RAISE = "raise KeyError('lost' + ' key')"
 RAISES = on_rank_2(RAISE)
 RUNNER = (*RAISES.python, "-m", "mpi4py")
+LAUNCH = {"launcher": (*RAISES.python, "-m", "distkit", "launch", "-n", "3"), "python": ()}
 
 
 @running(
     one_host=RAISES,
     two_hosts=replace(RAISES, two_hosts=True),
     check_off=replace(RAISES, options="check='off'"),
+    distkit_launch=replace(RAISES, **LAUNCH),
     mpi4py_runner=replace(RAISES, python=RUNNER),
     others_in_their_own_barrier=Job(f"if rank == 2: {RAISE}\nmesh.comm.Barrier()"),
     others_have_finished=Job(f"if rank == 2: time.sleep(0.5); {RAISE}"),
@@ -73,6 +75,7 @@ def test_a_collective_clean_up_does_not_hide_the_exception(job):
 @running(
     exit_0=on_rank_2("sys.exit(0)"),
     exit_3=on_rank_2("sys.exit(3)"),
+    distkit_launch=on_rank_2("sys.exit(3)", **LAUNCH),
     two_hosts=on_rank_2("sys.exit(256)", two_hosts=True),
     finalize=on_rank_2("from mpi4py import MPI; MPI.Finalize(); sys.exit()"),
     short_loop=Job("for step in range(3 if rank == 2 else 4):\n    x.sum()  # waits"),

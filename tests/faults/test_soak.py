@@ -7,6 +7,7 @@ from faults.jobs import Job
 pytestmark = [pytest.mark.mpi, pytest.mark.slow]
 
 # MPI's Fortran handles are slots in its tables, so the next free ones rise if objects leak.
+# Open MPI gives a request such a slot only when asked, so only MPICH shows leaked requests.
 SOAK = Job("""
     import gc
     from mpi4py import MPI
