@@ -21,7 +21,7 @@ from distkit.tensors import Tensor
 from distkit.transports.carrier import chunks
 from distkit.transports.journal import OWN_PREFIX
 
-__all__ = ["encode_call", "user_frame"]
+__all__ = ["encode", "encode_call", "user_frame"]
 
 
 def _dumps(value: Any) -> bytes:

@@ -5,6 +5,8 @@ the rest: (length, checksum) for a long list, (start, stop, step) for a slice, a
 (shape or layout, dtype code, requires_grad, values). A plain array's code is [byte order, code].
 The values are None, or bytes that start with the first element: a sample of the elements or, with
 `whole`, a checksum of them all.
+
+Import it through ops/describing.py, which calls `configure`.
 """
 
 from collections.abc import Callable

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.ops.kernels._calls import encode
+from distkit.ops.describing import encode
 from distkit.transports.reports import _show
 
 TABLE = np.arange(6000.0).reshape(20, 30, 10)
