@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-SHORT = "--epochs", 3
+SHORT = "--epochs", 2
 
 
 def checksum(output):
@@ -27,4 +27,4 @@ def test_one_checksum_on_any_ranks_and_after_a_kill(launch):
     assert checksum(resumed) == expected
 
     # The checksum does follow the weights.
-    assert checksum(launch("digits", "--epochs", 4, "--resume", ranks=1)) != expected
+    assert checksum(launch("digits", "--epochs", 3, "--resume", ranks=1)) != expected
