@@ -52,7 +52,7 @@ def test_normal_draws_straight_into_out():
     dk.normal(out=out)
     pointer = out.data_ptr()
     pool.free_all_blocks()
-    pool.set_limit(size=pool.used_bytes())
+    pool.set_limit(size=pool.total_bytes())
     try:
         dk.normal(out=out)
     finally:

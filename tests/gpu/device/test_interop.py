@@ -56,7 +56,7 @@ def test_a_large_array_is_not_copied(mesh):
     array, pool = cupy.ones(2**18), cupy.get_default_memory_pool()
     pool.free_all_blocks()
     # Room for the slices that arrive from the other ranks, and not for a copy.
-    pool.set_limit(size=pool.used_bytes() + array.nbytes - 1024)
+    pool.set_limit(size=pool.total_bytes() + array.nbytes - 1024)
     try:
         dk.broadcast([Foreign(array)])
         if mesh.num_ranks <= 2:

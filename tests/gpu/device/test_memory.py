@@ -40,7 +40,7 @@ def test_a_write_leaves_a_borrowed_array_alone(view):
 def little_memory(applies=True):
     pool = cupy.get_default_memory_pool()
     pool.free_all_blocks()
-    pool.set_limit(size=(pool.used_bytes() + 2**16) * applies)
+    pool.set_limit(size=(pool.total_bytes() + 2**16) * applies)
     try:
         yield
     finally:

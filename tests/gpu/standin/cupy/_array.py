@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from cupy import _machine, cuda
+from cupy import _machine, _numbers, cuda
 from cupy._machine import Violation
 from cupy.cuda.memory import MemoryPointer, PooledMemory
 
@@ -147,6 +147,8 @@ class ndarray:
         index, picks = _parsed(self, index)
         if isinstance(value, np.ndarray) and not value.ndim:
             value = value[()]
+        if isinstance(value, ndarray) and value.dtype.kind == "f" and self.dtype.kind in "iu":
+            value = value.astype(self.dtype)
         if picks:
             launch(_scatter, self, index, value, into=self)
         else:
@@ -161,7 +163,7 @@ class ndarray:
         if not copy and dtype == self.dtype and (order == "K" or self.flags.c_contiguous):
             return self
         if order == "C" or self.flags.c_contiguous:
-            return launch(np.ndarray.astype, self, dtype)
+            return launch(_numbers.cast, self, dtype)
         axes = sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis]))
         return self.transpose(axes).astype(dtype, "C").transpose(np.argsort(axes))
 
@@ -171,8 +173,8 @@ class ndarray:
     def conj(self):
         return launch(np.conj, self) if self.dtype.kind == "c" else self
 
-    def sum(self, axis=None, dtype=None, out=None, keepdims=False):
-        return launch(np.sum, self, axis, dtype, out, keepdims, into=out)
+    def sum(self, axis=None, dtype=None, *, keepdims=False):
+        return launch(_numbers.total, self, axis, dtype, keepdims)
 
     def get(self, stream=None, order="C", out=None, blocking=True):
         stream = stream or cuda.get_current_stream()
@@ -181,7 +183,8 @@ class ndarray:
         elif (out.shape, out.dtype) != (self.shape, self.dtype) or not out.flags.forc:
             raise ValueError("`out` must be contiguous, with the same shape and dtype")
         with self.device:
-            _machine.queue([self.data.mem], lane=stream._lane())
+            packed = self if self.flags.c_contiguous else self.copy()
+            _machine.queue([packed.data.mem], lane=stream._lane())
             stream.synchronize()
         _machine.counts["downloads"] += 1
         out[...] = self._a

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cupy import _numbers
 from cupy._array import launch, ndarray
 from cupy._machine import Violation
 
@@ -55,12 +56,18 @@ class ufunc:
                 raise TypeError(f"Wrong type of arguments for cupy_{self._name}")
         if dtype is not None:
             raise Violation("CuPy picks the loop by `dtype` alone, whatever the inputs are")
-        fn = _DIFFERENT.get(self._name, self._twin)
+        fn = self._compute
         if out is None:
             return launch(fn, *promoted(args))
         if not isinstance(out, ndarray):
             raise TypeError("Output arguments type must be cupy.ndarray")
         return launch(lambda to, *x: np.copyto(to, fn(*x), casting), out, *promoted(args), into=out)
+
+    def _compute(self, *inputs):
+        result = _DIFFERENT.get(self._name, self._twin)(*map(_numbers.flushed, inputs))
+        if self._name in _numbers.APPROXIMATE:
+            result = _numbers.nudged(result)
+        return _numbers.flushed(result)
 
     def at(self, a, indices, b=None):
         if self._name != "add" or a.dtype.char not in "iIlLqQefd":

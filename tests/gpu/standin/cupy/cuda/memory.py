@@ -44,7 +44,7 @@ class MemoryPool:
     def set_limit(self, size=None, fraction=None):
         _machine.limits[_machine.thread.device] = size
 
-    def used_bytes(self):
+    def total_bytes(self):
         return _machine.used[_machine.thread.device]
 
     def free_all_blocks(self, stream=None):

@@ -1,0 +1,39 @@
+"""How a GPU's arithmetic differs from NumPy's, so that no test can pass by sharing its code."""
+
+import numpy as np
+
+APPROXIMATE = {
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "logaddexp2"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "cbrt", "hypot"),
+    *("arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh"),
+}
+
+
+def nudged(values):
+    """Another maths library rounds the other way, except where the answer is a whole number."""
+    if values.dtype.char not in "fd":
+        return values
+    return np.where(values == np.rint(values), values, np.nextafter(values, 0))
+
+
+def flushed(values):
+    """CuPy compiles with -ftz=true."""
+    if getattr(values, "dtype", None) != np.float32:
+        return values
+    return np.where(abs(values) < np.finfo(np.float32).tiny, values * 0, values)
+
+
+def cast(values, dtype):
+    """Floats that an integer type cannot hold saturate, and NaN is zero."""
+    values, dtype = np.asarray(values), np.dtype(dtype)
+    if values.dtype.kind != "f" or dtype.kind not in "iu":
+        return values.astype(dtype)
+    low, high = (dtype.type(end) for end in (np.iinfo(dtype).min, np.iinfo(dtype).max))
+    inside = np.where(np.isnan(values), 0, values).astype(dtype)
+    return np.where(values <= low, low, np.where(values >= high, high, inside))
+
+
+def total(values, axis, dtype, keepdims):
+    """A sum in another order than NumPy's."""
+    backwards = np.flip(values, axis) if values.ndim else values
+    return np.sum(backwards.copy(), axis, dtype, keepdims=keepdims)
