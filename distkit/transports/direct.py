@@ -66,10 +66,13 @@ class CudaMpiCarrier(StagedCarrier):
         self.device = device
 
     def is_direct(self, array: Array) -> bool:
-        return super().is_direct(array) or (self.device.holds(array) and array.flags.c_contiguous)
+        return super().is_direct(array) or (self.device.holds(array) and not self._unfit(array))
 
     def _unfit(self, array: Array) -> bool:
-        return self.device.holds(array) and not array.flags.c_contiguous
+        if not self.device.holds(array):
+            return False
+        # mpi4py reads it through DLPack, and refuses a negative stride even on an axis of length 1.
+        return not array.flags.c_contiguous or any(stride < 0 for stride in array.strides)
 
     def transfer(
         self, sends: Messages, receives: Messages, wait: Wait, meanwhile: Callable[[], Any]

@@ -40,7 +40,9 @@ def test_gpu_tests(ranks, env):
 
 
 @pytest.mark.ci_only
-@pytest.mark.parametrize(("ranks", "env"), [MESHES[0], *MESHES[2:5]])
+@pytest.mark.parametrize(
+    ("ranks", "env"), [MESHES[0], *MESHES[2:4], mesh("NCCL, three ranks", 3, 3, "nccl")]
+)
 def test_whole_suite(ranks, env):
     run_tests("tests/suite", ranks, env)
 

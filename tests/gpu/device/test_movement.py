@@ -41,6 +41,11 @@ def test_messages_of_many_chunks(mesh, monkeypatch):
     assert_same(dk.split_data(a if mesh.rank == 0 else None, batch_axis=1, root=0), a)
 
 
+def test_single_rows_in_reverse(mesh):
+    for a in (np.arange(mesh.num_devices), np.arange(mesh.num_devices * 3).reshape(-1, 3)):
+        assert_same(dk.split_data(a)[::-1], a[::-1])
+
+
 @pytest.mark.parametrize("shape", [(100,), (40, 3), (2, 50)])
 def test_uploads_in_many_pieces(monkeypatch, shape):
     monkeypatch.setattr(cuda, "UPLOAD_BYTES", 64)
