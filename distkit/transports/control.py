@@ -11,7 +11,7 @@ from distkit.errors import MismatchError, RankError
 from distkit.transports import reports
 from distkit.transports.aborting import give_way
 from distkit.transports.journal import Journal, current_call
-from distkit.transports.watch import Watch
+from distkit.transports.watch import SPINS, Watch
 
 _FINISHED = xxh3_64_intdigest(b"finished")
 
@@ -20,17 +20,21 @@ class Round:
     """One all-reduce. Its maxima tell whether all digests are equal, whether a rank failed, and
     the largest of the sizes that ranks mention."""
 
-    __slots__ = ("done", "number", "values")
+    __slots__ = ("_arguments", "done", "number", "values")
 
-    def __init__(
+    def __init__(self, mpi: Any) -> None:
+        self.values = array("q", (0, 0, 0, 0))
+        self._arguments = mpi.IN_PLACE, (self.values, mpi.INT64_T), mpi.MAX
+
+    def start(
         self, control: "Control", signature: int, failed: bool = False, size: int = 0
-    ) -> None:
-        mpi = control.mpi
+    ) -> "Round":
         self.number = control.rounds = control.rounds + 1
         digest = (control.journal.digest() ^ signature) >> 1
-        self.values = array("q", (digest, -digest, failed, size))
-        buffer = (self.values, mpi.INT64_T)
-        self.done = control.comm.Iallreduce(mpi.IN_PLACE, buffer, mpi.MAX).Test
+        values = self.values
+        values[0], values[1], values[2], values[3] = digest, -digest, failed, size
+        self.done = control.comm.Iallreduce(*self._arguments).Test
+        return self
 
     def agreed(self) -> bool:
         return self.values[0] == -self.values[1]
@@ -52,6 +56,7 @@ class Control:
         self.journal = Journal()
         self.watch = Watch(comm)
         self.rounds = 0
+        self._ready = Round(mpi)  # reused by every check
         self._last_failure: tuple[str, Round] | None = None
         self._abandoned: list[Round] = []  # their buffers must outlive them
         self._interruptions: list[BaseException] = []
@@ -65,15 +70,20 @@ class Control:
         watch = self.watch
         if watch.broken:
             raise RankError(f"these ranks can no longer communicate: {watch.broken}")
-        current = Round(self, signature, False, size)
+        current = self._ready.start(self, signature, False, size)
         try:
-            if not current.done():
-                watch.wait(lambda: current.done() or current.number in watch.failures, timeout)
+            done = current.done
+            for _ in SPINS:  # the usual case, without the closure and the call below
+                if done():
+                    break
+            else:
+                watch.wait(lambda: done() or current.number in watch.failures, timeout)
         except BaseException as error:
             self.abandon(error)
             raise
         highest, negated_lowest, failed, largest = current.values
         if failed or current.number in watch.failures:
+            self._ready = Round(self.mpi)  # the old one may still be under way
             self._raise_failure(current, timeout)
         if highest != -negated_lowest:
             self._raise_mismatch()
@@ -84,7 +94,7 @@ class Control:
         """Take part in the next round as a failed rank, without waiting for the others."""
         text = reports.summarize(error)
         self.watch.announce("failed", self.rounds + 1, text)
-        current = Round(self, xxh3_64_intdigest(text.encode()), failed=True)
+        current = Round(self.mpi).start(self, xxh3_64_intdigest(text.encode()), failed=True)
         self._lose_step(current)
         self._last_failure = text, current
         give_way(self.comm.rank, self.comm.rank)
@@ -122,7 +132,7 @@ class Control:
     def announce_finish(self) -> Round:
         self.watch.finished = True
         self.regain_step()
-        return Round(self, _FINISHED)
+        return Round(self.mpi).start(self, _FINISHED)
 
     def conclude_finish(self, last: Round) -> bool:
         """Whether, by its completed `last` round, every rank has finished. Raises if one cannot."""

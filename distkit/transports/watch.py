@@ -11,7 +11,7 @@ from distkit.transports.aborting import give_way
 from distkit.transports.journal import current_call
 from distkit.transports.reports import explain_timeout
 
-_SPINS = range(64)  # polls before a waiting rank starts to yield its core
+SPINS = range(64)  # polls before a waiting rank starts to yield its core
 _QUIET = 0.005  # seconds of waiting before it listens for notices, and may sleep
 _LONGEST_NAP = 0.01
 _ROLL_CALL = 1.0  # seconds that ranks get to say that they are present
@@ -58,7 +58,7 @@ class Watch:
         A `timeout` of 0 never expires, but yields to another rank's.
         Data moves only while MPI is polled, so transfers must not sleep.
         """
-        for _ in _SPINS:
+        for _ in SPINS:
             if result := done():
                 return result
         start = time.monotonic()
