@@ -4,8 +4,7 @@ from distkit.errors import MismatchError, RankError, RankTimeoutError
 from distkit.files import load, load_checkpoint, save, save_checkpoint
 from distkit.generator import Generator
 from distkit.mesh import Mesh, get_mesh, init
-from distkit.ops import assignment, fft, protocols, ufuncs  # noqa: F401 (Tensor forwards to them)
-from distkit.ops.autograd import recompute
+from distkit.ops import assignment, autograd, fft, protocols, ufuncs  # noqa: F401 (Tensor forwards to them)
 from distkit.ops.axes import broadcast_to, expand_dims, moveaxis, squeeze, swapaxes, transpose
 from distkit.ops.creation import (
     arange,
@@ -28,6 +27,7 @@ from distkit.ops.mapping import map_shards
 from distkit.ops.pointwise import angle, astype, clip, copy, imag, isclose, real, round, where
 from distkit.ops.products import dot, matmul, tensordot
 from distkit.ops.random import get_generator, integers, normal, permutation, seed, uniform
+from distkit.ops.recomputing import recompute
 from distkit.ops.reshaping import ravel, reshape
 from distkit.ops.slicing import flip, slice
 from distkit.ops.splitting import from_shards, gather, split_and_load, split_data

@@ -12,7 +12,7 @@ import numpy as np
 
 from distkit.layout.layouts import Layout
 from distkit.storage.ordered import settle_all
-from distkit.storage.sharded import Sharded, compute, copied
+from distkit.storage.sharded import Sharded, accumulator, compute, copied
 
 # What a node passes on: older nodes, each with a gradient, or with None just to wake it.
 Flow = Iterable[tuple["Node", Sharded | None]]
@@ -69,15 +69,15 @@ def add(first: Sharded, second: Sharded) -> Sharded:
 Arrived = dict[Layout, Sharded]
 
 
-def totals(arrivals: list[Arrived]) -> list[Sharded | None]:
+def totals(nodes: list[Node], arrivals: list[Arrived]) -> list[Sharded | None]:
     """One gradient per node; all their sums over shards share messages."""
     terms = [part for arrived in arrivals for part in arrived.values() if part.layout.is_terms]
     settled = iter(settle_all(terms) if terms else ())
     results = []
-    for arrived in arrivals:
+    for node, arrived in zip(nodes, arrivals):
         total = None
         for part in arrived.values():
-            whole = next(settled) if part.layout.is_terms else part
+            whole = _as(next(settled), node.dtype) if part.layout.is_terms else part
             total = whole if total is None else add(total, whole)
         results.append(total)
     return results
@@ -134,14 +134,17 @@ def replay(
     while queue:
         node = heapq.heappop(queue)[1]
         assert node.adjoint
-        deliver(node.adjoint(totals([pending.pop(node)])[0]))
+        deliver(node.adjoint(totals([node], [pending.pop(node)])[0]))
         if not retain:
             node.adjoint, node.parents = None, ()
     return pending
 
 
+def _as(grad: Sharded, dtype: np.dtype) -> Sharded:
+    return grad if grad.dtype == dtype else copied(grad, dtype)
+
+
 def _accumulate(arrived: Arrived, grad: Sharded, dtype: np.dtype) -> None:
-    if grad.dtype != dtype:
-        grad = copied(grad, dtype)
+    grad = _as(grad, accumulator(dtype) if grad.layout.is_terms else dtype)
     before = arrived.get(grad.layout)
     arrived[grad.layout] = grad if before is None else add(before, grad)

@@ -165,6 +165,9 @@ class Tensor:
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
     def __index__(self) -> int:
         return ops.export.as_index(self)
 
@@ -250,8 +253,8 @@ class Tensor:
     def transpose(self, *axes: Any) -> Tensor:
         return dk.transpose(self, _unpacked(axes) if axes else None)
 
-    def reshape(self, *shape: Any) -> Tensor:
-        return dk.reshape(self, _unpacked(shape))
+    def reshape(self, *shape: Any, order: str = "C") -> Tensor:
+        return dk.reshape(self, _unpacked(shape), order)
 
     def view(self, *shape: Any) -> Tensor:
         """`reshape`. As with any tensor, writing to the result never changes this one."""
@@ -331,18 +334,8 @@ class Tensor:
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
-
-    def __neg__(self) -> Tensor:
-        return dk.negative(self)
-
-    def __pos__(self) -> Tensor:
-        return dk.positive(self)
-
-    def __abs__(self) -> Tensor:
-        return dk.absolute(self)
-
-    def __invert__(self) -> Tensor:
-        return dk.invert(self)
+    __neg__, __pos__ = _method("negative"), _method("positive")
+    __abs__, __invert__ = _method("absolute"), _method("invert")
 
 
 def _unpacked(arguments: tuple[Any, ...]) -> Any:

@@ -1,14 +1,11 @@
 """Broadcasting: the layout of an elementwise result, and operands cut to match it."""
 
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, balanced, broadcast_shape, replicated
 from distkit.ops.base import linear, relayout, whole
-from distkit.storage.sharded import Slot
+from distkit.storage.sharded import Slot, accumulator
 from distkit.tensors import Tensor
 
 
@@ -30,7 +27,7 @@ def broadcast_layout(layouts: Sequence[Layout], shape: Shape | None = None) -> L
 def aligned(x: Tensor, layout: Layout) -> Tensor:
     """`x`, such that its blocks broadcast against those of `layout`."""
     if x._data.layout is layout:
-        return x
+        return relayout(x, layout)
     if layout.split is not None:
         axis = layout.split - layout.ndim + x.ndim
         if axis >= 0 and x.shape[axis] == layout.shape[layout.split]:
@@ -61,8 +58,3 @@ def unstretch(slot: Slot, grad: Array) -> Array:
     padded = (1,) * (grad.ndim - len(slot.shape)) + slot.shape
     axes = tuple(axis for axis, length in enumerate(grad.shape) if length != padded[axis])
     return grad.sum(axis=axes, dtype=accumulator(grad.dtype), keepdims=True).reshape(slot.shape)
-
-
-def accumulator(dtype: Any) -> np.dtype:
-    """float16 has too few digits to sum in."""
-    return np.dtype(np.float32 if dtype == np.float16 else dtype)

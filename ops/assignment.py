@@ -4,20 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 from distkit.devices.base import Array
-from distkit.layout.layouts import Shape
-from distkit.layout.plans import schedule, whole
-from distkit.ops.align import check_broadcast, spread
+from distkit.layout.layouts import Layout, Shape
+from distkit.layout.plans import whole
+from distkit.ops.align import aligned, check_broadcast, spread
 from distkit.ops.axes import permuted, regrouped
-from distkit.ops.base import as_tensor, cast, mesh_of, needs_grad, plain_array, record, snapshot
+from distkit.ops.base import as_tensor, cast, lend, mesh_of, needs_grad, record, snapshot
 from distkit.ops.calls import collective
 from distkit.ops.index_parsing import Selection, parse
 from distkit.ops.indexing import boxed, final_order, point_indices
 from distkit.ops.points import Points, points_shape
 from distkit.ops.pointwise import select
-from distkit.ops.slicing import ascending, slice_plan, sliced
+from distkit.ops.slicing import ascending, local_boxes, slice_plan, sliced, tidy
 from distkit.ops.writing import check_writable, overwrite, rebind
-from distkit.storage.exchange import exchange
-from distkit.storage.sharded import Sharded, Slot
+from distkit.storage.sharded import Kernel, Sharded, Slot, copied
 from distkit.tensors import Tensor
 
 
@@ -30,16 +29,58 @@ def setitem(x: Tensor, index: Any, value: Any) -> None:
         )
     check_writable("assignment", x)
     selection = parse(x, index)
-    mesh = mesh_of([x, value])
-    if type(value) is Tensor:
-        # A snapshot, in case the value is `x` itself.
-        value = snapshot(cast(value, x.dtype))
-    else:
-        value = cast(as_tensor(plain_array(value, x.dtype), mesh, borrow=True), x.dtype)
+    if type(value) is Tensor and value._is_selection and value.size < x.size:
+        # In `x[1] = x[0]` the value views `x`, which would then be copied whole.
+        value._data = copied(value._data)
+    value = cast(lend(value, mesh_of([x, value]), x.dtype), x.dtype)
+    if value is x:
+        value = snapshot(x)
     if selection.arrays:
-        _assign_points(x, selection, value)
+        _assign_points(x, selection, as_tensor(value, borrow=True))
     else:
-        _assign_box(x, selection, _fitted(value, selection.shape))
+        _assign_box(x, selection, value)
+
+
+class _Region:
+    """A selection's box within a tensor's shards, for a box that moves no data when cut out."""
+
+    def __init__(self, x: Tensor, selection: Selection) -> None:
+        self.selection = selection
+        plan = slice_plan(x._data.layout, tidy(selection.box), False)
+        self.places = local_boxes(plan, x.mesh)
+        axis = None if x.split is None else selection.sources.index(x.split)
+        self.layout: Layout = plan.target.reshaped(selection.shape, axis)
+
+    def write(
+        self,
+        x: Tensor,
+        value: Tensor,
+        kernel: Kernel,
+        operands: Callable[[Any], tuple[Any, ...]],
+        read: Callable[[Tensor], Sharded],
+    ) -> None:
+        """Run `kernel(slot, region, *operands(value))` on a view of each shard's part of the box.
+
+        The value's gradient is `read` from the box of the result's; `x`'s is zero where written.
+        """
+
+        def on_region(slot: Slot, block: Array, *args: Any) -> None:
+            if slot.index in self.places:
+                shape = self.layout.block_shape(slot.index)
+                kernel(slot, block[self.places[slot.index]].reshape(shape), *args)
+
+        def cleared(grad: Sharded) -> Sharded:
+            rest = Tensor(grad)
+            overwrite(rest, on_region, *operands(0), keep=True)
+            return rest._data
+
+        def picked(grad: Sharded) -> Sharded:
+            return read(boxed(Tensor(grad), self.selection))
+
+        tracked, history = needs_grad(x, value), x._node
+        overwrite(x, on_region, *operands(value._data), keep=True)
+        if tracked:
+            rebind(x, record(x._data, (Tensor(x._data, history), cleared), (value, picked)))
 
 
 def _fitted(value: Tensor, shape: Shape) -> Tensor:
@@ -51,88 +92,77 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
     return value.expand_dims(tuple(range(-extra))) if extra < 0 else value
 
 
-def _write(
-    x: Tensor,
-    value: Tensor,
-    write: Callable[[Tensor, Any], None],
-    read: Callable[[Sharded], Sharded],
-) -> None:
-    """Do `write(x, value)`. The value's gradient is `read` from there, and `x`'s is zero there."""
-    tracked, history = needs_grad(x, value), x._node
-    write(x, value._data)
-    if not tracked:
-        return
-
-    def cleared(grad: Sharded) -> Sharded:
-        rest = Tensor(grad)
-        write(rest, 0)
-        return rest._data
-
-    rebind(x, record(x._data, (Tensor(x._data, history), cleared), (value, read)))
-
-
 def _assign_box(x: Tensor, selection: Selection, value: Tensor) -> None:
-    """`value` has the axes of `selection.shape`."""
-    sources = selection.sources
-    if value.split is not None and sources[value.split] is None:
-        value = value.gather()
-    shape = tuple(value.shape[sources.index(i)] if i in sources else 1 for i in range(x.ndim))
-    value = regrouped(value, shape, None if value.split is None else sources[value.split])
+    value, axes = _fitted(value, selection.shape), tuple(range(x.ndim))
+    if (sources := selection.sources) != axes:
+        value = as_tensor(value, borrow=True)
+        if value.split is not None and sources[value.split] is None:
+            value = value.gather()
+        shape = tuple(value.shape[sources.index(i)] if i in sources else 1 for i in axes)
+        value = regrouped(value, shape, None if value.split is None else sources[value.split])
     # Reverse the value rather than the target, whose rows then stay in their shards.
-    flips = [rows.step < 0 and length > 1 for rows, length in zip(selection.box, shape)]
-    if any(flips):
-        value = sliced(value, tuple(r[::-1] if flip else r for r, flip in zip(whole(shape), flips)))
-    plan = slice_plan(x._data.layout, tuple(map(ascending, selection.box)), False)
-    places = {
-        move.from_block: move.taken
-        for moves in schedule(plan, x.mesh.placement).incoming
-        for move in moves
-    }
+    ways = [-1 if rows.step < 0 and n > 1 else 1 for rows, n in zip(selection.box, value.shape)]
+    if -1 in ways:
+        value = sliced(value, tuple(rows[::way] for rows, way in zip(whole(value.shape), ways)))
+    box = tuple(map(ascending, selection.box))
+    region = _Region(x, Selection(box, tuple(map(len, box)), axes, {}, 0))
 
-    def kernel(slot: Slot, block: Array, new: Any) -> None:
-        if slot.index in places:
-            block[places[slot.index]] = new
+    def kernel(slot: Slot, part: Array, new: Any) -> None:
+        part[...] = new
 
-    def write(target: Tensor, new: Any) -> None:
-        overwrite(target, kernel, new, keep=True)
-
-    _write(x, spread(value, plan.target), write, lambda grad: exchange(plan, [grad]))
+    region.write(x, spread(value, region.layout), kernel, lambda new: (new,), lambda g: g._data)
 
 
 def _assign_points(x: Tensor, selection: Selection, value: Tensor) -> None:
-    """Cut the box out, change its points, and put it back; in place if the box is all of `x`."""
-    is_whole = selection.box == whole(x.shape) and selection.sources == tuple(range(x.ndim))
-    part = x if is_whole else boxed(x, selection)
-    if not _blend(part, selection, value):
-        order, indices = point_indices(selection)
-        front = permuted(part, order)
-        _put(front, selection, indices, value)
-        if front is not part:
-            rebind(part, permuted(front, tuple(map(order.index, range(part.ndim)))))
-    if part is not x:
+    if x.split is not None and (
+        x.split not in selection.sources or selection.box[x.split].step < 0
+    ):
+        # Cutting this box out moves it, so it is changed there and then put back.
+        part = boxed(x, selection)
+        axes = tuple(range(part.ndim))
+        within = selection._replace(box=whole(part.shape), sources=axes)
+        _assign_points(part, within, value)
         _assign_box(x, selection, part)
+        return
+    region, (mask, *others) = _Region(x, selection), selection.arrays.values()
+    if mask.dtype == bool and not others and not value.ndim:
+        _fill_masked(x, region, value)
+    else:
+        _put(x, region, value)
 
 
-def _blend(part: Tensor, selection: Selection, value: Tensor) -> bool:
-    """One mask and one number need no list of points. Returns whether that was the case."""
-    (axis, mask), *others = selection.arrays.items()
-    if others or mask.dtype != bool or value.ndim:
-        return False
-    mask = mask.expand_dims((*range(axis), *range(axis + mask.ndim, part.ndim)))
-    rebind(part, select(spread(mask, part._data.layout), value, part))
-    return True
+def _fill_masked(x: Tensor, region: _Region, value: Tensor) -> None:
+    """One mask and one number need no list of points."""
+    ((axis, mask),) = region.selection.arrays.items()
+    mask = mask.expand_dims((*range(axis), *range(axis + mask.ndim, region.layout.ndim)))
+    mask = aligned(mask, region.layout)
+
+    def kernel(slot: Slot, part: Array, new: Any, where: Array) -> None:
+        slot.xp.copyto(part, new, casting="unsafe", where=where)
+
+    def read(grad: Tensor) -> Sharded:
+        return select(spread(mask, region.layout), grad, 0)._data
+
+    region.write(x, spread(value, region.layout), kernel, lambda new: (new, mask), read)
 
 
-def _put(x: Tensor, selection: Selection, indices: list[Tensor], value: Tensor) -> None:
+def _put(x: Tensor, region: _Region, value: Tensor) -> None:
+    front, indices = point_indices(region.selection)
+    source = region.layout.transposed(front)
     grid = points_shape(indices)
-    shape = grid + x.shape[len(indices) :]
-    order = final_order(selection, len(grid), len(shape))
+    shape = grid + source.shape[len(indices) :]
+    order = final_order(region.selection, len(grid), len(shape))
     value = _fitted(value, tuple(shape[axis] for axis in order))
     value = permuted(value, tuple(map(order.index, range(len(shape)))))
-    points = Points(x._data.layout, indices, in_order=True)
+    points = Points(source, indices, in_order=True)
 
-    def write(target: Tensor, new: Any) -> None:
-        owned = points.to_owners(new) if type(new) is Sharded else new
-        overwrite(target, points.write, points.coordinates, owned, keep=True)
+    def kernel(slot: Slot, part: Array, coordinates: Array, new: Any) -> None:
+        points.write(slot, part.transpose(front), coordinates, new)
 
-    _write(x, spread(value, points.layout), write, lambda grad: points.read(grad, True))
+    def operands(new: Any) -> tuple[Any, ...]:
+        return points.coordinates, points.to_owners(new) if type(new) is Sharded else new
+
+    def read(grad: Tensor) -> Sharded:
+        return points.read(permuted(grad, front)._data, survivors_only=True)
+
+    region.write(x, spread(value, points.layout), kernel, operands, read)

@@ -32,8 +32,7 @@ def permuted(x: Tensor, order: tuple[int, ...]) -> Tensor:
     """`transpose` by a checked order; `x` itself if that changes nothing."""
     if order == tuple(range(x.ndim)):
         return x
-    shape = tuple(x.shape[axis] for axis in order)
-    layout = x._data.layout.reshaped(shape, None if x.split is None else order.index(x.split))
+    layout = x._data.layout.transposed(order)
     inverse = tuple(map(order.index, range(x.ndim)))
     result = linear(x, layout, lambda _, a: a.transpose(order), lambda _, g: g.transpose(inverse))
     if x._node and result._node and x._node.shortcut:

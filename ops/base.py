@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from distkit.devices.arrays import is_gpu_array
+import distkit as dk
+from distkit.devices.arrays import is_array, is_gpu_array
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, replicated, terms
 from distkit.layout.plans import Plan, copy_plan
 from distkit.mesh import Mesh, get_mesh
 from distkit.storage.exchange import exchange
-from distkit.storage.sharded import Kernel, Sharded, compute, copied
+from distkit.storage.sharded import Kernel, Sharded, accumulator, compute, copied
 from distkit.tape import Flow, Node, recording
 from distkit.tensors import Tensor
 
@@ -78,14 +79,42 @@ def as_tensor(value: Any, mesh: Mesh | None = None, borrow: bool = False) -> Ten
     With `borrow` the caller's array is used as it is where possible. That is only for ops that
     neither keep it nor return a view of it.
     """
+    x = lend(value, mesh)
+    if not x._data.is_lent:
+        return x
+    (array,), device = x._data.blocks, x.mesh.devices[0]
+    as_it_is = borrow and array.dtype == x.dtype and array.flags.c_contiguous
+    block = device.put(array) if as_it_is else device.clone(array, x.dtype)
+    return Tensor(Sharded(x.mesh, x._data.layout, x.dtype, [block]))
+
+
+def lend(value: Any, mesh: Mesh | None = None, dtype: Any = None) -> Tensor:
+    """`as_tensor`, but an array is not read until `relayout` or `move` takes the local rows of it.
+
+    The result is fit for those, and for `cast`, alone. `dtype` is for reading Python numbers.
+    """
     if type(value) is Tensor:
         return value
-    mesh = mesh or get_mesh()
-    array, device = plain_array(value), mesh.devices[0]
-    dtype = checked_dtype(array.dtype)
-    as_it_is = borrow and array.dtype == dtype and array.flags.c_contiguous
-    block = device.put(array) if as_it_is else device.clone(array, dtype)
-    return Tensor(Sharded(mesh, replicated(array.shape), dtype, [block]))
+    if _holds_tensors(value):
+        # Through NumPy they would lose their gradients.
+        return dk.stack(value)
+    array = plain_array(value, None if is_array(value) else dtype)
+    return _lent(mesh or get_mesh(), array, checked_dtype(array.dtype))
+
+
+def _lent(mesh: Mesh, array: Array, dtype: np.dtype) -> Tensor:
+    data = Sharded(mesh, replicated(array.shape), dtype, [array])
+    data.is_lent = True
+    return Tensor(data)
+
+
+def _holds_tensors(value: Any) -> bool:
+    if not isinstance(value, list | tuple):
+        return False
+    kinds = set(map(type, value))
+    return Tensor in kinds or (
+        not kinds.isdisjoint((list, tuple)) and any(map(_holds_tensors, value))
+    )
 
 
 def as_tensors(*values: Any, borrow: bool = False) -> list[Tensor]:
@@ -120,11 +149,14 @@ def snapshot(x: Tensor) -> Tensor:
     return record(x._data, (x, lambda grad: grad))
 
 
-def gradient_layout(operand: Layout, computed_in: Layout) -> Layout:
-    """A replicated operand that every shard used gets a term of its gradient from each."""
+def gradient_form(operand: Layout, dtype: np.dtype, computed_in: Layout) -> tuple[Layout, np.dtype]:
+    """The layout and dtype in which an op gives an operand's gradient.
+
+    A replicated operand that every shard used gets a term from each, which is yet to be summed.
+    """
     if operand.is_replicated and computed_in.num_shards:
-        return terms(operand.shape, computed_in.num_shards)
-    return operand
+        return terms(operand.shape, computed_in.num_shards), accumulator(dtype)
+    return operand, dtype
 
 
 def linear(
@@ -136,8 +168,8 @@ def linear(
     result = compute(mesh, layout, own_dtype if dtype is None else dtype, forward, data)
     if x._node is None:
         return Tensor(result)
-    back = gradient_layout(data.layout, layout)
-    return record(result, (x, lambda grad: compute(mesh, back, own_dtype, backward, grad)))
+    back = gradient_form(data.layout, own_dtype, layout)
+    return record(result, (x, lambda grad: compute(mesh, *back, backward, grad)))
 
 
 def move(plan: Plan, sources: Sequence[Tensor]) -> Tensor:
@@ -154,13 +186,17 @@ def move(plan: Plan, sources: Sequence[Tensor]) -> Tensor:
 
 def relayout(x: Tensor, layout: Layout) -> Tensor:
     """`x` in `layout`; `x` itself if it has it, so a public op must `snapshot` the result."""
-    return x if x._data.layout is layout else move(copy_plan(x._data.layout, layout), [x])
+    if x._data.layout is layout and not x._data.is_lent:
+        return x
+    return move(copy_plan(x._data.layout, layout), [x])
 
 
 def whole(x: Tensor) -> Tensor:
-    return x if x._data.layout.is_replicated else relayout(x, replicated(x.shape))
+    return relayout(x, x._data.layout if x.split is None else replicated(x.shape))
 
 
 def cast(x: Tensor, dtype: np.dtype) -> Tensor:
     """`x` as `dtype`; `x` itself if it has it. The tape casts the gradient back."""
+    if x._data.is_lent:
+        return _lent(x.mesh, x._data.blocks[0], dtype)
     return x if x.dtype == dtype else record(copied(x._data, dtype), (x, lambda grad: grad))

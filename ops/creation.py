@@ -16,7 +16,9 @@ from distkit.ops.base import (
     as_tensor,
     checked_dtype,
     checked_shape,
+    lend,
     mesh_of,
+    needs_grad,
     plain_array,
 )
 from distkit.ops.calls import collective
@@ -24,6 +26,8 @@ from distkit.ops.splitting import cut
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Slot, compute, copied
 from distkit.tensors import Tensor
+
+_UNSET = object()
 
 
 def new_layout(op: str, mesh: Mesh, shape: Any, split: int | None) -> Layout:
@@ -56,15 +60,14 @@ def tensor(
 
 
 def _filled(mesh: Mesh, layout: Layout, dtype: Any, value: Any) -> Tensor:
-    """Filled with `value`, or left as it is allocated if that is None."""
-    if value is None:
+    """Filled with `value`, or left as it is allocated if that is `_UNSET`."""
+    if value is _UNSET:
         dtype = checked_dtype(dtype)
         # Replicated values must agree between ranks, even those that were never set.
         return Tensor(
             compute(mesh, layout, dtype, Slot.zeros if layout.is_replicated else Slot.empty, dtype)
         )
-    if type(value) is not Tensor:
-        value = as_tensor(plain_array(value, dtype), mesh)
+    value = lend(value, mesh, dtype)
     check_broadcast("full", value.shape, layout.shape)
     dtype = value.dtype if dtype is None else checked_dtype(dtype)
     return spread(value, layout).astype(dtype)
@@ -81,7 +84,7 @@ def empty(
     shape: Any, dtype: Any = None, *, split: int | None = None, requires_grad: bool = False
 ) -> Tensor:
     """A tensor whose values are not set."""
-    return _new("empty", shape, None, dtype, split, requires_grad)
+    return _new("empty", shape, _UNSET, dtype, split, requires_grad)
 
 
 @collective
@@ -122,7 +125,7 @@ def _like(x: Any, value: Any, dtype: Any, grad: bool) -> Tensor:
 @collective
 def empty_like(x: Any, dtype: Any = None, *, requires_grad: bool = False) -> Tensor:
     """`empty` in the layout of `x`."""
-    return _like(x, None, dtype, requires_grad)
+    return _like(x, _UNSET, dtype, requires_grad)
 
 
 @collective
@@ -156,12 +159,14 @@ def _sequence(
 
 
 def _number(value: Any) -> Any:
+    if needs_grad(value):
+        raise TypeError("arange and linspace pass no gradient to their bounds; scale their result")
     return value.numpy()[()] if type(value) is Tensor and not value.ndim else value
 
 
 @collective
 def arange(
-    start: Any,
+    start: Any = 0,
     stop: Any = None,
     step: Any = 1,
     dtype: Any = None,

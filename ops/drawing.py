@@ -16,7 +16,7 @@ from distkit.ops.base import (
     as_tensor,
     checked_dtype,
     checked_shape,
-    gradient_layout,
+    gradient_form,
     mesh_of,
     needs_grad,
     record,
@@ -163,7 +163,7 @@ def _sources(layout: Layout, stream: Stream) -> Callable[[Any, int], Source]:
 
 
 def _edge(x: Tensor, rule: Rule, source: Callable[[Any, int], Source], layout: Layout) -> Edge:
-    mesh, dtype, back = x.mesh, x.dtype, gradient_layout(x._data.layout, layout)
+    mesh, (back, dtype) = x.mesh, gradient_form(x._data.layout, x.dtype, layout)
 
     def kernel(slot: Slot, grad: Array) -> Array:
         return unstretch(slot, rule(source(slot.xp, slot.index), grad))

@@ -16,7 +16,8 @@ from distkit.ops.base import (
     as_tensor,
     cast,
     checked_dtype,
-    gradient_layout,
+    gradient_form,
+    lend,
     mesh_of,
     needs_grad,
     record,
@@ -103,13 +104,22 @@ def _is_scalar(value: Any) -> bool:
 
 
 def _prepare(inputs: Sequence[Any], mesh: Mesh) -> list[Any]:
-    borrow = not needs_grad(*inputs)
-    values = [
-        x if type(x) is Tensor or _is_scalar(x) else as_tensor(x, mesh, borrow) for x in inputs
-    ]
+    values = [x if _is_scalar(x) else _operand(x, mesh, inputs) for x in inputs]
     if not any(type(x) is Tensor for x in values):
         values[0] = as_tensor(values[0], mesh)
     return values
+
+
+def _operand(value: Any, mesh: Mesh, inputs: Sequence[Any]) -> Tensor:
+    """A plain array is used where it lies, unless the tape might keep it or it needs converting."""
+    ready = type(value) is np.ndarray and value.flags.c_contiguous and value.dtype.isnative
+    if ready and mesh.devices[0].kind == "cpu" and not any(map(_may_be_tracked, inputs)):
+        return as_tensor(value, mesh, borrow=True)
+    return lend(value, mesh)
+
+
+def _may_be_tracked(value: Any) -> bool:
+    return isinstance(value, list | tuple) or needs_grad(value)
 
 
 def apply(op: Elementwise, *inputs: Any) -> Tensor:
@@ -191,8 +201,8 @@ def _adjoint(
     rule: Rule, available: dict[str, Any], operand: Sharded, layout: Layout
 ) -> Callable[[Sharded], Sharded]:
     saved = [available[name] for name in rule.__code__.co_varnames[2 : rule.__code__.co_argcount]]
-    mesh, dtype, back = operand.mesh, operand.dtype, gradient_layout(operand.layout, layout)
-    return lambda grad: compute(mesh, back, dtype, _rule_kernel(rule), grad, *saved)
+    mesh, back = operand.mesh, gradient_form(operand.layout, operand.dtype, layout)
+    return lambda grad: compute(mesh, *back, _rule_kernel(rule), grad, *saved)
 
 
 @functools.cache

@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 
 from distkit.devices.base import Array
-from distkit.layout.layouts import with_length
+from distkit.layout.layouts import Shape, with_length
 from distkit.ops import ufuncs
-from distkit.ops.base import as_tensor, as_tensors, record
+from distkit.ops.base import as_tensor, as_tensors, needs_grad, record
 from distkit.ops.calls import collective
 from distkit.ops.points import INDEX
 from distkit.ops.pointwise import extremes, isclose
 from distkit.ops.reducing import Reduction
+from distkit.ops.shortcuts import formula_edge
+from distkit.ops.strided import Box, parts
+from distkit.ops.window_sums import Formula
 from distkit.storage.ordered import settle
-from distkit.storage.sharded import Sharded, Slot
+from distkit.storage.sharded import Sharded, Slot, compute
 from distkit.tensors import Tensor
 
 _BOOL = np.dtype(bool)
@@ -45,27 +48,46 @@ def _extreme(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
     over.require_elements(name)
     best = _best(data, over, name)
 
-    def count(slot: Slot, block: Array, value: Array) -> Array:
-        return _hits(block, over.widened(value, block.shape)).sum(axis=over.axes)
+    if not needs_grad(x):
+        return Tensor(best)
 
-    def share(slot: Slot, block: Array, grad: Array, value: Array, ties: Array) -> Array:
-        return slot.xp.where(_hits(block, value), (grad / ties).astype(grad.dtype), 0)
+    def count(slot: Slot, block: Array, value: Array) -> Array:
+        winners = slot.xp.broadcast_to(over.widened(value, block.shape), block.shape)
+        ties = over.widened(slot.zeros(INDEX), block.shape)
+        for box in parts(slot.device, block.shape):
+            place = tuple(slice(None) if i in over.axes else rows for i, rows in enumerate(box))
+            ties[place] += _hits(block[box], winners[box]).sum(axis=over.axes, keepdims=True)
+        return ties
+
+    def share(slot: Slot, shape: Shape, each: Array, block: Array, value: Array) -> Formula:
+        shares, winners = (
+            slot.xp.broadcast_to(over.widened(a, shape), shape) for a in (each, value)
+        )
+
+        def part(box: Box) -> Array:
+            return slot.xp.where(_hits(block[box], winners[box]), shares[box], 0)
+
+        return Formula(shape, each.dtype, part)
+
+    source, spread = formula_edge(x, over.source, share, data, best)
 
     def adjoint(grad: Sharded) -> Sharded:
         ties = over.run(INDEX, "add", count, data, best)
-        return over.adjoint(data.dtype, share, data, best, ties)(grad)
+        return spread(
+            compute(grad.mesh, grad.layout, grad.dtype, lambda _, g, n: g / n, grad, ties)
+        )
 
-    return record(best, (x, adjoint))
+    return record(best, (source, adjoint))
 
 
 @collective
-def min(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+def min(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """The least value over `axis`, or all axes; NaN if there is one. Ties share the gradient."""
     return _extreme("min", x, axis, keepdims)
 
 
 @collective
-def max(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+def max(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """The greatest value over `axis`, or all axes; NaN if there is one. Ties share the gradient."""
     return _extreme("max", x, axis, keepdims)
 
@@ -113,19 +135,19 @@ def _value_at(name: str, along: int | None) -> Any:
 
 
 @collective
-def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The first position of the least value along `axis`, or in the flattened tensor."""
     return _position("min", x, axis, keepdims)
 
 
 @collective
-def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The first position of the greatest value along `axis`, or in the flattened tensor."""
     return _position("max", x, axis, keepdims)
 
 
 @collective
-def any(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+def any(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """Whether some element is true, over `axis` or all axes."""
     x = as_tensor(x, borrow=True)
     over = Reduction(x, axis, keepdims)
@@ -133,7 +155,7 @@ def any(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
 
 
 @collective
-def all(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+def all(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """Whether every element is true, over `axis` or all axes."""
     x = as_tensor(x, borrow=True)
     over = Reduction(x, axis, keepdims)

@@ -7,16 +7,16 @@ from numpy.lib.array_utils import normalize_axis_index
 from distkit.devices.base import Array
 from distkit.layout.layouts import replicated, with_length
 from distkit.ops import ufuncs
-from distkit.ops.align import accumulator, aligned, broadcast_layout, spread
+from distkit.ops.align import aligned, broadcast_layout, spread
 from distkit.ops.axes import permuted, regrouped
-from distkit.ops.base import as_tensor, as_tensors, gradient_layout, mesh_of, record
+from distkit.ops.base import as_tensor, as_tensors, cast, gradient_form, mesh_of, record
 from distkit.ops.calls import collective
 from distkit.ops.index_parsing import Selection, parse
 from distkit.ops.points import INDEX, check_bounds, pick, points_shape, true_positions
 from distkit.ops.pointwise import clip
 from distkit.ops.reshaping import ravel
 from distkit.ops.slicing import sliced
-from distkit.storage.sharded import Slot, compute
+from distkit.storage.sharded import Slot, accumulator, compute
 from distkit.tensors import Tensor
 
 
@@ -86,17 +86,26 @@ def take(x: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
     """
     x = as_tensor(x, mesh_of([x, indices]))
     index = _integer_tensor("take", x, indices)
-    if axis is None or not x.ndim:
-        x, axis = ravel(x), axis or 0
-    axis = normalize_axis_index(axis, x.ndim, "take")
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"take: mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
-    if mode != "raise" and (length := x.shape[axis]):
-        index = index.astype(INDEX)
+    x = x if x.ndim else ravel(x)
+    axis = axis if axis is None else normalize_axis_index(axis, x.ndim, "take")
+    index, length = cast(index, INDEX), x.size if axis is None else x.shape[axis]
+    if mode != "raise" and length:
         index = ufuncs.remainder(index, length) if mode == "wrap" else clip(index, 0, length - 1)
-    result = getitem(x, (slice(None),) * axis + (index,))
+    result = getitem(x, _unravelled(x, index) if axis is None else (slice(None),) * axis + (index,))
     result._is_selection = False
     return result
+
+
+def _unravelled(x: Tensor, index: Tensor) -> tuple[Tensor, ...]:
+    """Positions in the flattened `x` as an index per axis; flattening `x` might move all of it."""
+    check_bounds(index, 0, x.size)
+    indices = []
+    for length in reversed(x.shape[1:]):
+        index, within = ufuncs.divmod(index, length or 1)
+        indices.append(within)
+    return (index, *reversed(indices))
 
 
 @collective
@@ -133,7 +142,7 @@ def _grid(xp: Any, shape: tuple[int, ...], axis: int) -> Array:
 
 def _take_locally(x: Tensor, index: Tensor, axis: int) -> Tensor:
     mesh, dtype, along = x.mesh, x.dtype, index._data
-    back = gradient_layout(x._data.layout, along.layout)
+    back = gradient_form(x._data.layout, dtype, along.layout)
 
     def points(xp: Any, shape: tuple[int, ...], block: Array) -> tuple[Array, ...]:
         return tuple(block if i == axis else _grid(xp, shape, i) for i in range(len(shape)))
@@ -147,4 +156,4 @@ def _take_locally(x: Tensor, index: Tensor, axis: int) -> Tensor:
         return total
 
     result = compute(mesh, along.layout, dtype, forward, x._data, along)
-    return record(result, (x, lambda grad: compute(mesh, back, dtype, backward, grad, along)))
+    return record(result, (x, lambda grad: compute(mesh, *back, backward, grad, along)))

@@ -1,6 +1,5 @@
 """Ops that build a tensor from stretches of others along one axis: concat, stack, roll, pad."""
 
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from distkit.layout.layouts import Layout, balanced, replicated, with_length
 from distkit.layout.plans import Piece, Plan, whole
 from distkit.ops.axes import broadcast_to, expand_dims, fresh
-from distkit.ops.base import as_tensor, as_tensors, cast, mesh_of, move, relayout
+from distkit.ops.base import as_tensor, cast, lend, mesh_of, move, relayout
 from distkit.ops.calls import collective
 from distkit.ops.export import refuse_hidden_gather
 from distkit.ops.reshaping import ravel, reshape
@@ -48,7 +47,9 @@ def _operands(op: str, tensors: Any) -> list[Tensor]:
         raise TypeError(
             f"{op} takes a list of tensors. {refuse_hidden_gather('Joining one tensor')}"
         )
-    operands = as_tensors(*tensors)
+    given = list(tensors)
+    mesh = mesh_of(given)
+    operands = [lend(x, mesh) for x in given]
     if not operands:
         raise ValueError(f"{op}: need at least one tensor")
     return operands
@@ -62,7 +63,7 @@ def concat(tensors: Any, axis: int | None = 0) -> Tensor:
     """
     operands = _operands("concat", tensors)
     if axis is None:
-        operands, axis = [ravel(x) for x in operands], 0
+        operands, axis = [ravel(as_tensor(x)) for x in operands], 0
     if not operands[0].ndim:
         raise ValueError("concat: zero-dimensional tensors cannot be concatenated; use stack")
     axis = normalize_axis_index(axis, operands[0].ndim, "concat")
@@ -82,7 +83,14 @@ def stack(tensors: Any, axis: int = 0) -> Tensor:
     shapes = list(dict.fromkeys(x.shape for x in operands))
     if len(shapes) > 1:
         raise ValueError(f"stack: all tensors must have the same shape, not {shapes}")
-    return concat([expand_dims(x, operator.index(axis)) for x in operands], axis)
+    axis = normalize_axis_index(axis, operands[0].ndim + 1, "stack")
+    return concat([_with_axis(x, axis) for x in operands], axis)
+
+
+def _with_axis(x: Tensor, axis: int) -> Any:
+    if x._data.is_lent:
+        return x._data.blocks[0][(slice(None),) * axis + (None, ...)]
+    return expand_dims(x, axis)
 
 
 @collective

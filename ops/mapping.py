@@ -14,7 +14,7 @@ from distkit.mesh import Mesh
 from distkit.ops.base import (
     as_tensor,
     checked_dtype,
-    gradient_layout,
+    gradient_form,
     mesh_of,
     needs_grad,
     relayout,
@@ -157,8 +157,8 @@ class _Job:
             return slot.zeros(dtype) if grads is None else grads[position]
 
         for position, data in enumerate(operands[i] for i in wanted):
-            layout = gradient_layout(data.layout, self.layout)
-            yield compute(self.mesh, layout, data.dtype, collect, position, data.dtype)
+            layout, dtype = gradient_form(data.layout, data.dtype, self.layout)
+            yield compute(self.mesh, layout, dtype, collect, position, dtype)
 
 
 def _adopted(slot: Slot, holder: list[Any]) -> Array:

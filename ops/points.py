@@ -9,11 +9,11 @@ import numpy as np
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, balanced, replicated, split_layout
 from distkit.layout.spans import spans_of
-from distkit.ops.align import accumulator, broadcast_layout, spread
-from distkit.ops.base import gradient_layout, record, relayout
+from distkit.ops.align import broadcast_layout, spread
+from distkit.ops.base import gradient_form, record, relayout
 from distkit.ops.index_parsing import out_of_bounds
 from distkit.storage.route import Route
-from distkit.storage.sharded import Sharded, Slot, compute, per_block, ragged
+from distkit.storage.sharded import Sharded, Slot, accumulator, compute, per_block, ragged
 from distkit.tensors import Tensor
 
 INDEX = np.dtype(np.intp)
@@ -129,9 +129,9 @@ class Points:
             slot.xp.add.at(total, self.index(slot, coordinates), block)
             return total
 
-        layout = gradient_layout(self.source, self.layout)
+        form = gradient_form(self.source, values.dtype, self.layout)
         owned = self.to_owners(values)
-        return compute(self.mesh, layout, values.dtype, kernel, self.coordinates, owned)
+        return compute(self.mesh, *form, kernel, self.coordinates, owned)
 
 
 def _layouts(source: Layout, indices: Sequence[Tensor], in_order: bool) -> tuple[Layout, Layout]:

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from distkit.devices.base import Array, Device
+from distkit.devices.base import Array
 from distkit.layout.layouts import Shape, replicated, split_layout, terms
 from distkit.layout.spans import Spans, even_spans
 from distkit.ops import ufuncs
-from distkit.ops.align import accumulator
 from distkit.ops.base import Edge, as_tensors, cast, needs_grad, record, relayout, whole
 from distkit.ops.calls import collective
 from distkit.ops.contraction import Labels, Operand, contract, contraction_formula
@@ -21,7 +20,7 @@ from distkit.ops.shortcuts import formula_edge
 from distkit.ops.strided import conjugated
 from distkit.ops.window_sums import Formula
 from distkit.storage.ordered import settle
-from distkit.storage.sharded import Sharded, Slot, compute, fixed_blas
+from distkit.storage.sharded import Sharded, Slot, accumulator, compute, fixed_blas
 from distkit.tensors import Tensor
 
 # From this many multiplications, shards are worth a thread each.
@@ -99,9 +98,9 @@ def _contract(a: Tensor, b: Tensor, of_a: Labels, of_b: Labels, of_result: Label
         return contract(slot.device, Operand(first, of_a), Operand(second, of_b), of_result, wide)
 
     def edge(x: Tensor, own: Labels, other: Sharded, of_other: Labels) -> Edge:
-        def formula(device: Device, _: Shape, grad: Array, block: Array) -> Formula:
-            factors = Operand(grad, of_result), Operand(conjugated(device.xp, block), of_other)
-            return contraction_formula(device, *factors, own, wide)
+        def formula(slot: Slot, _: Shape, grad: Array, block: Array) -> Formula:
+            factors = Operand(grad, of_result), Operand(conjugated(slot.xp, block), of_other)
+            return contraction_formula(slot.device, *factors, own, wide)
 
         return formula_edge(x, layout, formula, other, heavy=heavy)
 

@@ -55,6 +55,8 @@ def ufunc_method(x: Tensor, name: str) -> Callable[..., Tensor]:
 def call_function(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if func in _METADATA:
         return _METADATA[func](*args, **kwargs)
+    if func is np.where and len(args) == 1:
+        raise _unsupported("numpy.where of a condition alone")
     op = _op_for(func)
     # NumPy's functions have parameters, such as `out`, in between those that ours have.
     names, defaults = _parameters(func)

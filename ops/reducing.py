@@ -1,7 +1,6 @@
 """What all reductions share: reduce each shard, then combine the shards in their fixed order."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -46,16 +45,6 @@ class Reduction:
     def widened(self, reduced: Array, shape: tuple[int, ...]) -> Array:
         """A block of a result, with the axes that let it broadcast against a block of `shape`."""
         return reduced.reshape([1 if i in self.axes else n for i, n in enumerate(shape)])
-
-    def adjoint(
-        self, dtype: np.dtype, kernel: Kernel, x: Sharded | None, *results: Sharded
-    ) -> Callable[[Sharded], Sharded]:
-        """The adjoint whose blocks are `kernel(slot, x, grad, *results)`, all but `x` widened."""
-
-        def spread(slot: Slot, block: Array, *reduced: Array) -> Array:
-            return kernel(slot, block, *(self.widened(a, slot.shape) for a in reduced))
-
-        return lambda grad: compute(self.mesh, self.source, dtype, spread, x, grad, *results)
 
     def require_elements(self, op: str) -> None:
         if not self.count:

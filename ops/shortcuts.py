@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout
-from distkit.ops.base import Edge, gradient_layout
+from distkit.ops.base import Edge, gradient_form
 from distkit.ops.kernels.window import Window
 from distkit.ops.window_sums import Formula, overlap_add
 from distkit.storage.sharded import Sharded, Slot, compute, fixed_blas
@@ -37,16 +37,16 @@ def formula_edge(
     *saved: Any,
     heavy: bool = False,
 ) -> Edge:
-    """The edge to `x`, a block of whose gradient is `formula(device, shape, grad, *saved)`.
+    """The edge to `x`, a block of whose gradient is `formula(slot, shape, grad, *saved)`.
 
     `computed_in` is the layout in which the op used `x`.
     """
     mesh, dtype, own = x.mesh, x.dtype, x._data.layout
     shortcut: Shortcut | None = x._node.shortcut if x._node else None
-    back = gradient_layout(own if shortcut is None else shortcut.layout, computed_in)
+    back = gradient_form(own if shortcut is None else shortcut.layout, dtype, computed_in)
 
     def kernel(slot: Slot, *blocks: Any) -> Array:
-        values = formula(slot.device, own.block_shape(slot.index), *blocks)
+        values = formula(slot, own.block_shape(slot.index), *blocks)
         if shortcut is None:
             return values.whole()
         values = values.transposed(shortcut.order)
@@ -54,6 +54,6 @@ def formula_edge(
 
     def adjoint(grad: Sharded) -> Sharded:
         with fixed_blas(mesh):
-            return compute(mesh, back, dtype, kernel, grad, *saved, heavy=heavy)
+            return compute(mesh, *back, kernel, grad, *saved, heavy=heavy)
 
     return (x if shortcut is None else Tensor(x._data, shortcut.source)), adjoint

@@ -8,11 +8,26 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.layout.layouts import Layout, balanced, replicated, split_layout
-from distkit.layout.plans import Box, Piece, Plan, whole
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout, Shape, balanced, replicated, split_layout
+from distkit.layout.plans import (
+    Box,
+    Index,
+    Piece,
+    Plan,
+    as_slice,
+    positions_within,
+    schedule,
+    whole,
+)
 from distkit.layout.spans import spans_within
-from distkit.ops.base import as_tensor, checked_axes, move
+from distkit.mesh import Mesh
+from distkit.ops.base import as_tensor, checked_axes, move, needs_grad, record
 from distkit.ops.calls import collective
+from distkit.ops.shortcuts import formula_edge
+from distkit.ops.window_sums import Formula
+from distkit.storage.exchange import exchange
+from distkit.storage.sharded import Slot
 from distkit.tensors import Tensor
 
 
@@ -41,10 +56,44 @@ def ascending(rows: range) -> range:
     return rows if rows.step > 0 else rows[::-1]
 
 
+def tidy(box: Box) -> Box:
+    """Without the steps, which may be huge, of ranges too short to use them."""
+    return tuple(rows if len(rows) > 1 else ascending(rows) for rows in box)
+
+
 def sliced(x: Tensor, box: Box, gathers: bool = False) -> Tensor:
     reverses = x.split is not None and box[x.split].step < 0
-    tidy = tuple(rows if len(rows) > 1 else ascending(rows) for rows in box)
-    return move(slice_plan(x._data.layout, tidy, reverses, gathers), [x])
+    if needs_grad(x) and x._node and x._node.shortcut:
+        x = _sliced_windows(x, tuple(map(ascending, box)))
+        box = tuple(kept[:: 1 if rows.step > 0 else -1] for kept, rows in zip(whole(x.shape), box))
+    return move(slice_plan(x._data.layout, tidy(box), reverses, gathers), [x])
+
+
+def local_boxes(plan: Plan, mesh: Mesh) -> dict[int, Index]:
+    """For a slice that moves no data: by local shard, the part of it that the slice takes."""
+    incoming = schedule(plan, mesh.placement).incoming
+    return {move.from_block: move.taken for moves in incoming for move in moves}
+
+
+def _sliced_windows(x: Tensor, box: Box) -> Tensor:
+    """The reversed plan would put the gradient among zeros as large as the windows expanded."""
+    plan = slice_plan(x._data.layout, box, False)
+    places = local_boxes(plan, x.mesh)
+
+    def formula(slot: Slot, shape: Shape, grad: Array) -> Formula:
+        taken = [range(n)[rows] for n, rows in zip(shape, places.get(slot.index, ()))]
+
+        def part(within: tuple[builtins.slice, ...]) -> Array:
+            values = slot.device.zeros(tuple(w.stop - w.start for w in within), grad.dtype)
+            hit = [positions_within(rows, w.start, w.stop) for rows, w in zip(taken, within)]
+            found = [(rows[h], w.start) for rows, h, w in zip(taken, hit, within)]
+            if found and all(rows for rows, _ in found):
+                values[tuple(as_slice(*entry) for entry in found)] = grad[tuple(hit)]
+            return values
+
+        return Formula(shape, grad.dtype, part)
+
+    return record(exchange(plan, [x._data]), formula_edge(x, x._data.layout, formula))
 
 
 @collective

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.base import Array, Device
+from distkit.devices.base import Array
 from distkit.layout.layouts import Shape, balanced, replicated, with_length
 from distkit.ops import extrema, ufuncs
-from distkit.ops.align import accumulator
 from distkit.ops.base import as_tensor, cast, checked_dtype, needs_grad, record
 from distkit.ops.calls import collective
 from distkit.ops.kernels.window import Term
@@ -22,7 +21,7 @@ from distkit.ops.shortcuts import formula_edge
 from distkit.ops.strided import Box, overlaps, recast
 from distkit.ops.window_sums import Formula, sum_terms, window_sum
 from distkit.storage.exchange import relaid
-from distkit.storage.sharded import Sharded, Slot, compute, copied
+from distkit.storage.sharded import Sharded, Slot, accumulator, compute, copied
 from distkit.tensors import Tensor
 
 
@@ -58,8 +57,8 @@ def _total(x: Tensor, over: Reduction, dtype: np.dtype, divisor: int) -> Tensor:
             return window_sum(slot.device, block, over.axes, wide)
         return block.sum(axis=over.axes, dtype=wide)
 
-    def spread(device: Device, shape: Shape, grad: Array) -> Formula:
-        share = over.widened(grad, shape)
+    def spread(slot: Slot, shape: Shape, grad: Array) -> Formula:
+        device, share = slot.device, over.widened(grad, shape)
         if divisor != 1:
             share = device.xp.asarray(recast(device, share, wide) / divisor)
         return Formula.of(device.xp.broadcast_to(recast(device, share, own), shape))
@@ -71,14 +70,14 @@ def _total(x: Tensor, over: Reduction, dtype: np.dtype, divisor: int) -> Tensor:
 
 
 @collective
-def sum(x: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+def sum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The sum over `axis`, or all axes. Over the split axis the result is replicated."""
     x = as_tensor(x, borrow=True)
     return _total(x, Reduction(x, axis, keepdims), _result_dtype(np.sum, x.dtype, dtype), 1)
 
 
 @collective
-def mean(x: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The mean over `axis`, or all axes: the whole sum over the whole count."""
     x = as_tensor(x, borrow=True)
     over = Reduction(x, axis, keepdims)
@@ -108,9 +107,9 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
         return gaps.sum(axis=over.axes)
 
     def slope(
-        device: Device, shape: Shape, grad: Array, block: Array, middle: Array, value: Array
+        slot: Slot, shape: Shape, grad: Array, block: Array, middle: Array, value: Array
     ) -> Formula:
-        xp = device.xp
+        xp = slot.xp
         scale = (xp.where(value == 0, 0, grad / value) if root else 2 * grad) / freedom
         middles, scales = (
             xp.broadcast_to(over.widened(xp.asarray(a), shape), shape) for a in (middle, scale)
@@ -130,7 +129,7 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
 
 @collective
 def var(
-    x: Any, axis: Any = None, dtype: Any = None, ddof: float = 0, keepdims: bool = False
+    x: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Tensor:
     """The variance over `axis`, or all axes, with divisor `count - ddof`."""
     return _variance(as_tensor(x, borrow=True), axis, dtype, ddof, keepdims, root=False)
@@ -138,14 +137,14 @@ def var(
 
 @collective
 def std(
-    x: Any, axis: Any = None, dtype: Any = None, ddof: float = 0, keepdims: bool = False
+    x: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Tensor:
     """The square root of `var`."""
     return _variance(as_tensor(x, borrow=True), axis, dtype, ddof, keepdims, root=True)
 
 
 @collective
-def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+def logsumexp(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` over `axis`, or all axes, without overflow."""
     x = as_tensor(x, borrow=True)
     dtype = x.dtype if x.dtype.kind in "fc" else np.dtype(np.float64)

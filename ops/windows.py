@@ -11,12 +11,13 @@ from distkit.layout.layouts import Layout, Shape, balanced, split_layout, with_l
 from distkit.layout.plans import copy_plan
 from distkit.layout.spans import spans_within, window_spans
 from distkit.ops.axes import permuted
-from distkit.ops.base import as_tensor, linear, move, relayout
+from distkit.ops.base import as_tensor, cast, linear, move, relayout
 from distkit.ops.calls import collective
 from distkit.ops.kernels.window import Window
 from distkit.ops.shortcuts import Shortcut
+from distkit.ops.strided import recast
 from distkit.ops.window_sums import Formula, overlap_add
-from distkit.storage.sharded import Slot
+from distkit.storage.sharded import Slot, accumulator
 from distkit.tensors import Tensor
 
 
@@ -155,11 +156,16 @@ def fold(windows: Any, axis: int, length: int, step: int = 1) -> Tensor:
         x = relayout(x, balanced(x.shape, 0, count))
     order = _windows_first(len(shape), axis)
     x = permuted(x, tuple(map(order.index, range(x.ndim))))
+    own = x.dtype
     reach, group = _reach(x._data.layout, shape, [window]), [window]
     added = linear(
-        x, reach, lambda s, a: _overlap_add(s, a, group), lambda s, g: _view(s, g, group)
+        x,
+        reach,
+        lambda s, a: _overlap_add(s, a, group),
+        lambda s, g: _view(s, recast(s.device, g, own), group),
+        accumulator(x.dtype),
     )
     if reach.split != axis:
-        return added
+        return cast(added, x.dtype)
     plan = copy_plan(reach, balanced(shape, axis, count))
-    return move(plan._replace(adds=reach.spans.overlap), [added])
+    return cast(move(plan._replace(adds=reach.spans.overlap), [added]), x.dtype)

@@ -53,6 +53,10 @@ class Layout:
             return self.shape
         return with_length(self.shape, self.split, self.spans.count(shard))
 
+    def transposed(self, order: tuple[int, ...]) -> "Layout":
+        shape = tuple(self.shape[axis] for axis in order)
+        return self.reshaped(shape, None if self.split is None else order.index(self.split))
+
     def reshaped(self, shape: Shape, axis: int | None) -> "Layout":
         """The same shards under another shape, in which the split axis is `axis`."""
         if self.split is None or axis is None:

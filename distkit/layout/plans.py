@@ -166,11 +166,11 @@ def _narrow(layout: Layout, block: int, box: Box, twin: Box) -> tuple[Box, Box]:
     axis = layout.split
     if axis is None:
         return box, twin
-    kept = _positions(box[axis], layout.spans.starts[block], layout.spans.stops[block])
+    kept = positions_within(box[axis], layout.spans.starts[block], layout.spans.stops[block])
     return with_length(box, axis, box[axis][kept]), with_length(twin, axis, twin[axis][kept])
 
 
-def _positions(rows: range, start: int, stop: int) -> slice:
+def positions_within(rows: range, start: int, stop: int) -> slice:
     """The positions within `rows` of the values from `start` to `stop`."""
     near, far = (start, stop) if rows.step > 0 else (stop - 1, start - 1)
     first, last = (max(0, -((rows.start - edge) // rows.step)) for edge in (near, far))
@@ -182,10 +182,10 @@ def _index(layout: Layout, block: int, box: Box) -> Index:
     shifts = [0] * layout.ndim
     if layout.split is not None:
         shifts[layout.split] = layout.spans.starts[block]
-    return (*map(_as_slice, box, shifts), ...)
+    return (*map(as_slice, box, shifts), ...)
 
 
-def _as_slice(rows: range, shift: int) -> slice:
+def as_slice(rows: range, shift: int) -> slice:
     first, last = rows[0] - shift, rows[-1] - shift
     # Equal plans must give equal strides, and ranges of one element are equal whatever their step.
     if rows.step > 0 or first == last:

@@ -55,13 +55,13 @@ class _Job:
 
     def _taken(self, move: Move, slot: Slot | None = None) -> Array:
         source = self.sources[move.source]
-        if slot and source.layout.is_replicated:
+        if slot and source.layout.is_replicated and not source.is_lent:
             return source.whole_on(slot.device)[move.taken]
         first = slots(self.mesh, source.layout)[0].index
         return source.blocks[move.from_block - first][move.taken]
 
     def _is_view(self, moves: list[Move], has_gaps: bool) -> bool:
-        if len(moves) != 1 or has_gaps:
+        if len(moves) != 1 or has_gaps or self.sources[moves[0].source].is_lent:
             return False
         source, target = self.plan.sources[moves[0].source], self.plan.target
         same_block = moves[0].from_block == moves[0].to_block

@@ -49,11 +49,14 @@ def slots(mesh: Mesh, layout: Layout) -> tuple[Slot, ...]:
 class Sharded:
     """One array of a mesh, without a gradient. Treated as immutable while anything shares it."""
 
-    __slots__ = ("blocks", "copies", "dtype", "layout", "mesh", "summary")
+    __slots__ = ("blocks", "copies", "dtype", "is_lent", "layout", "mesh", "summary")
 
     def __init__(self, mesh: Mesh, layout: Layout, dtype: np.dtype, blocks: list[Array]) -> None:
         self.mesh, self.layout, self.dtype, self.blocks = mesh, layout, dtype, blocks
         self.copies: dict[Device, Array] | None = None
+        # A replicated block that is the caller's own array, of any dtype, strides and device.
+        # Only `exchange` reads one, and it copies just the rows that it needs.
+        self.is_lent = False
         self.summary: Any = None  # how the agreement check last described the values
 
     def whole_on(self, device: Device) -> Array:
@@ -140,6 +143,11 @@ def copied(data: Sharded, dtype: np.dtype | None = None) -> Sharded:
         return slot.device.clone(_castable(block, to), to)
 
     return compute(data.mesh, data.layout, to, kernel, data)
+
+
+def accumulator(dtype: Any) -> np.dtype:
+    """The dtype to sum `dtype` in: float16 has too few digits."""
+    return np.dtype(np.float32 if dtype == np.float16 else dtype)
 
 
 def ragged(num_shards: int) -> Layout:

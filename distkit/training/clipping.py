@@ -49,7 +49,8 @@ def _clip(values: list[Any], max_norm: float, check_isfinite: bool) -> float:
     if not math.isfinite(norm):
         if check_isfinite:
             warnings.warn(f"{op}: the norm is {norm}, so nothing was scaled", RuntimeWarning, 3)
-    elif (scale := float(max_norm) / (norm + 1e-8)) < 1:
+    elif (scale := np.float64(max_norm) / (norm + 1e-8)) < 1:
+        # As a Python float, the scale would be rounded to each array's dtype, perhaps to zero.
         for x in tensors:
             x *= scale
         for array, device in buffers:

@@ -11,11 +11,11 @@ from distkit.devices.base import Array, Device
 from distkit.errors import MismatchError
 from distkit.layout.placement import Placement
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.align import accumulator
 from distkit.ops.base import checked_root
 from distkit.ops.calls import note
 from distkit.storage.buckets import buckets, is_own_bucket, packed, unpacked
 from distkit.storage.ordered import OrderedReduction
+from distkit.storage.sharded import accumulator
 from distkit.training.buffers import Buffer, arrays_of, form_of, replicas_of
 from distkit.transports.journal import call_site
 from distkit.transports.reports import by_rank

@@ -160,3 +160,41 @@ def test_recompute_notices_a_reassigned_capture():
     captured = captured * 2
     with pytest.raises(RuntimeError, match="as arguments"):
         y.sum().backward()
+
+
+def test_recompute_notices_a_changed_constant():
+    u = leaf(np.ones(30))
+    for t in range(2):
+        u = dk.recompute(lambda v: v * (t + 2), u)  # noqa: B023
+    with pytest.raises(RuntimeError, match="as arguments"):
+        u.sum().backward()
+
+
+def test_recompute_keeps_arguments_inside_containers_as_they_were():
+    x, factor = leaf([1, 2]), dk.tensor(4.0)
+    y = dk.recompute(lambda v, more: v * more["factors"][0], x, {"factors": [factor]})
+    factor += 2
+    y.sum().backward()
+    assert x.grad.tolist() == [4, 4]
+
+
+def test_gradients_reach_tensors_inside_lists():
+    w = leaf(2, None)
+    x = dk.zeros(3, split=0)
+    x[:2] = [w, w * 2]
+    (dk.mean([w * 2, w * 4]) + (dk.ones(2, split=0) * [[w, 1.0]]).sum() + x.sum()).backward()
+    assert w.grad.item() == 7
+    with pytest.raises(TypeError, match="no gradient"):
+        dk.linspace(0, w, 3)
+
+
+@pytest.mark.parametrize("values", [[2048, 1, -2048, 1], [6e4, 6e4, -6e4, -6e4]])
+def test_float16_is_summed_over_shards_in_float32(values):
+    x = dk.split_data(np.array(values, "f2")[:, None], 4)
+    for op in (dk.multiply, dk.matmul, lambda x, w: w[dk.zeros_like(x, int)] * x):
+        w = dk.ones(1, "f2", requires_grad=True)
+        result = op(x, w)
+        result.backward(dk.ones_like(result))
+        assert_same(w.grad, np.array([sum(values)], "f2"))
+    windows = dk.split_data(np.fliplr(np.diag(values)).astype("f2"), 4)
+    assert dk.fold(windows, 0, 7)[3].item() == sum(values)

@@ -141,7 +141,7 @@ def test_a_run_goes_on_bit_for_bit(path):
     train(state, 2)
     dk.save_checkpoint(path, state)
     expected = train(state, 2)
-    dk.init(["cpu"] * 2, num_shards=3, seed=6)
+    dk.init(dk.get_mesh().devices[:1] * 2, num_shards=3, seed=6)
     loaded = dk.load_checkpoint(path)
     assert all(shard.flags.f_contiguous for shard in loaded["x"].local_shards)
     assert train(loaded, 2) == expected

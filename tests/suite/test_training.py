@@ -145,3 +145,9 @@ def test_a_norm_that_is_not_finite_changes_nothing():
     with pytest.warns(RuntimeWarning, match="inf"):
         assert dk.clip_global_norm([x], 1) == np.inf
     assert_same(x, np.array([1.0, np.inf]))
+
+
+def test_a_tiny_scale_is_not_rounded_to_float16():
+    for x in (dk.full(100, 60000, "f2", split=0), np.full(100, 60000, "f2")):
+        dk.clip_global_norm([x], 0.01)
+        assert x.tolist() == pytest.approx([0.001] * 100, rel=1e-3)

@@ -14,6 +14,9 @@ WRITES = [
     lambda x: x.__iadd__(1),
     lambda x: x.__setitem__(..., -1),
     lambda x: x.__setitem__([0], -1),
+    lambda x: x.__setitem__((slice(1, None), [0]), -1),
+    lambda x: x.__setitem__(np.ones(len(x), bool), -1),
+    lambda x: x.__setitem__(np.s_[:, :1], x[:, -1:]) or x.__iadd__(1),
     lambda x: dk.exp(x, out=x),
     lambda x: x.normal_(),
 ]
