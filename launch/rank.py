@@ -40,6 +40,10 @@ def _number(*names: str, default: int) -> int:
     return next((int(value) for value in values if value.isdigit()), default)
 
 
+def world_rank() -> int:
+    return _number("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID", default=0)
+
+
 def _world_size() -> int:
     return _number("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", default=1)
 
@@ -87,9 +91,8 @@ def limit_threads() -> None:
 
 
 def _log_to(folder: str) -> None:
-    names = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID")
     os.makedirs(folder, exist_ok=True)
-    with open(os.path.join(folder, f"rank-{_number(*names, default=0)}.log"), "wb") as log:
+    with open(os.path.join(folder, f"rank-{world_rank()}.log"), "wb") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
 

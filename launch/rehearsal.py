@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import distkit as dk
 from distkit.files import hdf5, read_header
-from distkit.files.staging import has_content
-from distkit.launch.errors import LaunchError
+from distkit.launch.errors import LaunchError, shown
 from distkit.launch.job import Job, StepsJob
 from distkit.launch.paths import require_existing, require_writable_folder
 from distkit.launch.pipeline import apply_steps, blaming, parse_steps, prepare
@@ -45,8 +44,11 @@ class _Place(NamedTuple):
         return f"job.{self.key} = {self.path}"
 
     def overlaps(self, other: "_Place") -> bool:
-        apart = self.dataset and other.dataset and self.dataset != other.dataset
-        return os.path.realpath(self.path) == os.path.realpath(other.path) and not apart
+        if os.path.realpath(self.path) != os.path.realpath(other.path):
+            return False
+        if not (self.dataset and other.dataset):
+            return True
+        return hdf5.clash(str(self.path), self.dataset, other.dataset)
 
 
 def _check_outputs(job: StepsJob, x: dk.Tensor, y: dk.Tensor) -> None:
@@ -57,10 +59,10 @@ def _check_outputs(job: StepsJob, x: dk.Tensor, y: dk.Tensor) -> None:
     needed: Counter[int] = Counter()
     for place, result in results.items():
         _require_writable_file(place.path, str(place))
+        _check_format(place)
         if other := next(filter(place.overlaps, taken), None):
             raise LaunchError(f"{place}: that is also the {other.key}, which would be lost")
         taken.append(place)
-        _check_format(place)
         disk = place.path.parent.stat().st_dev
         needed[disk] += result.size * result.dtype.itemsize
         if needed[disk] > (free := shutil.disk_usage(place.path.parent).free):
@@ -76,15 +78,20 @@ def _check_format(place: _Place) -> None:
         raise LaunchError(f"{place}: the name must end in .npy, or for HDF5 in .h5 or .hdf5")
     elif importlib.util.find_spec("h5py") is None:
         raise LaunchError(f"{place}: HDF5 needs h5py; install it, or distkit's extra [hdf5]")
-    elif place.dataset is None and has_content(str(place.path)):
-        with blaming(f"job.{place.key}_dataset is needed to say what to replace"):
-            read_header(place.path)
+    else:
+        name = shown(place.dataset) if place.dataset else "not given"
+        with blaming(f"{place} ({place.key}_dataset is {name})"):
+            hdf5.survey(str(place.path), place.dataset)
 
 
 def _require_writable_file(path: Path, role: str) -> None:
+    # Saving replaces the file behind a link, so that file's folder is the one that counts.
+    path = Path(os.path.realpath(path))
     if not os.path.lexists(path.parent):
         raise LaunchError(f"{role}: the folder {path.parent} does not exist")
     require_writable_folder(path.parent, role)
+    if len(os.fsencode(path.name)) > (limit := os.pathconf(path.parent, "PC_NAME_MAX")) > 0:
+        raise LaunchError(f"{role}: the name is too long; the limit there is {limit} bytes")
     if os.path.isdir(path):
         raise LaunchError(f"{role}: that is a folder, not a file")
     if os.path.exists(path) and not os.access(path, os.W_OK):

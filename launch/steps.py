@@ -8,10 +8,12 @@ from pathlib import Path
 from tqdm import tqdm
 
 import distkit as dk
+from distkit.files.drafts import Drafts
 from distkit.launch.errors import LaunchError
 from distkit.launch.job import StepsJob
 from distkit.launch.jobfile import read_job_file
 from distkit.launch.pipeline import apply_steps, blaming, describe, parse_steps, prepare
+from distkit.launch.rank import world_rank
 
 _BAR = "{desc:<20.20} {bar} {n}/{total} [{elapsed}]"
 
@@ -31,11 +33,14 @@ def run_steps(job: StepsJob, starting: Callable[[str], object]) -> list[str]:
             y.sum().backward()
         assert x.grad is not None
         results.append(("gradient", x.grad, job.gradient, job.gradient_dataset))
-    # The output goes last, so that a new one always means that the whole job is done.
-    for key, result, path, dataset in reversed(results):
-        starting(f"save {key}")
-        with blaming(f"job.{key}"):
-            dk.save(path, result, dataset=dataset)
+    with Drafts() as drafts:
+        # The output goes last, so that a new one always means that the whole job is done.
+        for key, result, path, dataset in reversed(results):
+            starting(f"save {key}")
+            with blaming(f"job.{key}"):
+                drafts.write(path, result, dataset)
+        with blaming("replacing the results"):
+            drafts.publish()
     return lines + [f"{key:<10}{describe(result)}  {path}" for key, result, path, _ in results]
 
 
@@ -68,8 +73,17 @@ def _failed_everywhere(mesh: dk.Mesh) -> bool:
     return True
 
 
+def _mesh(path: Path) -> dk.Mesh:
+    """Only the ranks can tell that a device is missing; `init` then fails on all of them."""
+    try:
+        return dk.get_mesh()
+    except (RuntimeError, ValueError, ImportError) as error:
+        sys.exit(f"distkit: {path}: {error}" if world_rank() == 0 else 1)
+
+
 def main() -> None:
-    path, mesh = Path(sys.argv[1]), dk.get_mesh()
+    path = Path(sys.argv[1])
+    mesh = _mesh(path)
     try:
         _run_with_summary(path, mesh, progress="--progress" in sys.argv[2:])
     except LaunchError as error:

@@ -82,3 +82,8 @@ def _check_module(module: str, search: list[str], role: str) -> None:
         spec = find(name, list(folders)) if folders else None
     if spec is None:
         raise LaunchError(f"{role}: {sys.executable} has no module named {shown(module)}")
+    folders = spec.submodule_search_locations
+    if folders is not None and find("__main__", list(folders)) is None:
+        raise LaunchError(
+            f"{role}: {shown(module)} is a package without __main__.py; name a module inside it"
+        )

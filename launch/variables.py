@@ -32,7 +32,8 @@ class Variables:
 def job_variables(job: Job) -> Variables:
     added = {"PYTHONUNBUFFERED": "1", **job.env}
     for name in Settings._fields:
-        if (value := getattr(job.options, name)) is not None:
+        # A setting that has no flag reaches the ranks through its variable alone.
+        if (value := getattr(job.options, name, None)) is not None:
             added[f"DISTKIT_{name.upper()}"] = str(value)
     if job.options.threads:
         added |= dict.fromkeys(THREAD_VARIABLES, str(job.options.threads))

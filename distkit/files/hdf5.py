@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import posixpath
 import shutil
 from collections.abc import Iterator
 from typing import IO, Any
@@ -90,23 +91,49 @@ def save(access: Access, target: str, data: Sharded, dataset: str | None, append
     """Replace or extend one dataset, and keep the rest of the file."""
     access.everywhere(lambda: bool(_h5py()))
     draft = stage_file(access, target)
-    name, exists = access.on_rank(0, lambda: _survey(target, dataset))
+    name, exists = access.on_rank(0, lambda: survey(target, dataset))
     if append and exists:
         _append(access, target, name, data)
         return
-    access.on_rank(0, lambda: _start(target, draft, name, data))
-    _write_in_turns(access, draft, name, data, 0)
+    write_draft(access, target, draft, name, data)
     access.on_rank(0, lambda: publish(draft, target))
 
 
+def write_draft(access: Access, base: str, draft: str, name: str, data: Sharded) -> None:
+    """Make `draft` the file `base`, which may be `draft` itself, with `data` as `name`."""
+    access.on_rank(0, lambda: _start(base, draft, name, data))
+    _write_in_turns(access, draft, name, data, 0)
+
+
+def _full_name(name: str) -> str:
+    """The one spelling of `x`, `/x` and `./x`."""
+    return posixpath.normpath("/" + name.lstrip("/"))
+
+
 @_damage_reported()
-def _survey(target: str, name: str | None) -> tuple[str, bool]:
+def clash(path: str, first: str, second: str) -> bool:
+    """Whether two names cannot be separate datasets of the file, which need not exist yet."""
+    names = [_full_name(first), _full_name(second)]
+    if posixpath.commonpath(names) in names:
+        return True
+    if not has_content(path):
+        return False
+    with _h5py().File(path, "r") as file:
+        found = file.get(first)
+        return found is not None and bool(found == file.get(second))
+
+
+@_damage_reported()
+def survey(target: str, name: str | None) -> tuple[str, bool]:
     """The dataset to write, and whether the file has it."""
+    if name and name.rpartition("/")[2] in ("", "."):
+        raise ValueError(f"{name!r} names a group, not a dataset; choose a name inside it")
     if not has_content(target):
         return name or DEFAULT_DATASET, False
     with _h5py().File(target, "r") as file:
         name = name or choose_dataset(_names(file) or [DEFAULT_DATASET], None)
         _require_own(file, name)
+        _require_groups_above(file, name)
         if name in file and not isinstance(file[name], _h5py().Dataset):
             raise ValueError(f"{name!r} is a group, not a dataset; choose a name inside it")
         return name, name in file
@@ -115,7 +142,8 @@ def _survey(target: str, name: str | None) -> tuple[str, bool]:
 @_damage_reported()
 def _start(target: str, draft: str, name: str, data: Sharded) -> None:
     """Make `draft` a copy of the file, with a new, unwritten dataset."""
-    if copied := has_content(target):
+    copied = has_content(target)
+    if copied and target != draft:
         shutil.copyfile(target, draft)
     shape = data.layout.shape
     chunks = _chunks(data.layout, data.dtype.itemsize)
@@ -135,6 +163,13 @@ def _require_own(file: Any, name: str) -> None:
         found = file.get("/".join(parts[:count]) or "/")
         if found is not None and found.file != file:
             raise ValueError(f"{name!r} is a link into '{found.file.filename}'; save to that file")
+
+
+def _require_groups_above(file: Any, name: str) -> None:
+    above = _full_name(name)
+    while (above := posixpath.dirname(above)) != "/":
+        if isinstance(file.get(above), _h5py().Dataset):
+            raise ValueError(f"{name!r} cannot be made: {above!r} is a dataset, not an HDF5 group")
 
 
 def _chunks(layout: Layout, itemsize: int) -> Shape:

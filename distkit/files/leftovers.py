@@ -6,6 +6,7 @@ standard library.
 
 import contextlib
 import fcntl
+import hashlib
 import os
 import re
 import shutil
@@ -21,7 +22,10 @@ def workshop_of(target: str) -> str:
     """The hidden folder, beside `target`, in which its next version is built."""
     folder, name = os.path.split(target)
     # Four bytes a character at most, so the name stays within every file system's 255.
-    return os.path.join(folder, f".{name[:56]}{SUFFIX}")
+    if len(name) > 56:
+        # Files that are staged at once must not share a workshop, or one waits for the other.
+        name = f"{name[:48]}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
+    return os.path.join(folder, f".{name}{SUFFIX}")
 
 
 @contextlib.contextmanager

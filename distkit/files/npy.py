@@ -65,10 +65,14 @@ def save(access: Access, target: str, data: Sharded, append: bool) -> None:
     if append and access.on_rank(0, lambda: has_content(target)):
         _append(access, target, draft, data)
         return
+    write_draft(access, draft, data)
+    access.on_rank(0, lambda: publish(draft, target))
+
+
+def write_draft(access: Access, draft: str, data: Sharded) -> None:
     header = _header(data.layout.shape, data.dtype)
     access.on_rank(0, lambda: write_at(access.open(draft, os.O_WRONLY), 0, header))
     write_array(access, draft, len(header), data, data.dtype)
-    access.on_rank(0, lambda: publish(draft, target))
 
 
 def _append(access: Access, target: str, draft: str, data: Sharded) -> None:

@@ -67,3 +67,10 @@ def test_a_syntax_error_is_not_repeated_by_every_rank(shell):
 def test_no_mpi_library(shell):
     env = {"MPI4PY_LIBMPI": "/no/such/libmpi.so"}
     shell.refuse("-n", "2", "report.py", env=env, says=["/no/such/libmpi.so", "[mpich]"])
+
+
+def test_a_package_that_cannot_be_run(shell):
+    shell.write("package/__init__.py", "")
+    shell.refuse("-n", "2", "-m", "package", says=['"package"', "__main__.py"])
+    shell.write("package/__main__.py", "print('ran')")
+    assert shell.succeed("-m", "package").stdout == "ran\n"

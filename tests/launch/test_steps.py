@@ -124,6 +124,72 @@ def test_a_job_ended_while_saving_leaves_the_earlier_output_alone(shell):
     assert (shell.folder / "out.npy").read_text() == "earlier"
 
 
+@pytest.mark.mpi
+@pytest.mark.parametrize("names", [("out.npy", "grad.npy"), ("both.h5", "both.h5")])
+def test_an_output_that_cannot_be_written_leaves_the_earlier_gradient_too(shell, names):
+    np.save(shell.folder / "signal.npy", np.zeros(1 << 15))
+    files = 'input = "signal.npy"\noutput = "{}"\ngradient = "{}"\n'.format(*names)
+    if names[0] == names[1]:
+        files += 'output_dataset = "y"\ngradient_dataset = "dx"\n'
+    shell.write("job.toml", f"[job]\n{files}")
+    shell.succeed("job.toml")
+    # The limit lets the gradient be written, but not the output, which is 64 times larger.
+    shell.write(
+        "limited.py",
+        """
+        import resource, distkit, distkit.launch.steps
+        distkit.init()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4 << 20, 4 << 20))
+        distkit.launch.steps.main()
+        """,
+    )
+    shell.write("job.toml", f"[job]\n{files}" + step("unfold", "axis = 0", "size = 64"))
+    before = {path: path.read_bytes() for path in shell.folder.iterdir()}
+    result = shell.launch("-n", "2", "limited.py", "job.toml")
+    assert result.returncode == 1
+    assert result.stderr.count("job.output") == 1 and "Traceback" not in result.stderr
+    assert {path: path.read_bytes() for path in shell.folder.iterdir()} == before
+
+
+def test_long_names_that_differ_only_at_the_end(shell):
+    np.save(shell.folder / "signal.npy", SIGNAL)
+    names = [f"{'x' * 100}-{end}.npy" for end in ("output", "gradient")]
+    files = 'input = "signal.npy"\noutput = "{}"\ngradient = "{}"\n'.format(*names)
+    shell.write("job.toml", f"[job]\n{files}{STEPS}")
+    shell.succeed("job.toml")
+    for name, values in zip(names, expected(SIGNAL)):
+        np.testing.assert_allclose(np.load(shell.folder / name), values)
+
+
+@pytest.mark.mpi
+def test_a_missing_gpu_is_reported_once(shell):
+    np.save(shell.folder / "signal.npy", SIGNAL)
+    shell.write("job.toml", f"[job]\n{FILES}")
+    env = {"CUDA_VISIBLE_DEVICES": ""}
+    result = shell.launch("-n", "3", "--devices", "cuda", "job.toml", env=env)
+    assert result.returncode == 1
+    assert result.stderr.count("job.toml: ") == 1 and "Traceback" not in result.stderr
+
+
+BAD_DATASETS = {
+    "/x": "also the input",
+    "./x": "also the input",
+    "link": "also the input",
+    "group": "is a group",
+    "new/": "names a group",
+    "x/y": "'/x' is a dataset",
+}
+
+
+@pytest.mark.parametrize("name", BAD_DATASETS)
+def test_bad_output_dataset(shell, name):
+    with h5py.File(shell.folder / "d.h5", "w") as file:
+        file["x"], file["group/a"], file["link"] = SIGNAL, [1], h5py.SoftLink("/x")
+    files = f'input = "d.h5"\ndataset = "x"\noutput = "d.h5"\noutput_dataset = "{name}"'
+    shell.write("job.toml", f"[job]\n{files}")
+    shell.refuse("job.toml", says=["job.output", BAD_DATASETS[name]])
+
+
 UNFOLD = ("unfold", "axis = 0")
 BAD_JOBS = {
     "misspelt op": (FILES + step("unflod"), ["step 1", '"unflod"', 'mean "unfold"']),
@@ -146,6 +212,12 @@ BAD_JOBS = {
     "unwritable output": (FILES.replace("out.npy", "/proc/o.npy"), ["job.output", "cannot write"]),
     "unknown format": (FILES.replace("out.npy", "out.csv"), ["out.csv", ".npy"]),
     "output over input": (FILES.replace("out.npy", "signal.npy"), ["also the input"]),
+    "long name": (FILES.replace("out.npy", "x" * 300 + ".npy"), ["job.output", "too long"]),
+    "link to nowhere": (FILES.replace("out.npy", "link.npy"), ["job.output", "does not exist"]),
+    "foreign HDF5 output": (
+        FILES.replace("out.npy", "text.h5") + 'output_dataset = "y"',
+        ["job.output", "text.h5", "HDF5 cannot use"],
+    ),
     "larger than the disk": (
         FILES + step("pad", "pad_width = [[0, 1000000000000000], [0, 0]]"),
         ["job.output", "bytes"],
@@ -158,6 +230,8 @@ def test_bad_steps_job(shell, case):
     np.save(shell.folder / "signal.npy", SIGNAL)
     (shell.folder / "short.npy").write_bytes((shell.folder / "signal.npy").read_bytes()[:-8])
     shell.write("out.npy", "earlier")
+    shell.write("text.h5", "earlier")
+    (shell.folder / "link.npy").symlink_to("no/out.npy")
     text, says = BAD_JOBS[case]
     shell.write("job.toml", f"[launch]\nranks = 3\n[job]\n{text}")
     shell.refuse("job.toml", says=["job.toml", *says])
