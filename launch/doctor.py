@@ -16,7 +16,7 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 import distkit as dk
-from distkit import devices
+from distkit.devices.gpus import report as report_gpus
 from distkit.launch import exchange_check, slurm
 from distkit.launch.command import build_command
 from distkit.launch.errors import LaunchError
@@ -55,7 +55,7 @@ def _findings() -> Iterator[Finding]:
     yield Finding("distkit", f"{dk.__version__}, with NumPy {np.__version__}")
     yield Finding("CPU kernel", dk.cpu_kernel())
     yield _blas()
-    gpus = devices.report()
+    gpus = report_gpus()
     yield from _gpus(gpus)
     yield from _shared_memory()
     topic = "MPI library"

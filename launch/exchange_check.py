@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 import distkit as dk
-from distkit import transports
+from distkit.transports import choice
 
 MARK = "distkit-doctor: "
 
@@ -18,7 +18,7 @@ def main() -> None:
     found = {
         "ranks": mesh.num_ranks,
         "correct": bool(np.array_equal(received, rows[::-1])),
-        **transports.report(mesh),
+        **choice.report(mesh),
     }
     if mesh.rank == 0:
         print(MARK + json.dumps(found))

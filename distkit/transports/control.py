@@ -50,9 +50,6 @@ class Control:
         self.mpi, self.comm = mpi, comm
         self.data_comm = comm.Dup()
         self.user_comm = comm.Dup()  # `mesh.comm`: the user's traffic cannot meet distkit's
-        node = comm.Split_type(mpi.COMM_TYPE_SHARED)
-        self.node_rank, self.node_size = node.rank, node.size
-        node.Free()
         self.journal = Journal()
         self.watch = Watch(comm)
         self.rounds = 0

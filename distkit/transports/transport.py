@@ -33,7 +33,6 @@ class Transport:
     """A mesh of one rank, which has nobody to reach; and the interface for more."""
 
     rank, size = 0, 1
-    node_rank, node_size = 0, 1
     journal: Journal | None = None
     bytes_sent = 0  # of array data, by this rank
 
@@ -50,7 +49,7 @@ class Transport:
     def transfer(
         self, sends: Messages, receives: Messages, meanwhile: Callable[[], Any] = _nothing
     ) -> None:
-        """Send and fill arrays of any strides. Follows a `check`."""
+        """Send and fill arrays of any strides. Every rank calls it, after a `check`."""
         meanwhile()
 
     def all_gather(self, flat: Array, counts: Sequence[int]) -> None:
@@ -78,7 +77,6 @@ class MpiTransport(Transport):
         self.control = control
         self.carrier: Any = HostCarrier(control.mpi, control.data_comm)
         self.rank, self.size = control.comm.rank, control.comm.size
-        self.node_rank, self.node_size = control.node_rank, control.node_size
         self.journal = control.journal if checks else None
         self._timeout = timeout
         self._poison: str | None = None

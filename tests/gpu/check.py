@@ -23,7 +23,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 SECONDS = 450  # leaves half a minute for stopping what is late
 BENCHMARK_SECONDS = 100
-TEST_TOOLS = ["pytest", "pytest-timeout", "hypothesis", "scipy", "h5py"]
+TEST_TOOLS = ["pytest", "pytest-timeout", "scipy", "h5py"]
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 PASSED, FAILED, LATE = "passed", "FAILED", "NOT FINISHED in time"
 
@@ -171,7 +171,7 @@ def main():
     parser.add_argument("--stand-in", action="store_true", help="rehearse without a GPU")
     check = Check(**vars(parser.parse_args()))
     check.build()
-    found = check.ask("gpus", "from distkit import devices; print(json.dumps(devices.report()))")
+    found = check.ask("gpus", "from distkit.devices import gpus; print(json.dumps(gpus.report()))")
     if not found or not found["gpus"]:
         sys.exit(f"gpu-check: nothing could run: {found['problem'] if found else 'see the logs'}")
     card = f"{found['gpus'][0]['name']}, CuPy {found['cupy']}"

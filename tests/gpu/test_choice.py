@@ -7,8 +7,8 @@ import pytest
 from gpu.simulated import assert_passed, stand_in
 
 import distkit as dk
-from distkit import devices
 from distkit.devices.choose import share
+from distkit.devices.gpus import report
 from distkit.transports.choice import Offer, choose, nccl_obstacle
 from support.ranks import run_script
 
@@ -51,7 +51,7 @@ def test_without_cupy(monkeypatch):
     with pytest.raises(RuntimeError, match=r"CuPy is not installed.*\[cuda12\].*'auto'"):
         dk.init("cuda")
     assert [str(device) for device in dk.init("auto").devices] == ["cpu"]
-    assert devices.report()["cupy"] is None
+    assert report()["cupy"] is None
 
 
 def test_the_real_cupy_without_a_gpu():
@@ -61,7 +61,7 @@ def test_the_real_cupy_without_a_gpu():
     with pytest.raises(RuntimeError, match=r"needs a GPU, but .*cudaError"):
         dk.init("cuda:0")
     assert [str(device) for device in dk.init("auto").devices] == ["cpu"]
-    found = devices.report()
+    found = report()
     assert (found["cupy"], found["gpus"]) == (cupy.__version__, [])
     assert "cudaError" in found["problem"]
 
@@ -75,9 +75,9 @@ def test_misspelt_devices(name):
 def test_one_process(tmp_path):
     script = """
         import pytest, cupy, distkit as dk
-        from distkit import devices
+        from distkit.devices.gpus import report
 
-        assert [card["index"] for card in devices.report()["gpus"]] == [0, 1]
+        assert [card["index"] for card in report()["gpus"]] == [0, 1]
         with pytest.raises(ValueError, match="no 'cuda:2'.*CUDA_VISIBLE_DEVICES is '3,1'"):
             dk.init("cuda:2")
         with pytest.raises(ValueError, match="cannot mix"):
@@ -97,7 +97,7 @@ PLACEMENT = """
 
     os.environ["CUDA_VISIBLE_DEVICES"] = sys.argv[1 + MPI.COMM_WORLD.rank]
     import cupy, numpy as np, distkit as dk
-    from distkit import transports
+    from distkit.transports import choice
 
     mesh = dk.init("cuda")
     x = dk.split_data(np.arange(20) if mesh.rank == 0 else None, root=0)
@@ -105,7 +105,7 @@ PLACEMENT = """
     assert cupy._machine.contexts == {device.index for device in mesh.devices}
     cards = mesh.comm.gather([cupy._machine.CARDS[device.index] for device in mesh.devices])
     if mesh.rank == 0:
-        print(json.dumps([cards, transports.report(mesh)["transport"]]))
+        print(json.dumps([cards, choice.report(mesh)["transport"]]))
 """
 
 
@@ -129,7 +129,7 @@ def test_refusals_reach_every_rank(tmp_path):
     script = """
         import warnings
         import pytest, distkit as dk
-        from distkit import transports
+        from distkit.transports import choice
 
         rank = dk.init().rank
         with pytest.raises(RuntimeError, match="'nccl' cannot be used: ranks share a GPU"):
@@ -142,7 +142,7 @@ def test_refusals_reach_every_rank(tmp_path):
             dk.init(f"cuda:{5 * rank}")
         with warnings.catch_warnings(record=True) as seen:
             warnings.simplefilter("always")
-            found = transports.report(dk.init("cuda"))
+            found = choice.report(dk.init("cuda"))
         assert found["transport"] == "staged" and "NCCL could not start" in found["reason"]
         assert len(seen) == (rank == 0)
         assert dk.arange(5, split=0).sum().item() == 10

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit import transports
 from distkit.devices import cuda
+from distkit.transports import choice
 from support.arrays import assert_same
 
 
 def test_the_transport_is_the_one_that_the_run_is_about(mesh):
     expected = os.environ.get("EXPECTED_TRANSPORT") or pytest.skip("any will do")
-    assert transports.report(mesh)["transport"] == expected
+    assert choice.report(mesh)["transport"] == expected
 
 
 def test_each_transport_takes_its_own_way(mesh, machine):
@@ -26,7 +26,7 @@ def test_each_transport_takes_its_own_way(mesh, machine):
         way for way in ("nccl", "given to MPI", "downloads") if machine.counts[way] > before[way]
     }
     ways = {"local": None, "nccl": "nccl", "cuda-mpi": "given to MPI", "staged": "downloads"}
-    transport = transports.report(mesh)["transport"]
+    transport = choice.report(mesh)["transport"]
     also = "downloads" if transport == "cuda-mpi" and len(mesh.devices) > 1 else None
     assert used == {ways[transport], also} - {None}
 
@@ -87,7 +87,7 @@ def training_step(x, w):
 
 
 def test_a_training_step_never_waits_for_a_gpu(mesh, machine):
-    if transports.report(mesh)["transport"] not in ("local", "nccl"):
+    if choice.report(mesh)["transport"] not in ("local", "nccl"):
         pytest.skip("MPI must wait for the GPU")
     x = dk.normal(shape=(30, 3), split=0).requires_grad_()
     w = dk.ones((3, 4), requires_grad=True)
