@@ -10,6 +10,11 @@ from distkit.devices.arrays import to_host
 from distkit.devices.base import Array, Device, Task
 from distkit.devices.workers import in_parallel
 
+# glibc hands freed memory back to the system unless it has seen a larger block freed, so a loop
+# would fault its arrays in anew at every step. After this block, which is never touched, it keeps
+# up to 64 MiB for reuse, as it does in any program that has freed an array of this size.
+np.empty(31 << 20, np.uint8)
+
 
 class Cpu(Device):
     kind = "cpu"

@@ -72,7 +72,8 @@ class _Job:
         if self._is_view(moves, has_gaps):
             return self._taken(moves[0], slot)
         adds = self.plan.adds
-        block = slot.zeros(self.dtype) if has_gaps or adds else slot.empty(self.dtype)
+        is_covered = any(move.shape == slot.shape for move in moves) if adds else not has_gaps
+        block = slot.empty(self.dtype) if is_covered else slot.zeros(self.dtype)
         parts = []
         for move in moves:
             if move.peer == self.mesh.rank:
@@ -131,8 +132,13 @@ class _Job:
 
 
 def _add_parts(slot: Slot, block: Array, parts: list[tuple[Move, Array]]) -> None:
+    """A part that fills the block, as a shard's own does beside its halos, is the one added to."""
+    base = next((part for move, part in parts if move.shape == slot.shape), None)
+    if base is not None:
+        slot.device.copy(block, base)
     # Only some ranks would see an overflow, and it is too late to tell the others.
     with np.errstate(all="ignore"):
         for move, part in parts:
-            place = block[move.given]
-            slot.xp.add(place, slot.device.put(part), out=place)
+            if part is not base:
+                place = block[move.given]
+                slot.xp.add(place, slot.device.put(part), out=place)

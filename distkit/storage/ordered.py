@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from distkit.devices.arrays import is_unshared
 from distkit.devices.base import Array, Device
 from distkit.layout.layouts import replicated
 from distkit.layout.placement import Placement, part_start
@@ -18,7 +19,7 @@ from distkit.storage.sharded import PARALLEL_SIZE, Sharded, slots
 SMALL_BYTES = 1 << 16
 # Above it, each rank combines slices of this size: they stay in a CPU's cache from arrival to
 # departure. A GPU wants few, large launches.
-SLICE_BYTES = {"cpu": 1 << 19, "cuda": 1 << 26}
+SLICE_BYTES = {"cpu": 1 << 21, "cuda": 1 << 26}
 
 
 @functools.lru_cache(maxsize=64)
@@ -39,18 +40,24 @@ class OrderedReduction:
         self.by_rank = _subtrees_by_rank(placement, count)
         self.combine = getattr(self.device.xp, combine)
 
-    def run(self, terms: Sequence[Array], out: Array) -> None:
-        """Reduce this rank's flat `terms` into `out` on every rank. `out` may be one of them."""
+    def run(self, terms: Sequence[Array], out: Array, mirrors: Sequence[Array] = ()) -> None:
+        """Reduce this rank's flat `terms` into `out` on every rank, and into its `mirrors`.
+
+        Those are on this reduction's device, and may be among the terms.
+        """
         self.transport.check(hash((self.tree[1], out.size, out.itemsize)) & (2**63 - 1))
         leaves = {(i, i + 1): self.device.put(term) for i, term in zip(self.held, terms)}
         # Each element is combined on one rank only, too late for an error to reach the others.
         with np.errstate(all="ignore"):
             if self.transport.size == 1:
-                self._alone(leaves, out)
-            elif out.nbytes * sum(map(len, self.by_rank)) <= SMALL_BYTES:
+                self._alone(leaves, out, mirrors)
+                return
+            if out.nbytes * sum(map(len, self.by_rank)) <= SMALL_BYTES:
                 self.device.call(self._all_gather, leaves, out)
             else:
                 self.device.call(self._in_rounds, leaves, out)
+        for mirror in mirrors:
+            self.device.copy(mirror, out)
 
     def _value(self, tree: Subtree, known: Mapping[Subtree, Array], out: Array) -> None:
         if evaluate(tree, known, self.combine, out=out) is not out:
@@ -59,11 +66,13 @@ class OrderedReduction:
     def _slice_size(self, out: Array) -> int:
         return SLICE_BYTES[self.device.kind] // int(out.itemsize)
 
-    def _alone(self, leaves: Mapping[Subtree, Array], out: Array) -> None:
+    def _alone(self, leaves: Mapping[Subtree, Array], out: Array, mirrors: Sequence[Array]) -> None:
         def reduce(start: int, stop: int) -> None:
             for first in range(start, stop, step):
                 part = slice(first, min(first + step, stop))
                 self._value(self.tree, _cut(leaves, part), out[part])
+                for mirror in mirrors:
+                    self.device.copy(mirror[part], out[part])
 
         step = self._slice_size(out)
         on_threads = self.device.kind == self.mesh.devices[0].kind == "cpu"
@@ -90,19 +99,19 @@ class OrderedReduction:
         inbox = {
             tree: self.device.empty((width,), out.dtype) for r in others for tree in self.by_rank[r]
         }
+        # Each round's results travel with the next round's terms, which halves the waiting.
+        done = [out[:0]] * size
         for start in range(0, out.size, width * size):
             shares = _shares(start, min(start + width * size, out.size), size)
             mine = shares[rank]
             arrived = _cut(inbox, slice(mine.stop - mine.start))
             self.transport.transfer(
-                {peer: self._own_subtrees(_cut(leaves, shares[peer])) for peer in others},
-                {peer: [arrived[tree] for tree in self.by_rank[peer]] for peer in others},
+                {r: [done[rank], *self._own_subtrees(_cut(leaves, shares[r]))] for r in others},
+                {r: [done[r], *(arrived[tree] for tree in self.by_rank[r])] for r in others},
             )
             self._value(self.tree, {**_cut(leaves, mine), **arrived}, out[mine])
-            self.transport.transfer(
-                {peer: [out[mine]] for peer in others},
-                {peer: [out[shares[peer]]] for peer in others},
-            )
+            done = [out[share] for share in shares]
+        self.transport.transfer({r: [done[rank]] for r in others}, {r: [done[r]] for r in others})
 
     def _own_subtrees(self, leaves: Mapping[Subtree, Array]) -> list[Array]:
         return [evaluate(tree, leaves, self.combine) for tree in self.by_rank[self.mesh.rank]]
@@ -123,26 +132,31 @@ def settle(data: Sharded, combine: str = "add") -> Sharded:
 
 
 def settle_all(arrays: Sequence[Sharded]) -> list[Sharded]:
-    """The sums of several arrays of terms, with small ones sharing their messages."""
+    """The sums of several arrays of terms, which are used up; small ones share their messages."""
     kinds = [(data.mesh, data.layout.num_shards, data.dtype) for data in arrays]
     sizes = [data.layout.size * data.dtype.itemsize for data in arrays]
     results = list(arrays)
     for members in buckets(kinds, sizes):
-        for member, total in zip(members, _settle_bucket([arrays[i] for i in members], "add")):
+        for member, total in zip(
+            members, _settle_bucket([arrays[i] for i in members], "add", True)
+        ):
             results[member] = total
     return results
 
 
-def _settle_bucket(arrays: Sequence[Sharded], combine: str) -> Iterator[Sharded]:
+def _settle_bucket(
+    arrays: Sequence[Sharded], combine: str, may_reuse: bool = False
+) -> Iterator[Sharded]:
     first = arrays[0]
     mesh, count, shapes = first.mesh, first.layout.num_shards, [a.layout.shape for a in arrays]
+    reuse = may_reuse and bool(first.blocks) and is_unshared(first.blocks, 0)
     try:
         terms = [
             packed(slot.device, [data.blocks[position] for data in arrays])
             for position, slot in enumerate(slots(mesh, first.layout))
         ]
         size, is_lone = sum(map(math.prod, shapes)), count == mesh.transport.size == 1
-        out = terms[0] if is_lone else mesh.devices[0].empty((size,), first.dtype)
+        out = terms[0] if is_lone or reuse else mesh.devices[0].empty((size,), first.dtype)
     except Exception as error:
         mesh.transport.fail(error)
         raise

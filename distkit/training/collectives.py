@@ -44,10 +44,10 @@ class _Bucket:
         buffers = self.replicas[replica]
         return packed(buffers[0].device, arrays_of(buffers))
 
-    def store(self, flat: Array, is_first: bool) -> None:
-        """Write `flat` to every replica. `is_first`: it is `self.flat(0)`."""
+    def store(self, flat: Array, holders: int) -> None:
+        """Write `flat` to every replica. The first `holders` have it in their `self.flat`."""
         for number, buffers in enumerate(self.replicas):
-            if number == 0 and is_first and is_own_bucket(arrays_of(buffers)):
+            if number < holders and is_own_bucket(arrays_of(buffers)):
                 continue
             for buffer, part in zip(buffers, unpacked(flat, [b.array.shape for b in buffers])):
                 buffer.device.copy(buffer.array, part)
@@ -137,8 +137,10 @@ def all_reduce(
         else:
             terms = [bucket.flat(replica) for replica in range(len(bucket.replicas))]
             out = bucket.device.put(terms[0])
-            reduction.run(terms, out)
-            bucket.store(out, out is terms[0])
+            # Threads share memory, so each can write its slice to all replicas while it is in cache.
+            mirrors = terms[1:] if bucket.device.kind == "cpu" else []
+            reduction.run(terms, out, mirrors)
+            bucket.store(out, (out is terms[0]) + len(mirrors))
 
 
 @functools.lru_cache(maxsize=16)

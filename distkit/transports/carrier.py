@@ -13,7 +13,7 @@ Wait = Callable[[Callable[[], Any]], Any]
 
 # Small enough that a packed chunk is still in cache when MPI reads it. Open MPI's limit of
 # 2**31 elements a message is met by the same cut.
-CHUNK_BYTES = 1 << 19
+CHUNK_BYTES = 1 << 20
 COLLECTIVE_BYTES = (1 << 31) - 1
 _DIRECT_LANES = 256  # chunks under way to or from one rank, when none needs a buffer
 _STAGED_LANES = 3

@@ -3,6 +3,7 @@ import pytest
 from scipy.special import logsumexp
 
 import distkit as dk
+from distkit.storage import ordered
 from support.arrays import assert_close, assert_gradients, assert_same, layouts
 
 
@@ -51,7 +52,10 @@ def test_a_rank_without_rows_gets_the_same_dtype_and_shape():
 
 
 @pytest.mark.parametrize("shards", [2, 7])
-def test_a_large_sum_follows_the_pairwise_tree(shards):
+def test_a_large_sum_follows_the_pairwise_tree(shards, monkeypatch):
+    # Several rounds, the last of them short.
+    monkeypatch.setattr(ordered, "SLICE_BYTES", {"cpu": 1 << 17, "cuda": 1 << 17})
+
     def tree(rows):
         half = 1 << (len(rows) - 1).bit_length() >> 1
         return tree(rows[:half]) + tree(rows[half:]) if half else rows[0]

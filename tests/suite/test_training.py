@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
+from distkit.storage import ordered
 from support.arrays import assert_same, layouts
 
 
@@ -50,7 +51,8 @@ def gradients(rank):
 
 
 @pytest.mark.parametrize("op", ["sum", "mean", "min", "max"])
-def test_all_reduce(op, mesh):
+def test_all_reduce(op, mesh, monkeypatch):
+    monkeypatch.setattr(ordered, "SLICE_BYTES", {"cpu": 1 << 17, "cuda": 1 << 17})
     mine = gradients(mesh.rank)
     dk.all_reduce(mine, op)
     for result, *everyones in zip(mine, *map(gradients, range(mesh.num_ranks))):
