@@ -137,7 +137,7 @@ def all_reduce(
         else:
             terms = [bucket.flat(replica) for replica in range(len(bucket.replicas))]
             out = bucket.device.put(terms[0])
-            # Threads share memory, so each can write its slice to all replicas while it is in cache.
+            # Threads share memory, so each writes its slice to all replicas while it is cached.
             mirrors = terms[1:] if bucket.device.kind == "cpu" else []
             reduction.run(terms, out, mirrors)
             bucket.store(out, (out is terms[0]) + len(mirrors))
