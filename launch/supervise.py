@@ -113,6 +113,8 @@ def _in_foreground() -> bool:
 def _prepare_child() -> None:
     # Even SIGKILL to this process then ends the job.
     _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    # A shell starts background commands deaf to SIGINT, but this process passes that signal on.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 

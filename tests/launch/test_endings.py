@@ -79,9 +79,10 @@ def test_a_signal_ends_every_process(shell, number, ranks, kind):
         assert launcher.wait(timeout=15) == 128 + number
 
 
-def test_ctrl_c_at_a_terminal_interrupts_once(shell):
+@pytest.mark.parametrize("starter", [[], ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]])
+def test_ctrl_c_at_a_terminal_interrupts_once(shell, starter):
     keyboard, terminal = pty.openpty()
-    with sleeping_job(shell, 1, prefix=["setsid", "--ctty"], stdin=terminal) as launcher:
+    with sleeping_job(shell, 1, prefix=[*starter, "setsid", "--ctty"], stdin=terminal) as launcher:
         os.write(keyboard, b"\x03")
         assert launcher.wait(timeout=15) == 130
     assert len(list(shell.folder.glob("*.tidied"))) == 1
