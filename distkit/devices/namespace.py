@@ -80,6 +80,18 @@ class Namespace:
         close = near | self.equal(a, b)
         return close | (self.isnan(a) & self.isnan(b)) if equal_nan else close
 
+    def round(self, x: Array, decimals: int) -> Array:
+        """NumPy scales in the array's precision, CuPy in float64: 0.015 can go either way."""
+        if x.dtype.kind == "c":
+            result = x.copy()
+            for part in (result.real, result.imag):
+                part[...] = self.round(part, decimals)
+            return result
+        if x.dtype.kind != "f" or not decimals:
+            return self.cupy.round(x, decimals)
+        scale = x.dtype.type(np.float64(10) ** abs(decimals))
+        return self.rint(x * scale) / scale if decimals > 0 else self.rint(x / scale) * scale
+
     def angle(self, z: Array) -> Array:
         """For real numbers CuPy's overlooks NaN and the sign of zero."""
         return self.arctan2(z.imag, z.real) if z.dtype.kind == "c" else self.arctan2(0, z)

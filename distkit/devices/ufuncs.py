@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.arrays import is_gpu_array
+from distkit.devices.arrays import address, is_gpu_array
 from distkit.devices.base import Array
 from distkit.devices.scatter import add_at
 
 _WEAK = (int, float, complex)  # NumPy lets the other operand decide their precision
+_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 
 
 def as_dtype(value: Any, dtype: np.dtype) -> Any:
@@ -45,6 +46,11 @@ class Ufunc:
         if dtype is not None:
             # Given a dtype, CuPy takes the first loop that ends in it, whatever the inputs are.
             inputs = tuple(map(as_dtype, inputs, _loop(self.twin, _kinds(inputs), np.dtype(dtype))))
+        elif any(type(x) is int and not 0 <= x < 128 for x in inputs):
+            inputs = tuple(map(self._typed, inputs, _loop(self.twin, _kinds(inputs), None)))
+        if out is not None:
+            # CuPy first copies an input that overlaps `out`, unless it is the very same object.
+            inputs = tuple(out if _same_view(x, out) else x for x in inputs)
         if self.remedy is None or not self._differs(inputs):
             return self.kernel(*inputs, out=out, casting=casting)
         loop = _loop(self.twin, _kinds(inputs), None)
@@ -53,6 +59,16 @@ class Ufunc:
             return result
         self.cupy.copyto(out, result, casting)
         return out
+
+    def _typed(self, value: Any, dtype: np.dtype) -> Any:
+        """A Python int as NumPy's loop takes it. CuPy wants it to fit the other operand."""
+        if type(value) is not int:
+            return value
+        if self.twin in _COMPARISONS and dtype.kind in "iu":
+            limits = np.iinfo(dtype)
+            if not limits.min <= value <= limits.max:
+                return np.float32(np.inf if value > 0 else -np.inf)
+        return dtype.type(value)
 
     def _differs(self, inputs: Sequence[Any]) -> bool:
         loop = _loop(self.twin, _kinds(inputs), None)[: self.twin.nin]
@@ -69,6 +85,14 @@ def _kinds(inputs: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(map(_kind, inputs))
 
 
+def _same_view(x: Any, out: Array) -> bool:
+    return (
+        is_gpu_array(x)
+        and address(x) == address(out)
+        and (x.shape, x.strides, x.dtype) == (out.shape, out.strides, out.dtype)
+    )
+
+
 def _logical(ufunc: Ufunc, *inputs: Any) -> Array:
     """CuPy has no loops for complex numbers."""
     return ufunc.kernel(*(as_dtype(x, np.dtype(bool)) for x in inputs))
@@ -79,6 +103,13 @@ def _power(ufunc: Ufunc, base: Any, exponent: Any) -> Array:
     if (exponent < 0).any():
         raise ValueError("Integers to negative integer powers are not allowed.")
     return ufunc.kernel(base, exponent)
+
+
+def _fmod(ufunc: Ufunc, a: Any, b: Any) -> Array:
+    """CuPy takes integers through float64, which rounds those above 2**53."""
+    cupy = ufunc.cupy
+    rest = cupy.remainder(a, b)
+    return cupy.where((rest != 0) & (cupy.less(a, 0) != cupy.less(b, 0)), rest - b, rest)
 
 
 def _spacing(ufunc: Ufunc, x: Any) -> Array:
@@ -121,6 +152,7 @@ def _divmod(ufunc: Ufunc, a: Any, b: Any) -> tuple[Array, Array]:
 _REMEDIES: dict[str, tuple[str, Callable[..., Any]]] = {
     **{f"logical_{name}": ("c", _logical) for name in ("and", "or", "xor", "not")},
     "power": ("i", _power),
+    "fmod": ("iu", _fmod),
     "spacing": ("f", _spacing),
     "remainder": ("f", _remainder),
     "floor_divide": ("f", _floor_divide),

@@ -6,6 +6,7 @@ run. Logs are kept in .venv-gpu/logs. Uses only the standard library, since it r
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import re
@@ -83,18 +84,24 @@ class Check:
         return json.loads(text.splitlines()[-1]) if outcome == PASSED else None
 
     def build(self):
-        venv.create(self.folder, symlinks=True)
+        venv.create(self.folder, symlinks=True, with_pip=not importlib.util.find_spec("pip"))
         (self.folder / "logs").mkdir(exist_ok=True)
         own = sysconfig.get_path("purelib", "venv", {"base": str(self.folder)})
         outer = [*site.getsitepackages(), site.getusersitepackages()]
         Path(own, "outer.pth").write_text("\n".join(outer))
-        steps = [("build tools", "setuptools>=70.1"), ("build", ROOT, *TEST_TOOLS)]
-        if self.wheels and self.ask("find cupy", "import cupy; print(1)") is None:
-            steps += [("cupy", wheel) for wheel in self.wheels.glob("cupy*.whl")]
-        for step in steps:
+        project = f"{ROOT}{self._cuda_extra()}"
+        for step in [("build tools", "setuptools>=70.1"), ("build", project, *TEST_TOOLS)]:
             outcome, text = self.pip(*step)
             if outcome != PASSED:
                 sys.exit(f"{text[-3000:]}\ngpu-check: cannot build; put what is missing in WHEELS")
+        _link_cuda_libraries(outer, Path(own))
+
+    def _cuda_extra(self):
+        """The extra for the CuPy among the wheels, unless the machine has one that will do."""
+        wheels = self.wheels.glob("cupy_cuda*.whl") if self.wheels else []
+        extras = [re.match(r"cupy_(cuda\d+)", wheel.name)[1] for wheel in wheels]
+        version = "import cupy; print(cupy.__version__.partition('.')[0])"
+        return f"[{extras[0]}]" if extras and (self.ask("find cupy", version) or 0) < 14 else ""
 
     def has_mpi(self):
         find = "from distkit.transports.library import describe; print(json.dumps(describe()))"
@@ -107,6 +114,16 @@ class Check:
         pytest = ["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", *map(str, files)]
         env = (("DISTKIT_DEVICES", run.devices), *run.env)
         return self.command(f"{run.name} {part}", [self.python, *launch, *pytest], env)
+
+
+def _link_cuda_libraries(outer, own):
+    """CuPy seeks NVIDIA's wheels in its environment's own folder, and not along `sys.path`."""
+    for folder in outer:
+        for file in Path(folder, "nvidia").rglob("*"):
+            link = own / file.relative_to(folder)
+            if file.is_file() and not os.path.lexists(link):
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(file)
 
 
 def _stop(process):
@@ -141,13 +158,11 @@ def plan(found, has_mpi, aware):
 def run_suites(check, runs):
     """CuPy compiles a kernel for each op and dtype, on one core. So the files are dealt out."""
     files = [*sorted(ROOT.glob("tests/gpu/device/test_*.py")), *ROOT.glob("tests/suite/test_*.py")]
-    workers = max(1, min(CORES - 1, 12))
-    with ThreadPoolExecutor(workers) as pool:
-        started = {
-            run: [pool.submit(check.suite, run, i, files[i::workers]) for i in range(workers)]
-            for run in runs
-        }
-        for run, parts in started.items():
+    for run in runs:
+        # Waiting ranks poll, so each needs a core.
+        workers = max(1, min(CORES - 1, 12) // max(run.ranks, 1))
+        with ThreadPoolExecutor(workers) as pool:
+            parts = [pool.submit(check.suite, run, i, files[i::workers]) for i in range(workers)]
             yield run.name, [part.result() for part in parts]
 
 
@@ -176,6 +191,8 @@ def main():
         sys.exit(f"gpu-check: nothing could run: {found['problem'] if found else 'see the logs'}")
     card = f"{found['gpus'][0]['name']}, CuPy {found['cupy']}"
     print(f"build: passed. {len(found['gpus'])} of {card}; NCCL {found['nccl']}", flush=True)
+    if not check.ask("first kernel", "import cupy; print(cupy.arange(4).sum().item())"):
+        sys.exit(f"gpu-check: CuPy cannot run a kernel; the logs are in {check.folder / 'logs'}")
     has_mpi = check.has_mpi()
     query = "from distkit.transports.choice import is_cuda_aware as f; print(json.dumps(f(MPI)))"
     aware = has_mpi and check.ask("cuda-aware", f"from mpi4py import MPI; {query}")

@@ -36,6 +36,36 @@ def test_spacing_and_angle(dtype):
     assert_same(np.spacing(dk.split_data(a[a != 0])), np.spacing(a[a != 0]))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "uint64", "float32"])
+@pytest.mark.parametrize("number", [-1, 300, 2**62, 2**63, 2**64, -(10**20)])
+def test_python_integers_that_the_dtype_cannot_hold(dtype, number):
+    a = np.array([0, 1, 127], dtype)
+    x = dk.split_data(a)
+    ufuncs = [np.less, np.greater_equal, np.equal, np.not_equal, np.true_divide]
+    for ufunc in ufuncs + [np.logical_xor] * (abs(number) < 2**63):
+        assert_same(ufunc(x, number), ufunc(a, number))
+        assert_same(ufunc(number, x), ufunc(number, a))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint64"])
+def test_fmod_of_integers_is_exact(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    values = [low, low + 1, low // 9, 0, 2, 7, high // 3, high]
+    a, b = np.array(list(itertools.product(values, repeat=2)), dtype).T
+    x, y = dk.split_data(a), dk.split_data(b)
+    assert_same(np.fmod(x, y), np.fmod(a, b))
+    assert_same(np.fmod(x, 2), np.fmod(a, 2))
+    assert_same(np.fmod(high, y), np.fmod(high, b))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize("decimals", [2, 0, -1])
+def test_round_near_halves(dtype, decimals):
+    a = np.arange(-1000, 1000) / 10 ** (decimals + 1)
+    a = (a * (1 + 3j) if dtype == "complex64" else a).astype(dtype)
+    assert_same(dk.round(dk.split_data(a), decimals), np.round(a, decimals))
+
+
 def test_logic_on_complex_numbers():
     z = np.array([0, 1j, 2, 0])
     x = dk.split_data(z)

@@ -118,8 +118,13 @@ def clip(a, a_min, a_max, out=None):
 
 
 def round(a, decimals=0):
+    def kernel(x):
+        if x.dtype.kind not in "fc":
+            return _np.round(x, decimals)
+        return _np.round(x.astype(_np.promote_types(x.dtype, float)), decimals).astype(x.dtype)
+
     _require_array(a)
-    return _launch(_np.round, a, decimals)
+    return _launch(kernel, a)
 
 
 def matmul(a, b, out=None):

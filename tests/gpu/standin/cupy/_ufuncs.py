@@ -25,7 +25,13 @@ def _power(a, b):
     return np.power(a, b * (b >= 0)) * (b >= 0)
 
 
+def _fmod(a, b):
+    dtype = np.result_type(a, b)
+    return np.fmod(a, b, dtype=float).astype(dtype) if dtype.kind in "iu" else np.fmod(a, b)
+
+
 _DIFFERENT = {
+    "fmod": _fmod,
     "floor_divide": _floor_divide,
     "remainder": _remainder,
     "divmod": lambda a, b: (_floor_divide(a, b), _remainder(a, b)),
@@ -42,6 +48,10 @@ def promoted(inputs):
     return inputs
 
 
+def _overlap(x, out):
+    return isinstance(x, ndarray) and np.may_share_memory(x._a, out._a)
+
+
 class ufunc:
     def __init__(self, twin):
         self._twin, self._name = twin, twin.__name__
@@ -54,6 +64,7 @@ class ufunc:
                 raise TypeError(f"Unsupported type {type(x)}")
             if self._name in REAL_ONLY and np.dtype(getattr(x, "dtype", type(x))).kind == "c":
                 raise TypeError(f"Wrong type of arguments for cupy_{self._name}")
+        self._refuse_wide_integers(args)
         if dtype is not None:
             raise Violation("CuPy picks the loop by `dtype` alone, whatever the inputs are")
         fn = self._compute
@@ -61,7 +72,16 @@ class ufunc:
             return launch(fn, *promoted(args))
         if not isinstance(out, ndarray):
             raise TypeError("Output arguments type must be cupy.ndarray")
+        args = [x.copy() if x is not out and _overlap(x, out) else x for x in args]
         return launch(lambda to, *x: np.copyto(to, fn(*x), casting), out, *promoted(args), into=out)
+
+    def _refuse_wide_integers(self, args):
+        limits = np.iinfo("int64").min, np.iinfo("uint64").max
+        kinds = [x.dtype for x in args if isinstance(x, ndarray) and x.dtype.kind in "iu"]
+        if kinds and self._name in REAL_ONLY:
+            limits = np.iinfo(kinds[0]).min, np.iinfo(kinds[0]).max
+        if any(type(x) is int and not limits[0] <= x <= limits[1] for x in args):
+            raise OverflowError("Python integer out of bounds")
 
     def _compute(self, *inputs):
         result = _DIFFERENT.get(self._name, self._twin)(*map(_numbers.flushed, inputs))
