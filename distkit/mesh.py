@@ -140,7 +140,7 @@ def init(
         return _Member(names, shared_gpus(names), shared, secrets.randbits(63), runs_on)
 
     members = link.together(join)
-    _compare(members, link.rank)
+    _compare(members, link)
     own, counts = _take_devices(members, link)
     reason = equip(link, own[0], settings.transport)
     seed = members[0].fresh_seed if settings.seed is None else settings.seed
@@ -170,9 +170,10 @@ def get_mesh() -> Mesh:
     return _default[0] if _default else init()
 
 
-def _compare(members: list[_Member], rank: int) -> None:
+def _compare(members: list[_Member], link: Transport) -> None:
+    named = dict(zip(link.members, members))
     for name in ("num_shards", "seed", "check", "transport"):
-        values = {r: repr(getattr(member.settings, name)) for r, member in enumerate(members)}
+        values = {r: repr(getattr(member.settings, name)) for r, member in named.items()}
         if len(set(values.values())) > 1:
             raise MismatchError(
                 f"init: ranks passed different values for `{name}` at {call_site()}:\n"
@@ -181,10 +182,10 @@ def _compare(members: list[_Member], rank: int) -> None:
             )
     kinds = [{name.partition(":")[0] for name in member.names} for member in members]
     if len(set().union(*kinds)) > 1:
-        listed = {r: " and ".join(sorted(own)) for r, own in enumerate(kinds)}
+        listed = {r: " and ".join(sorted(own)) for r, own in zip(named, kinds)}
         raise ValueError(f"init: a mesh cannot mix CPUs and GPUs:\n{by_rank(listed)}")
-    platforms = {r: member.platform for r, member in enumerate(members)}
-    if rank == 0 and len(set(platforms.values())) > 1:
+    platforms = {r: member.platform for r, member in named.items()}
+    if link.rank == 0 and len(set(platforms.values())) > 1:
         warnings.warn(
             "ranks differ in processor features or library versions, so replicated results may "
             f"differ between them:\n{by_rank(platforms)}",

@@ -197,10 +197,10 @@ def _joined_layout(
     axis = normalize_axis_index(axis, len(shape), "from_shards")
     others = {(len(s), with_length(s, axis, 0), name) for s, name in shards}
     if len(others) > 1:
-        passed = {r: ", ".join(f"{d} {s}" for s, d in offer) for r, offer in enumerate(offers)}
+        forms = (", ".join(f"{d} {s}" for s, d in offer) for offer in offers)
         raise ValueError(
             f"from_shards: shards must have one dtype, and one shape apart from axis {axis}:\n"
-            + by_rank(passed)
+            + by_rank(dict(zip(mesh.transport.members, forms)))
         )
     counts = [s[axis] for s, _ in shards]
     return split_layout(with_length(shape, axis, sum(counts)), axis, spans_of(counts)), np.dtype(

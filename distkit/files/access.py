@@ -84,11 +84,11 @@ class Access:
         seen = self.everywhere(lambda: os.path.exists(path))
         if any(seen) and not all(seen):
             self._in_step = True
+            blind, seeing = (self.mesh.transport.members[seen.index(it)] for it in (False, True))
             raise FileNotFoundError(
                 errno.ENOENT,
-                f"{self.op}: rank {seen.index(False)} cannot see what rank {seen.index(True)} "
-                "sees here; use a file system that all ranks share, and an absolute path if "
-                "their working folders differ",
+                f"{self.op}: rank {blind} cannot see what rank {seeing} sees here; use a file "
+                "system that all ranks share, and an absolute path if their working folders differ",
                 self.path,
             )
 
@@ -97,7 +97,8 @@ class Access:
         found = self.everywhere(describe)
         if other := next((rank for rank, text in enumerate(found) if text != found[0]), None):
             self._in_step = True
+            ranks = self.mesh.transport.members
             raise ValueError(
-                f"{self.op}: '{self.path}' is not the same file on every rank: rank 0 finds "
-                f"{found[0]}, and rank {other} finds {found[other]}"
+                f"{self.op}: '{self.path}' is not the same file on every rank: rank {ranks[0]} "
+                f"finds {found[0]}, and rank {ranks[other]} finds {found[other]}"
             )

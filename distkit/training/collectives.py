@@ -73,7 +73,7 @@ def _meet(op: str, mesh: Mesh, arrays: Any, weight: Any) -> tuple[list[list[Buff
 
     offers = mesh.transport.together(read)
     if any(o.forms != offers[0].forms or o.nested != offers[0].nested for o in offers):
-        raise MismatchError(_difference(op, offers))
+        raise MismatchError(_difference(op, offers, mesh.transport.members))
     return entries, offers
 
 
@@ -88,13 +88,13 @@ def _weights(weight: Any, replicas: int | None) -> list[float]:
     return weights
 
 
-def _difference(op: str, offers: list[_Offer]) -> str:
+def _difference(op: str, offers: list[_Offer], ranks: Sequence[int]) -> str:
     columns = enumerate(zip(*(offer.forms for offer in offers)))
     at = next((i for i, forms in columns if len(set(forms)) > 1), None)
     passed = {
         rank: f"{len(o.forms)} {'lists of replicas' if o.nested else 'arrays'}"
         + ("" if at is None else f", of which number {at} is {o.forms[at]}")
-        for rank, o in enumerate(offers)
+        for rank, o in zip(ranks, offers)
     }
     return (
         f"{op}: ranks passed different values for `arrays` at {call_site()}:\n{by_rank(passed)}\n"

@@ -38,10 +38,13 @@ def flush() -> None:
 
 
 def say(text: str) -> None:
-    """One write, so that ranks do not interleave their lines."""
-    with contextlib.suppress(AttributeError, OSError, ValueError):
-        sys.stderr.write(text)
+    """One write, so that ranks do not interleave their lines.
+
+    Programs often mute `sys.stderr` on all ranks but one, so this goes past it.
+    """
     flush()
+    with contextlib.suppress(OSError, ValueError):
+        print(text, end="", file=sys.__stderr__, flush=True)
 
 
 def abort(status: int = 1) -> NoReturn:

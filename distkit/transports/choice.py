@@ -31,8 +31,8 @@ def is_cuda_aware(mpi: Any) -> bool:
     return bool(query and query())
 
 
-def nccl_obstacle(offers: Sequence[Offer]) -> str | None:
-    if lacking := [rank for rank, offer in enumerate(offers) if not offer.has_nccl]:
+def nccl_obstacle(offers: Sequence[Offer], ranks: Sequence[int]) -> str | None:
+    if lacking := [rank for rank, offer in zip(ranks, offers) if not offer.has_nccl]:
         return f"NCCL is not installed on {name_ranks(lacking)}"
     if len({offer.gpu for offer in offers}) < len(offers):
         return "ranks share a GPU, which NCCL refuses"
@@ -67,7 +67,7 @@ def equip(transport: Transport, device: Device, wanted: str) -> str:
         return Offer(gpus.identity(device.index), has_nccl, is_cuda_aware(mpi))
 
     offers = tuple(transport.together(offer))
-    obstacle = nccl_obstacle(offers) or _start_nccl(transport, device, offers)
+    obstacle = nccl_obstacle(offers, transport.members) or _start_nccl(transport, device, offers)
     name, reason = choose(wanted, offers, obstacle)
     if name == "nccl":
         communicator = _communicators[transport.control, offers]

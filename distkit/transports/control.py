@@ -46,12 +46,14 @@ class Round:
 class Control:
     """The state that all meshes over one group of ranks share."""
 
-    def __init__(self, mpi: Any, comm: Any) -> None:
+    def __init__(self, mpi: Any, comm: Any, members: tuple[int, ...]) -> None:
         self.mpi, self.comm = mpi, comm
+        self.members = members  # the ranks' numbers in the world, which reports use
+        self.world_rank = members[comm.rank]
         self.data_comm = comm.Dup()
         self.user_comm = comm.Dup()  # `mesh.comm`: the user's traffic cannot meet distkit's
         self.journal = Journal()
-        self.watch = Watch(comm)
+        self.watch = Watch(comm, members)
         self.rounds = 0
         self._ready = Round(mpi)  # reused by every check
         self._last_failure: tuple[str, Round] | None = None
@@ -116,7 +118,7 @@ class Control:
         self._interruptions.append(error)
         if not self.watch.broken:
             cause = reports.summarize(error)
-            self.watch.broken = RankError(f"rank {self.comm.rank} failed: {cause}")
+            self.watch.broken = RankError(f"rank {self.world_rank} failed: {cause}")
             self.watch.announce("broken", cause)
             give_way(self.comm.rank, self.comm.rank)
 
@@ -146,7 +148,7 @@ class Control:
         """Every rank's calls; raises if some have left. Only for after a round that all joined."""
         under_way = sys.exception()
         handling = "".join(traceback.format_exception(under_way)) if under_way else None
-        own = reports.Account(self.journal.calls(), waiting_in, handling)
+        own = reports.Account(self.world_rank, self.journal.calls(), waiting_in, handling)
         accounts: list[reports.Account] = self.comm.allgather(own)
         self.journal.clear()
         waiting = [rank for rank, account in enumerate(accounts) if account.waiting_in]
@@ -166,11 +168,13 @@ class Control:
         causes = self.watch.wait(lambda: self.watch.failures.get(current.number), timeout)
         rank = min(causes)
         give_way(self.comm.rank, rank)
-        raise RankError(f"rank {rank} failed, so {current_call()} cannot go on: {causes[rank]}")
+        raise RankError(
+            f"rank {self.members[rank]} failed, so {current_call()} cannot go on: {causes[rank]}"
+        )
 
     def _raise_mismatch(self) -> NoReturn:
         accounts = self._accounts(current_call())
         error = MismatchError(reports.explain_mismatch(accounts))
         # The message quotes that rank's exception, so its traceback need not repeat it.
-        error.__suppress_context__ = reports.unwinding_rank(accounts) == self.comm.rank
+        error.__suppress_context__ = reports.unwinding(accounts) is accounts[self.comm.rank]
         raise error

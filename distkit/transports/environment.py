@@ -1,6 +1,7 @@
 """What the launcher's variables say about this process. Needs no MPI."""
 
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 # Children inherit a rank's variables, but not its place in the job. This marks who has it.
@@ -29,9 +30,10 @@ def is_child_of_rank() -> bool:
 
 def detect_launch() -> Launch | None:
     """How this process was started, if it is a rank of a launched job."""
-    env = os.environ
-    if is_child_of_rank():
-        return None
+    return None if is_child_of_rank() else launch_in(os.environ)
+
+
+def launch_in(env: Mapping[str, str]) -> Launch | None:
     for name, rank, size, mark in _LAUNCHERS:
         if rank in env and size in env and (mark is None or mark in env):
             launch = Launch(name, int(env[rank]), int(env[size]), mark is not None)
@@ -41,6 +43,6 @@ def detect_launch() -> Launch | None:
     return None
 
 
-def claim_rank() -> None:
-    """Tell this process's future children that they are not ranks."""
-    os.environ[RANK_PID] = str(os.getpid())
+def claim_rank(pid: int) -> None:
+    """Record that process `pid` is the rank, and so that its children are not."""
+    os.environ[RANK_PID] = str(pid)

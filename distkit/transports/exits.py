@@ -14,6 +14,7 @@ from distkit.transports.aborting import TURN, abort, await_turn, flush, say
 from distkit.transports.control import Control, Round
 from distkit.transports.environment import claim_rank, detect_launch
 from distkit.transports.joining import controls, publish_departure
+from distkit.transports.lineage import find_owner
 from distkit.transports.reports import name_ranks, summarize
 from distkit.transports.runtime import running_mpi, start_mpi
 
@@ -30,9 +31,8 @@ class _Guard:
 
 def guard_launched_rank() -> None:
     """On import: a rank can fail or leave even before its first distkit call."""
+    claim_rank(find_owner())
     launch = detect_launch()
-    if launch:
-        claim_rank()
     if launch and launch.size != 1:
         guard(running_mpi())
 
@@ -41,7 +41,7 @@ def guard(mpi: Any) -> None:
     """Make sure that this rank's end, whatever its cause, cannot leave others waiting."""
     if _Guard.pid is None:
         _Guard.pid = os.getpid()
-        claim_rank()
+        claim_rank(_Guard.pid)
         _Guard.previous_hook = staticmethod(sys.excepthook)
         sys.excepthook = _on_exception
         atexit.register(_on_exit)
@@ -74,6 +74,10 @@ def _on_exit() -> None:
     if _Guard.abort_status:
         say(f"distkit: rank {_world_rank()} exited with status {_Guard.abort_status:d}\n")
         abort(_Guard.abort_status)
+    if not _Guard.finished and (error := _missed_exception()):
+        await_turn()
+        say(f"distkit: rank {_world_rank()} failed: {summarize(error)}\n")
+        abort()
     launch = detect_launch()
     if launch and launch.is_mpiexec and "mpi4py.MPI" not in sys.modules:
         # Otherwise the other ranks would wait inside MPI_Init, beyond any timeout.
@@ -82,6 +86,15 @@ def _on_exit() -> None:
             start_mpi()
     if mpi := running_mpi():
         _finish(mpi)
+
+
+def _missed_exception() -> BaseException | None:
+    """What ended the program, if the user's own `sys.excepthook` has replaced distkit's."""
+    trace = getattr(sys, "last_traceback", None)
+    # Consoles and pytest keep exceptions here too, but catch them below the outermost frame.
+    if trace is None or trace.tb_frame.f_back or hasattr(sys, "ps1"):
+        return None
+    return sys.last_value
 
 
 def _finish(mpi: Any) -> None:

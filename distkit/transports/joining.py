@@ -25,7 +25,7 @@ def control_for(mpi: Any, comm: Any, timeout: float) -> Control:
     own.Free()
     world.Free()
     if members not in controls:
-        controls[members] = Control(mpi, _duplicate(mpi, comm, members, timeout))
+        controls[members] = Control(mpi, _duplicate(mpi, comm, members, timeout), members)
     return controls[members]
 
 
@@ -36,7 +36,7 @@ def _duplicate(mpi: Any, comm: Any, members: tuple[int, ...], timeout: float) ->
         now = time.monotonic()
         if timeout and now - start > timeout:
             give_way(comm.rank, 0)
-            raise RankTimeoutError(explain_timeout(current_call(), timeout, len(members), {}))
+            raise RankTimeoutError(explain_timeout(current_call(), timeout, members, {}))
         if now - looked > _LOOKUP_EVERY:
             if left := [rank for rank in members if _has_left(mpi, rank)]:
                 give_way(comm.rank, min(r for r, m in enumerate(members) if m not in left))

@@ -1,4 +1,4 @@
-"""Words for what went wrong between ranks."""
+"""Words for what went wrong between ranks, which are named by their numbers in the world."""
 
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,8 +15,8 @@ _NOTICE_LENGTH = 1000  # short enough to be delivered without the sender's furth
 
 LEFT = "left the program (it ended or called sys.exit)"
 _SAME_CALLS = (
-    "Every rank must make the same distkit calls on split tensors, in the same order. Look for "
-    "a call under `if mesh.rank == ...`, or a loop whose length differs between ranks."
+    "Every rank must make the same distkit calls on split tensors and files, in the same order. "
+    "Look for a call under `if mesh.rank == ...`, or a loop whose length differs between ranks."
 )
 _SAME_DATA = (
     "Plain arrays and replicated tensors must hold the same values on every rank. Seed the "
@@ -33,6 +33,7 @@ _SAME_ARGUMENTS = "Every rank must pass the same arguments; do not derive this o
 class Account(NamedTuple):
     """One rank's side of a disagreement."""
 
+    rank: int
     calls: list[Call]
     waiting_in: str | None  # None: its program has ended
     handling: str | None  # the traceback of an exception that is under way, as in `finally`
@@ -93,23 +94,26 @@ def _remedy(name: str, values: list[Any]) -> str:
     return _SAME_DATA if "(digest " in _show(values) else _SAME_ARGUMENTS
 
 
-def _difference(calls: Sequence[Call]) -> str | None:
+def _difference(calls: Mapping[int, Call]) -> str | None:
     """What differs between the ranks' calls at one position, if anything."""
-    if len({call.op for call in calls}) > 1:
-        made = by_rank({rank: f"{call.op} at {call.place}" for rank, call in enumerate(calls)})
+    op, *other_ops = {call.op for call in calls.values()}
+    if other_ops:
+        made = by_rank({rank: f"{call.op} at {call.place}" for rank, call in calls.items()})
         return f"ranks made different calls:\n{made}\n{_SAME_CALLS}"
-    for name in dict.fromkeys(name for call in calls for name in call.arguments):
-        values = [call.arguments.get(name, b"left out") for call in calls]
+    for name in dict.fromkeys(name for call in calls.values() for name in call.arguments):
+        values = [call.arguments.get(name, b"left out") for call in calls.values()]
         if len({_show(value) for value in values}) > 1:
-            passed = {r: f"{_show(v)} at {calls[r].place}" for r, v in enumerate(values)}
-            headline = f"{calls[0].op}: ranks passed different values for `{name}`"
+            passed = {r: f"{_show(v)} at {calls[r].place}" for r, v in zip(calls, values)}
+            headline = f"{op}: ranks passed different values for `{name}`"
             return f"{headline}:\n{by_rank(passed)}\n{_remedy(name, values)}"
     return None
 
 
 def first_difference(accounts: Sequence[Account]) -> str | None:
     """Describe the first call that all ranks reached and that differs between them."""
-    return next(filter(None, map(_difference, zip(*(it.calls for it in accounts)))), None)
+    ranks = [account.rank for account in accounts]
+    positions = (dict(zip(ranks, calls)) for calls in zip(*(it.calls for it in accounts)))
+    return next(filter(None, map(_difference, positions)), None)
 
 
 def explain_mismatch(accounts: Sequence[Account]) -> str:
@@ -118,15 +122,16 @@ def explain_mismatch(accounts: Sequence[Account]) -> str:
 
 def _parting(accounts: Sequence[Account]) -> str:
     common = min(len(account.calls) for account in accounts)
-    doing = {rank: _doing(account, common) for rank, account in enumerate(accounts)}
+    doing = {account.rank: _doing(account, common) for account in accounts}
     if len(set(doing.values())) > 1:
         return f"ranks made different calls:\n{by_rank(doing)}\n{_SAME_CALLS}"
+    call = doing[accounts[0].rank]
     if common == KEPT:
         return (
-            f"ranks parted before {doing[0]}, after the first {KEPT} calls since they last "
+            f"ranks parted before {call}, after the first {KEPT} calls since they last "
             f"communicated. Call mesh.barrier() in between to find where. {_SAME_CALLS}"
         )
-    return f"ranks are moving different tensors in {doing[0]}. {_SAME_CALLS}"
+    return f"ranks are moving different tensors in {call}. {_SAME_CALLS}"
 
 
 def _doing(account: Account, position: int) -> str:
@@ -135,37 +140,42 @@ def _doing(account: Account, position: int) -> str:
     return str(account.waiting_in)
 
 
-def unwinding_rank(accounts: Sequence[Account]) -> int | None:
+def unwinding(accounts: Sequence[Account]) -> Account | None:
     """The first rank that is handling an exception, unless all are."""
-    ranks = [rank for rank, account in enumerate(accounts) if account.handling]
-    return ranks[0] if 0 < len(ranks) < len(accounts) else None
+    found = [account for account in accounts if account.handling]
+    return found[0] if 0 < len(found) < len(accounts) else None
 
 
 def _exception_under_way(accounts: Sequence[Account]) -> str:
-    if (rank := unwinding_rank(accounts)) is None:
+    if (account := unwinding(accounts)) is None:
         return ""
-    trace = textwrap.indent(str(accounts[rank].handling).rstrip(), "  | ")
-    return f"\nThe likely cause is that rank {rank} was handling this exception:\n{trace}"
+    trace = textwrap.indent(str(account.handling).rstrip(), "  | ")
+    return f"\nThe likely cause is that rank {account.rank} was handling this exception:\n{trace}"
 
 
 def explain_departure(accounts: Sequence[Account]) -> str:
-    left = [rank for rank, account in enumerate(accounts) if account.waiting_in is None]
-    waiting = {r: f"waits in {a.waiting_in}" for r, a in enumerate(accounts) if a.waiting_in}
+    left = [account.rank for account in accounts if account.waiting_in is None]
+    waiting = {it.rank: f"waiting in {it.waiting_in}" for it in accounts if it.waiting_in}
     return (
         f"{name_ranks(left)} {LEFT} while others still need it:\n{by_rank(waiting)}\n"
         f"{_SAME_CALLS}{_exception_under_way(accounts)}"
     )
 
 
-def explain_timeout(call: str, seconds: float, size: int, answers: Mapping[int, Any]) -> str:
-    """`answers` says where ranks wait, or has None for those that left. It may be empty."""
+def explain_timeout(
+    call: str, seconds: float, members: Sequence[int], answers: Mapping[int, Any]
+) -> str:
+    """`answers` says where ranks wait, or has None for those that left. It may be empty.
+
+    Its keys are positions in `members`.
+    """
     if not answers:
         who = "which ranks are missing cannot be known before ranks have met"
-    elif missing := [rank for rank in range(size) if rank not in answers]:
+    elif missing := [rank for at, rank in enumerate(members) if at not in answers]:
         who = f"no answer from {name_ranks(missing)}"
     else:
         who = "every rank answers"
-    doing = {rank: f"waits in {it}" if it else LEFT for rank, it in sorted(answers.items())}
+    doing = {members[at]: f"waiting in {it}" if it else LEFT for at, it in sorted(answers.items())}
     lines = [
         f"waited {seconds:g} s in {call}; {who}.",
         by_rank(doing),

@@ -33,6 +33,7 @@ class Transport:
     """A mesh of one rank, which has nobody to reach; and the interface for more."""
 
     rank, size = 0, 1
+    members: tuple[int, ...] = (0,)  # the ranks' numbers in the world, by which errors name them
     journal: Journal | None = None
     bytes_sent = 0  # of array data, by this rank
 
@@ -77,6 +78,7 @@ class MpiTransport(Transport):
         self.control = control
         self.carrier: Any = HostCarrier(control.mpi, control.data_comm)
         self.rank, self.size = control.comm.rank, control.comm.size
+        self.members = control.members
         self.journal = control.journal if checks else None
         self._timeout = timeout
         self._poison: str | None = None
@@ -143,7 +145,7 @@ class MpiTransport(Transport):
             return [result for result, _ in outcomes]
         first: Any = own if failed[0] == self.rank else outcomes[failed[0]][1]
         if len(failed) < self.size:
-            first.add_note(f"Raised on rank {failed[0]}, and repeated on every rank.")
+            first.add_note(f"Raised on rank {self.members[failed[0]]}, and repeated on every rank.")
         raise first
 
     def _wait(self, done: Callable[[], Any]) -> Any:
@@ -160,7 +162,7 @@ class MpiTransport(Transport):
         assert self._own_failure
         (reported, cause), self._own_failure = self._own_failure, None
         if not self.control.all_failed_alike(reported, self._timeout):
-            self._poison = f"rank {self.rank} failed: {cause}"
+            self._poison = f"rank {self.control.world_rank} failed: {cause}"
 
 
 def _no_mpi() -> RuntimeError:

@@ -20,8 +20,8 @@ _ROLL_CALL = 1.0  # seconds that ranks get to say that they are present
 class Watch:
     """Notices are small messages that a rank sends to all others, and only when in trouble."""
 
-    def __init__(self, comm: Any) -> None:
-        self.comm = comm
+    def __init__(self, comm: Any, members: tuple[int, ...]) -> None:
+        self.comm, self.members = comm, members
         self.broken: Exception | None = None  # once set, these ranks can no longer be used
         self.finished = False  # this rank's program has ended
         self.failures: dict[int, dict[int, str]] = defaultdict(dict)  # by round, then by rank
@@ -44,7 +44,8 @@ class Watch:
                     self._answers[rank] = waiting_in
                     self._answer(seconds)
                 case "broken", rank, cause:
-                    self.give_up(RankError(f"rank {rank} failed and cannot go on: {cause}"), rank)
+                    text = f"rank {self.members[rank]} failed and cannot go on: {cause}"
+                    self.give_up(RankError(text), rank)
 
     def give_up(self, error: Exception, speaker: int) -> NoReturn:
         """Raise `error`, after which nothing can follow. `speaker` is best placed to explain it."""
@@ -82,7 +83,7 @@ class Watch:
         while time.monotonic() < deadline and len(self._answers) < self.comm.size:
             time.sleep(_LONGEST_NAP)
             self.listen()
-        text = explain_timeout(current_call(), self._timed_out_after, self.comm.size, self._answers)
+        text = explain_timeout(current_call(), self._timed_out_after, self.members, self._answers)
         self.give_up(RankTimeoutError(text), min(r for r, call in self._answers.items() if call))
 
     def _answer(self, seconds: float) -> None:

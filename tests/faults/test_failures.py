@@ -50,6 +50,36 @@ def test_ranks_with_the_same_exception_share_one_report(job):
     assert "rank 1 got here" in job.out
 
 
+OWN_HOOK = "sys.excepthook = lambda *error: sys.__excepthook__(*error)"
+
+
+@running(
+    own_hook=Job(f"{OWN_HOOK}\nif rank == 2: {RAISE}\nx.sum()"),
+    own_hook_and_barrier=Job(f"{OWN_HOOK}\nif rank == 2: {RAISE}\nmesh.comm.Barrier()"),
+    muted=Job(f"if rank: sys.stderr = open(os.devnull, 'w')\nif rank == 2: {RAISE}\nx.sum()"),
+)
+def test_an_exception_ends_the_job_however_the_program_reports_errors(job):
+    job.assert_failed("distkit: rank 2 failed", "KeyError: 'lost key'")
+
+
+def on_ranks_1_and_2(body, options=""):
+    start = f"dk.init(comm=mesh.comm.Split(rank > 0){options})\nx = dk.arange(4.0, split=0)"
+    return Job(f"{start}\n{body}")
+
+
+@running(
+    leaves=on_ranks_1_and_2("if rank == 2: sys.exit()\nx.sum()"),
+    stalls=on_ranks_1_and_2("if rank == 2: time.sleep(100)\nx.sum()", ", timeout=4"),
+    differs=on_ranks_1_and_2("(x * rank).sum()"),
+    other_seed=on_ranks_1_and_2("", ", seed=rank"),
+    other_arrays=on_ranks_1_and_2("dk.all_reduce([np.ones(rank)])"),
+)
+def test_a_sub_communicators_ranks_are_named_as_the_launcher_numbers_them(job):
+    assert job.status != 0
+    assert set(re.findall(r"rank (\d)", job.err)) == {"1", "2"}, job.err
+    assert "\n  rank 1: " in job.err
+
+
 def cleaning_up(statement, failing=2):
     body = f"""
     try:
@@ -81,7 +111,7 @@ def test_a_collective_clean_up_does_not_hide_the_exception(job):
     short_loop=Job("for step in range(3 if rank == 2 else 4):\n    x.sum()  # waits"),
 )
 def test_a_rank_that_leaves_is_named(job):
-    job.assert_failed("RankError: rank 2 left", "rank 1: waits in sum at", job.place("# waits"))
+    job.assert_failed("RankError: rank 2 left", "rank 1: waiting in sum at", job.place("# waits"))
 
 
 @running(Job("", before="if rank == 2: sys.exit(0)"))

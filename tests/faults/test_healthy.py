@@ -1,5 +1,6 @@
 """Healthy programs are left alone."""
 
+import sys
 import textwrap
 from dataclasses import replace
 
@@ -41,6 +42,13 @@ CASES = {
             except ValueError:
                 continue
             raise AssertionError
+    """,
+    "an exception kept for debugging": """
+        import code
+        with contextlib.redirect_stderr(io.StringIO()):
+            hook, sys.excepthook = sys.excepthook, sys.__excepthook__
+            code.InteractiveInterpreter().runsource("1 / 0")
+            sys.excepthook = hook
     """,
     "spellings": """
         y = x.reshape([3, 4] if rank else (np.int64(3), 4))
@@ -173,6 +181,42 @@ def test_the_user_leaves_starting_mpi_to_distkit(job):
 def test_a_rank_outside_the_communicator_may_leave(job):
     job.assert_clean()
     assert job.told("sum") == {1: 66, 2: 66}
+
+
+LATE_IMPORT = """
+import multiprocessing, subprocess, sys
+code = "import distkit as dk; assert dk.ones(4, split=0).mesh.num_ranks == 1"
+
+def work():
+    worker = multiprocessing.get_context("fork").Process(target=exec, args=(code, {}))
+    worker.start()
+    worker.join()
+    assert worker.exitcode == 0
+
+work()
+from mpi4py import MPI
+work()
+subprocess.run([sys.executable, "-c", code], check=True)
+subprocess.run(["sh", "-c", '"$0" -c "$1" && true', sys.executable, code], check=True)
+import distkit as dk
+print(dk.init().num_ranks)
+"""
+
+
+def test_children_may_import_distkit_before_their_parent_does(tmp_path):
+    done = run_script(LATE_IMPORT, tmp_path, 2)
+    assert (done.returncode, done.stdout.count("2")) == (0, 2), done.stderr
+
+
+@running(
+    Job(
+        "tell('sum', x.sum().item())",
+        python=("sh", "-c", '"$0" "$1" && true', sys.executable),
+    )
+)
+def test_a_wrapper_script_hands_its_rank_on(job):
+    job.assert_clean()
+    assert job.told("sum") == {0: 66, 1: 66, 2: 66}
 
 
 @running(Job("", ranks=2, before="sys.exit()"))

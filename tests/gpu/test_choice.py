@@ -41,7 +41,7 @@ def test_shares(count, shares):
 )
 def test_transports(offers, wanted, chosen, reason):
     offers = [Offer(*offer) for offer in offers]
-    name, why = choose(wanted, offers, nccl_obstacle(offers))
+    name, why = choose(wanted, offers, nccl_obstacle(offers, range(len(offers))))
     assert name == chosen
     assert reason in why
 
