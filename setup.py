@@ -15,12 +15,13 @@ FLAGS = [
 ]
 
 
-def kernel(name: str) -> Extension:
+def extension(name: str, folder: str = "ops/kernels") -> Extension:
     """The extension `_name`, from `name_module.c`, on the stable ABI of Python 3.11."""
+    package = folder.removeprefix("distkit/").replace("/", ".")
     return Extension(
-        f"distkit.ops.kernels._{name}",
-        sources=[f"ops/kernels/{name}_module.c"],
-        depends=sorted(glob("ops/kernels/*.h")),
+        f"distkit.{package}._{name}",
+        sources=[f"{folder}/{name}_module.c"],
+        depends=sorted(glob(f"{folder}/*.h")),
         define_macros=[("Py_LIMITED_API", "0x030B0000"), ("PY_SSIZE_T_CLEAN", None)],
         extra_compile_args=FLAGS,
         libraries=["m"],  # for fma, where the processor has no such instruction
@@ -29,6 +30,9 @@ def kernel(name: str) -> Extension:
 
 
 setup(
-    ext_modules=[kernel("random"), kernel("window"), kernel("calls")],
+    ext_modules=[
+        *map(extension, ["random", "window", "calls"]),
+        extension("board", "distkit/transports"),
+    ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

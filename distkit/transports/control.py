@@ -1,4 +1,7 @@
-"""The agreement check: before data moves, ranks compare digests in one small all-reduce."""
+"""The agreement check: before data moves, ranks compare digests in one small all-reduce.
+
+Ranks on one host look at their board first, and need the all-reduce only if something is amiss.
+"""
 
 import sys
 import traceback
@@ -10,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 from distkit.errors import MismatchError, RankError
 from distkit.transports import reports
 from distkit.transports.aborting import give_way
+from distkit.transports.board import DIFFERENT, dissent, meet, open_board
 from distkit.transports.journal import Journal, current_call
 from distkit.transports.watch import SPINS, Watch
 
@@ -30,6 +34,8 @@ class Round:
         self, control: "Control", signature: int, failed: bool = False, size: int = 0
     ) -> "Round":
         self.number = control.rounds = control.rounds + 1
+        if control.board:
+            dissent(control.board, control.rank, self.number)
         digest = (control.journal.digest() ^ signature) >> 1
         values = self.values
         values[0], values[1], values[2], values[3] = digest, -digest, failed, size
@@ -49,7 +55,8 @@ class Control:
     def __init__(self, mpi: Any, comm: Any, members: tuple[int, ...]) -> None:
         self.mpi, self.comm = mpi, comm
         self.members = members  # the ranks' numbers in the world, which reports use
-        self.world_rank = members[comm.rank]
+        self.rank, self.world_rank = comm.rank, members[comm.rank]
+        self.board = open_board(mpi, comm)
         self.data_comm = comm.Dup()
         self.user_comm = comm.Dup()  # `mesh.comm`: the user's traffic cannot meet distkit's
         self.journal = Journal()
@@ -66,10 +73,37 @@ class Control:
 
         Returns the largest `size` of any rank, which saves a round when objects follow.
         """
-        watch = self.watch
-        if watch.broken:
-            raise RankError(f"these ranks can no longer communicate: {watch.broken}")
-        current = self._ready.start(self, signature, False, size)
+        if self.watch.broken:
+            raise RankError(f"these ranks can no longer communicate: {self.watch.broken}")
+        if not self.board:
+            return self._check_by_messages(signature, timeout, size)
+        digest = (self.journal.digest() ^ signature) >> 1
+        own = self.board, self.rank, self.rounds + 1, digest, size
+        try:
+            for _ in SPINS:
+                if (largest := meet(*own)) is not None:
+                    break
+            else:
+                largest = self._wait_at_board(own, timeout)
+            self.rounds += largest != DIFFERENT
+        except BaseException as error:
+            self.abandon(error)
+            raise
+        if largest == DIFFERENT:
+            return self._check_by_messages(signature, timeout, size)
+        self.journal.clear()
+        return largest
+
+    def _wait_at_board(self, own: tuple[Any, ...], timeout: float) -> int:
+        def look() -> tuple[int] | None:
+            # Another rank may be waiting for a message of the user's, which moves only inside MPI.
+            self.comm.Iprobe()
+            return None if (verdict := meet(*own)) is None else (verdict,)
+
+        return int(self.watch.wait(look, timeout)[0])
+
+    def _check_by_messages(self, signature: int, timeout: float, size: int) -> int:
+        watch, current = self.watch, self._ready.start(self, signature, False, size)
         try:
             done = current.done
             for _ in SPINS:  # the usual case, without the closure and the call below
@@ -96,7 +130,7 @@ class Control:
         current = Round(self.mpi).start(self, xxh3_64_intdigest(text.encode()), failed=True)
         self._lose_step(current)
         self._last_failure = text, current
-        give_way(self.comm.rank, self.comm.rank)
+        give_way(self.rank, self.rank)
         return current
 
     def report_once(self, error: BaseException) -> Round:
@@ -120,7 +154,7 @@ class Control:
             cause = reports.summarize(error)
             self.watch.broken = RankError(f"rank {self.world_rank} failed: {cause}")
             self.watch.announce("broken", cause)
-            give_way(self.comm.rank, self.comm.rank)
+            give_way(self.rank, self.rank)
 
     def regain_step(self) -> None:
         """After a failure ranks stop at different calls; a new mesh starts them afresh."""
@@ -167,7 +201,7 @@ class Control:
         self._lose_step(current)
         causes = self.watch.wait(lambda: self.watch.failures.get(current.number), timeout)
         rank = min(causes)
-        give_way(self.comm.rank, rank)
+        give_way(self.rank, rank)
         raise RankError(
             f"rank {self.members[rank]} failed, so {current_call()} cannot go on: {causes[rank]}"
         )
@@ -176,5 +210,5 @@ class Control:
         accounts = self._accounts(current_call())
         error = MismatchError(reports.explain_mismatch(accounts))
         # The message quotes that rank's exception, so its traceback need not repeat it.
-        error.__suppress_context__ = reports.unwinding(accounts) is accounts[self.comm.rank]
+        error.__suppress_context__ = reports.unwinding(accounts) is accounts[self.rank]
         raise error

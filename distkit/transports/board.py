@@ -1,0 +1,46 @@
+"""Shared memory in which the ranks of one host see that they agree, sooner than by messages.
+
+It is a file with no name, which even a killed job cannot leave behind. An MPI window would do,
+but Open MPI prints errors for one on machines without UCX hardware.
+"""
+
+import mmap
+import os
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from distkit.transports._board import DIFFERENT, SEAT_BYTES, dissent, meet
+
+__all__ = ["DIFFERENT", "dissent", "meet", "open_board"]
+
+
+def open_board(mpi: Any, comm: Any) -> memoryview | None:
+    """A board for `comm`'s ranks, or None on all of them if they cannot share memory."""
+    host = comm.Split_type(mpi.COMM_TYPE_SHARED)
+    together = host.size == comm.size > 1
+    host.Free()
+    if not together:
+        return None
+    with ExitStack() as cleanup:
+        offer = comm.bcast(None if comm.rank else _create(SEAT_BYTES * comm.size, cleanup))
+        board = _attach(*offer) if offer else None
+        return board if comm.allreduce(board is not None, mpi.LAND) else None
+
+
+def _create(size: int, cleanup: ExitStack) -> tuple[str, str] | None:
+    """Where other processes find the new file until the clean-up, and its label."""
+    label = f"distkit-{os.urandom(16).hex()}"
+    with suppress(OSError, AttributeError):  # only Linux has such files
+        file = os.memfd_create(label)
+        cleanup.callback(os.close, file)
+        os.ftruncate(file, size)
+        return f"/proc/{os.getpid()}/fd/{file}", label
+    return None
+
+
+def _attach(path: str, label: str) -> memoryview | None:
+    with suppress(OSError):
+        if label in os.readlink(path):  # in another container, that id is another process
+            with open(path, "r+b") as file:
+                return memoryview(mmap.mmap(file.fileno(), 0))
+    return None

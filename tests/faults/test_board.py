@@ -1,0 +1,94 @@
+"""The shared memory in which ranks of one host see that they agree."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from distkit.transports._board import DIFFERENT, SEAT_BYTES, dissent, meet
+from faults.jobs import Job, running
+
+DISSENT = None
+
+
+def play(board, rank, rounds, heard):
+    """One rank's part, which yields wherever another rank may take a turn."""
+    for number, (digests, sizes) in enumerate(rounds, 1):
+        yield
+        if digests[rank] is DISSENT:
+            dissent(board, rank, number)
+            continue
+        while (verdict := meet(board, rank, number, digests[rank], sizes[rank])) is None:
+            yield
+        heard[number][rank] = verdict
+        # After a mismatch ranks wait for each other in the all-reduce; after a failure they do not.
+        while verdict == DIFFERENT and DISSENT not in digests and len(heard[number]) < len(sizes):
+            yield
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_rank_hears_the_right_verdict_however_far_others_run_ahead(seed):
+    rng, ranks = random.Random(seed), 2 + seed % 3
+    rounds = [
+        (rng.choices([7, 8, DISSENT], [10, 1, 2], k=ranks), rng.choices(range(99), k=ranks))
+        for _ in range(200)
+    ]
+    board = memoryview(bytearray(SEAT_BYTES * ranks))
+    heard = {number: {} for number in range(1, len(rounds) + 1)}
+    playing = [play(board, rank, rounds, heard) for rank in range(ranks)]
+    while playing:
+        player = rng.choice(playing)
+        if "end" in [next(player, "end") for _ in range(rng.randint(1, 6))]:
+            playing.remove(player)
+    for (digests, sizes), verdicts in zip(rounds, heard.values()):
+        right = max(sizes) if len(set(digests)) == 1 else DIFFERENT
+        assert verdicts == {r: right for r, digest in enumerate(digests) if digest is not DISSENT}
+
+
+HAS_BOARD = Job("tell('board', mesh.transport.control.board is not None); x.sum()")
+# What a rank in a container of its own finds under rank 0's process id.
+ANOTHER_PROCESS = """
+if rank == 1:
+    os.readlink = lambda path, real=os.readlink: "data.npy" if "/fd/" in str(path) else real(path)
+"""
+
+
+@pytest.mark.mpi
+@running(HAS_BOARD)
+def test_ranks_of_one_host_have_a_board(job):
+    assert (job.status, job.err) == (0, "")
+    assert list(job.told("board").values()) == [True] * 3
+
+
+@pytest.mark.mpi
+@running(
+    two_hosts=replace(HAS_BOARD, two_hosts=True),
+    not_linux=replace(HAS_BOARD, before="del os.memfd_create"),
+    containers=replace(HAS_BOARD, before=ANOTHER_PROCESS),
+)
+def test_other_ranks_do_without(job):
+    job.assert_clean()
+    assert list(job.told("board").values()) == [False] * 3
+
+
+@pytest.mark.mpi
+@running(
+    Job(
+        """
+        from mpi4py import MPI
+        every_other = MPI.DOUBLE.Create_vector(2**20, 1, 2).Commit()  # the sender must pack it
+        if rank == 0:
+            sending = mesh.comm.Isend([np.ones(2**21), 1, every_other], 1)
+        else:
+            mesh.comm.Recv(np.empty(2**20), 0)
+        tell("sum", x.sum().item())
+        if rank == 0:
+            sending.Wait()
+        every_other.Free()
+        """,
+        ranks=2,
+    )
+)
+def test_the_users_messages_move_while_their_sender_waits(job):
+    job.assert_clean()
+    assert job.told("sum") == {0: 66, 1: 66}
