@@ -10,6 +10,7 @@ from contenders.numpy_kernels import mlp_gradients, views_of, window_means, wind
 comm = MPI.COMM_WORLD
 FIRST, OTHER = comm.rank == 0, 1 - comm.rank
 HALO = WINDOW - 1
+CHUNK_BYTES = 1 << 20
 
 
 def _case(run, axis=0, note=""):
@@ -22,6 +23,20 @@ def _empty(*shape):
 
 def _swap(outgoing, incoming):
     comm.Sendrecv(np.ascontiguousarray(outgoing), OTHER, recvbuf=incoming, source=OTHER)
+
+
+def _swap_in_chunks(outgoing, incoming):
+    """Packs a few rows at a time, so that they are sent from the cache."""
+    rows = max(1, CHUNK_BYTES // outgoing[0].nbytes)
+    for start in range(0, max(len(outgoing), len(incoming)), rows):
+        _swap(outgoing[start : start + rows], incoming[start : start + rows])
+
+
+def _swapping(run, axis=0):
+    return [
+        _case(lambda: run(_swap), axis, "one `Sendrecv`"),
+        _case(lambda: run(_swap_in_chunks), axis, "`Sendrecv` in chunks of 1 MiB"),
+    ]
 
 
 def _elements(inputs):
@@ -46,7 +61,20 @@ def scatter(inputs):
         comm.Scatterv(whole, own)
         return own
 
-    return _case(run, note="a bare `Scatterv`")
+    def by_messages():
+        own = _empty(*shape)
+        if FIRST:
+            sending = comm.Isend(inputs.x[len(own) :], OTHER)
+            own[...] = inputs.x[: len(own)]
+            sending.Wait()
+        else:
+            comm.Recv(own, OTHER)
+        return own
+
+    return [
+        _case(run, note="a bare `Scatterv`"),
+        _case(by_messages, note="`Isend`, while the root copies its own rows"),
+    ]
 
 
 def gather(inputs):
@@ -57,20 +85,43 @@ def gather(inputs):
         comm.Allgatherv(own, [whole, counts])
         return whole
 
-    return _case(run, None, "a bare `Allgatherv`")
+    def in_place():
+        whole = _empty(*inputs.shape)
+        np.split(whole, [counts[0] // inputs.shape[1]])[comm.rank][...] = own
+        comm.Allgatherv(MPI.IN_PLACE, [whole, counts])
+        return whole
+
+    return [
+        _case(run, None, "a bare `Allgatherv`"),
+        _case(in_place, None, "`Allgatherv`, in place"),
+        *_swapping(_assembling(inputs), None),
+    ]
+
+
+def _assembling(inputs):
+    own, cut = inputs.share(inputs.x), inputs.counts(inputs.shape[0])[0]
+
+    def run(swap):
+        whole = _empty(*inputs.shape)
+        rows = np.split(whole, [cut])
+        rows[comm.rank][...] = own
+        swap(own, rows[OTHER])
+        return whole
+
+    return run
 
 
 def resplit(inputs):
     columns, cut = np.hsplit(inputs.share(inputs.x), 2), inputs.counts(inputs.shape[0])[0]
 
-    def run():
+    def run(swap):
         result = _empty(inputs.shape[0], inputs.shape[1] // 2)
         rows = np.split(result, [cut])
         rows[comm.rank][...] = columns[comm.rank]
-        _swap(columns[OTHER], rows[OTHER])
+        swap(columns[OTHER], rows[OTHER])
         return result
 
-    return _case(run, axis=1)
+    return _swapping(run, axis=1)
 
 
 def reverse(inputs):
@@ -79,26 +130,17 @@ def reverse(inputs):
     taken = [slice(-1 - counts[1] % 2, None, -2), slice(None, None, -2)]
     length = len(range(counts[OTHER])[taken[OTHER]])
 
-    def run():
+    def run(swap):
         result = _empty(length, inputs.shape[1])
-        _swap(own[taken[comm.rank]], result)
+        swap(own[taken[comm.rank]], result)
         return result
 
-    return _case(run)
+    return _swapping(run)
 
 
 def concat(inputs):
     """On two ranks, each one's half of `[X, X]` is the whole of `X`."""
-    own, cut = inputs.share(inputs.x), inputs.counts(inputs.shape[0])[0]
-
-    def run():
-        result = _empty(*inputs.shape)
-        rows = np.split(result, [cut])
-        rows[comm.rank][...] = own
-        _swap(own, rows[OTHER])
-        return result
-
-    return _case(run)
+    return _swapping(_assembling(inputs))
 
 
 def with_room_for_halo(inputs):

@@ -56,7 +56,11 @@ def normal_out(inputs):
 
 
 def scatter(inputs):
-    return Case(lambda: _split(inputs.x), lambda x: [_pieces(x)])
+    halves = np.array_split(inputs.x, 2)
+    return [
+        Case(lambda: _split(inputs.x), lambda x: [_pieces(x)], "`from_array`"),
+        Case(lambda: _tasks(np.copy, halves), lambda blocks: [Pieces(blocks)], "a copy per task"),
+    ]
 
 
 def gather(inputs):

@@ -103,13 +103,18 @@ def add(inputs):
 
 
 def sgd(inputs):
+    return [_ddp(inputs, set_to_none) for set_to_none in (True, False)]
+
+
+def _ddp(inputs, set_to_none):
     samples, labels = tensors_of(inputs)
     model = torch.nn.parallel.DistributedDataParallel(mlp(inputs), gradient_as_bucket_view=True)
     optimizer = torch.optim.SGD(model.parameters(), RATE)
 
     def run():
-        optimizer.zero_grad()
+        optimizer.zero_grad(set_to_none)
         torch.nn.functional.cross_entropy(model(samples), labels).backward()
         optimizer.step()
 
-    return Case(run, lambda _: read_mlp(model), "DDP, with `gradient_as_bucket_view`")
+    note = f"DDP, with `gradient_as_bucket_view` and `{set_to_none=}`"
+    return Case(run, lambda _: read_mlp(model), note)

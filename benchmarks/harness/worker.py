@@ -76,6 +76,8 @@ def main(name, address, shrink):
     comm = importlib.import_module("mpi4py.MPI").COMM_WORLD if contender.processes > 1 else Alone()
     module = importlib.import_module(f"contenders.{contender.module}")
     worker = Worker(module, Inputs(int(shrink), comm))
+    # Freeing this makes glibc keep freed memory for reuse. distkit does so, so all get to.
+    np.empty(31 << 20, np.uint8)
     # Otherwise a collection during a turn would walk all of a large library's objects.
     gc.freeze()
     with Client(address) as driver:
