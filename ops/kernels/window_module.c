@@ -68,9 +68,10 @@ static void fill_across_windows(tile *t, row *r) {
     t->a_lane = axis.a_window, t->b_lane = axis.b_window;
     for (i64 start = 0; start * step < axis.length; start += width) {
         for (i64 phase = 0; phase < least(step, axis.length - start * step); phase++) {
-            open_tile(t, least(width, steps_over(axis.length - phase, step) - start));
+            i64 lanes = least(width, steps_over(axis.length - phase, step) - start);
+            open_tile(t, r->out + (start * step + phase) * axis.out, step * axis.out, lanes);
             if (r->has_terms) add_phase(t, r, start, phase);
-            close_tile(t, r->out + (start * step + phase) * axis.out, step * axis.out);
+            close_tile(t);
         }
     }
 }
@@ -81,13 +82,13 @@ static void fill_along_windows(tile *t, row *r) {
     i64 width = TILE_BYTES / t->itemsize;
     t->a_lane = axis.a_tap, t->b_lane = axis.b_tap;
     for (i64 start = 0; start < axis.length; start += width) {
-        open_tile(t, least(width, axis.length - start));
+        open_tile(t, r->out + start * axis.out, axis.out, least(width, axis.length - start));
         i64 end = r->has_terms ? end_window(&axis, start + t->lanes - 1) : 0;
         for (i64 window = first_window(&axis, start); window < end; window++) {
             i64 lane = window * axis.step - start, first = most(0, lane);
             add_tap(t, r, window, first - lane, first, least(t->lanes, lane + axis.size));
         }
-        close_tile(t, r->out + start * axis.out, axis.out);
+        close_tile(t);
     }
 }
 

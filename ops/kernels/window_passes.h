@@ -1,7 +1,8 @@
 /* The arithmetic of the CPU window kernel, included once per element type `T`.
  *
  * A pass adds one term, or a tree of `FUSED` terms, to each of many neighbouring sums. Only that
- * loop over sums is vectorised, so the width of a path's vectors changes no bit. */
+ * loop over sums is vectorised, so the width of a path's vectors changes no bit. `fresh` sums count
+ * as zero, which saves clearing them first. */
 
 INLINE T NAMED(term)(term_kind kind, const char *a, const char *b) {
     T value = *(const T *)a;
@@ -11,43 +12,49 @@ INLINE T NAMED(term)(term_kind kind, const char *a, const char *b) {
     return value * value;
 }
 
-INLINE void NAMED(loop)(term_kind kind, int count, T *restrict sums, i64 lanes,
+INLINE void NAMED(loop)(term_kind kind, int count, T *restrict sums, int fresh, i64 lanes,
                         const term_place *given, i64 a_lane, i64 b_lane) {
     term_place at[FUSED];
     for (int j = 0; j < count; j++) at[j] = given[j];
 #define TERM(j) NAMED(term)(kind, at[j].a + i * a_lane, at[j].b + i * b_lane)
 #define FOUR(j) ((TERM(j) + TERM(j + 1)) + (TERM(j + 2) + TERM(j + 3)))
-    for (i64 i = 0; i < lanes; i++) sums[i] += count == 1 ? TERM(0) : FOUR(0) + FOUR(4);
+#define TREE (count == 1 ? TERM(0) : FOUR(0) + FOUR(4))
+    if (fresh)
+        for (i64 i = 0; i < lanes; i++) sums[i] = 0 + TREE;
+    else
+        for (i64 i = 0; i < lanes; i++) sums[i] += TREE;
+#undef TREE
 #undef FOUR
 #undef TERM
 }
 
 /* Strides that the compiler knows become vector loads and broadcasts. */
-INLINE void NAMED(by_strides)(term_kind kind, int count, T *sums, i64 lanes, const term_place *at,
-                              i64 a_lane, i64 b_lane) {
+INLINE void NAMED(by_strides)(term_kind kind, int count, T *sums, int fresh, i64 lanes,
+                              const term_place *at, i64 a_lane, i64 b_lane) {
+#define LOOP(a_lane, b_lane) NAMED(loop)(kind, count, sums, fresh, lanes, at, a_lane, b_lane)
     const i64 unit = sizeof(T);
     int has_b = kind != TERM_VALUE;
-    if (a_lane == unit && b_lane == 0) NAMED(loop)(kind, count, sums, lanes, at, unit, 0);
-    else if (has_b && a_lane == unit && b_lane == unit)
-        NAMED(loop)(kind, count, sums, lanes, at, unit, unit);
-    else if (a_lane == 0 && b_lane == has_b * unit)
-        NAMED(loop)(kind, count, sums, lanes, at, 0, has_b * unit);
-    else NAMED(loop)(kind, count, sums, lanes, at, a_lane, b_lane);
+    if (a_lane == unit && b_lane == 0) LOOP(unit, 0);
+    else if (has_b && a_lane == unit && b_lane == unit) LOOP(unit, unit);
+    else if (a_lane == 0 && b_lane == has_b * unit) LOOP(0, has_b * unit);
+    else LOOP(a_lane, b_lane);
+#undef LOOP
 }
 
-INLINE void NAMED(by_count)(term_kind kind, int count, T *sums, i64 lanes, const term_place *at,
-                            i64 a_lane, i64 b_lane) {
-    if (count == 1) NAMED(by_strides)(kind, 1, sums, lanes, at, a_lane, b_lane);
-    else NAMED(by_strides)(kind, FUSED, sums, lanes, at, a_lane, b_lane);
+INLINE void NAMED(by_count)(term_kind kind, int count, T *sums, int fresh, i64 lanes,
+                            const term_place *at, i64 a_lane, i64 b_lane) {
+    if (count == 1) NAMED(by_strides)(kind, 1, sums, fresh, lanes, at, a_lane, b_lane);
+    else NAMED(by_strides)(kind, FUSED, sums, fresh, lanes, at, a_lane, b_lane);
 }
 
-#define PASS_FOR(path, target)                                                               \
-    target static void NAMED(path)(term_kind kind, int count, void *sums, i64 lanes,         \
-                                   const term_place *at, i64 a_lane, i64 b_lane) {           \
-        if (kind == TERM_VALUE) NAMED(by_count)(TERM_VALUE, count, sums, lanes, at, a_lane, 0); \
-        else if (kind == TERM_PRODUCT)                                                       \
-            NAMED(by_count)(TERM_PRODUCT, count, sums, lanes, at, a_lane, b_lane);           \
-        else NAMED(by_count)(TERM_SQUARED_GAP, count, sums, lanes, at, a_lane, b_lane);      \
+#define PASS_FOR(path, target)                                                                  \
+    target static void NAMED(path)(term_kind kind, int count, void *sums, int fresh, i64 lanes, \
+                                   const term_place *at, i64 a_lane, i64 b_lane) {              \
+        if (kind == TERM_VALUE)                                                                 \
+            NAMED(by_count)(TERM_VALUE, count, sums, fresh, lanes, at, a_lane, 0);              \
+        else if (kind == TERM_PRODUCT)                                                          \
+            NAMED(by_count)(TERM_PRODUCT, count, sums, fresh, lanes, at, a_lane, b_lane);       \
+        else NAMED(by_count)(TERM_SQUARED_GAP, count, sums, fresh, lanes, at, a_lane, b_lane);  \
     }
 
 PASS_FOR(portable, )

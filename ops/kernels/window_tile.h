@@ -29,8 +29,8 @@ INLINE i64 most(i64 a, i64 b) { return a > b ? a : b; }
 
 typedef struct { const char *a, *b; } term_place;
 
-typedef void pass_fn(term_kind kind, int count, void *sums, i64 lanes, const term_place *at,
-                     i64 a_lane, i64 b_lane);
+typedef void pass_fn(term_kind kind, int count, void *sums, int fresh, i64 lanes,
+                     const term_place *at, i64 a_lane, i64 b_lane);
 
 #define T float
 #define NAMED(name) name##_float32
@@ -46,38 +46,40 @@ typedef struct {
     pass_fn *pass;
     term_kind kind;
     i64 itemsize, a_lane, b_lane;
-    i64 lanes, runs;
+    char *out;
+    i64 out_lane, lanes, runs;
     int passes, waiting, depth;
     term_place queue[FUSED];
     tile_memory *memory;
 } tile;
 
-INLINE void open_run(tile *t) {
-    memset(t->memory->sums[t->depth], 0, t->lanes * t->itemsize);
-    t->passes = 0;
+/* The bottom of the stack is the result itself, unless that has gaps. */
+INLINE char *sums_at(const tile *t, int depth) {
+    return depth == 0 && t->out_lane == t->itemsize ? t->out : t->memory->sums[depth];
 }
 
-INLINE void open_tile(tile *t, i64 lanes) {
-    t->lanes = lanes;
-    t->runs = t->waiting = t->depth = 0;
-    open_run(t);
+INLINE void clear_top(tile *t) { memset(sums_at(t, t->depth), 0, t->lanes * t->itemsize); }
+
+INLINE void open_tile(tile *t, char *out, i64 out_lane, i64 lanes) {
+    t->out = out, t->out_lane = out_lane, t->lanes = lanes;
+    t->runs = t->passes = t->waiting = t->depth = 0;
 }
 
 INLINE void merge_top(tile *t) {
     term_place top = {t->memory->sums[t->depth], t->memory->sums[t->depth]};
-    t->pass(TERM_VALUE, 1, t->memory->sums[--t->depth], t->lanes, &top, t->itemsize, 0);
+    t->pass(TERM_VALUE, 1, sums_at(t, --t->depth), 0, t->lanes, &top, t->itemsize, 0);
 }
 
 static void add_pass(tile *t, int count, const term_place *at, i64 first, i64 end) {
     if (t->passes == RUN) {
         /* Like the carries of a binary counter: two sums of equally many runs become one. */
         for (i64 runs = t->runs++; runs & 1; runs >>= 1) merge_top(t);
-        t->depth++;
-        open_run(t);
+        t->depth++, t->passes = 0;
     }
-    t->passes++;
-    char *sums = t->memory->sums[t->depth] + first * t->itemsize;
-    t->pass(t->kind, count, sums, end - first, at, t->a_lane, t->b_lane);
+    int fresh = t->passes++ == 0;
+    if (fresh && end - first < t->lanes) clear_top(t);
+    char *sums = sums_at(t, t->depth) + first * t->itemsize;
+    t->pass(t->kind, count, sums, fresh, end - first, at, t->a_lane, t->b_lane);
 }
 
 /* Give a term to each of the lanes `first` to `end`; `at` is that of lane `first`. */
@@ -107,8 +109,8 @@ static void add_sliding(tile *t, const char *a, i64 count, i64 pitch, int level)
         if (trees < 2 || 2 * lanes > (trees - 1) * t->lanes) break;
         term_place at[FUSED];
         for (int j = 0; j < FUSED; j++) at[j].a = at[j].b = a + j * pitch;
-        char *shared = memset(t->memory->shared[level], 0, lanes * t->itemsize);
-        t->pass(TERM_VALUE, FUSED, shared, lanes, at, t->itemsize, 0);
+        char *shared = t->memory->shared[level];
+        t->pass(TERM_VALUE, FUSED, shared, 1, lanes, at, t->itemsize, 0);
         add_sliding(t, shared, trees, FUSED * pitch, level + 1);
         add_waiting(t);
         a += trees * FUSED * pitch, count -= trees * FUSED;
@@ -125,8 +127,8 @@ static void add_packed(tile *t, const char *a, i64 count) {
     for (i64 taken; count > 0; count -= taken, a += taken * stride) {
         taken = least(count, SHARED_BYTES / t->itemsize);
         i64 lanes = t->lanes + taken - 1;
-        char *packed = memset(t->memory->packed, 0, lanes * t->itemsize);
-        t->pass(TERM_VALUE, 1, packed, lanes, &(term_place){a, a}, stride, 0);
+        char *packed = t->memory->packed;
+        t->pass(TERM_VALUE, 1, packed, 1, lanes, &(term_place){a, a}, stride, 0);
         add_sliding(t, packed, taken, t->itemsize, 0);
         add_waiting(t);
     }
@@ -146,13 +148,14 @@ INLINE void add_run(tile *t, term_place at, const term_run *run) {
             add_terms(t, (term_place){at.a + i * pitch, at.b + i * run->b_next}, 0, t->lanes);
 }
 
-static void close_tile(tile *t, char *out, i64 stride) {
+static void close_tile(tile *t) {
     add_waiting(t);
+    if (t->passes == 0) clear_top(t);
     while (t->depth) merge_top(t);
-    const char *sums = t->memory->sums[0];
-    i64 lanes = t->lanes;
-    if (stride == t->itemsize) memcpy(out, sums, lanes * stride);
-    else if (t->itemsize == 4)
+    char *out = t->out, *sums = sums_at(t, 0);
+    i64 lanes = t->lanes, stride = t->out_lane;
+    if (sums == out) return;
+    if (t->itemsize == 4)
         for (i64 i = 0; i < lanes; i++) memcpy(out + i * stride, sums + i * 4, 4);
     else
         for (i64 i = 0; i < lanes; i++) memcpy(out + i * stride, sums + i * 8, 8);
