@@ -79,7 +79,7 @@ def milliseconds(times):
 
 def parse_timing_flags(parser):
     """Add the flags that most benchmarks have, and parse the command line."""
-    parser.add_argument("--rounds", type=int, default=7, help="turns for each contender")
+    parser.add_argument("--rounds", type=int, default=15, help="turns for each contender")
     parser.add_argument("--seconds", type=float, default=0.1, help="least length of a turn")
     parser.add_argument("--shrink", type=int, default=1, help="divide the data's size by this")
     parser.add_argument("--tiny", action="store_true", help="only check that everything runs")
