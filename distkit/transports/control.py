@@ -4,6 +4,7 @@ Ranks on one host look at their board first, and need the all-reduce only if som
 """
 
 import sys
+import time
 import traceback
 from array import array
 from typing import Any, NoReturn
@@ -79,18 +80,20 @@ class Control:
             return self._check_by_messages(signature, timeout, size)
         digest = (self.journal.digest() ^ signature) >> 1
         own = self.board, self.rank, self.rounds + 1, digest, size
+        since = 0.0
         try:
             for _ in SPINS:
                 if (largest := meet(*own)) is not None:
                     break
             else:
+                since = time.monotonic()
                 largest = self._wait_at_board(own, timeout)
             self.rounds += largest != DIFFERENT
         except BaseException as error:
             self.abandon(error)
             raise
         if largest == DIFFERENT:
-            return self._check_by_messages(signature, timeout, size)
+            return self._check_by_messages(signature, timeout, size, since)
         self.journal.clear()
         return largest
 
@@ -102,7 +105,9 @@ class Control:
 
         return int(self.watch.wait(look, timeout)[0])
 
-    def _check_by_messages(self, signature: int, timeout: float, size: int) -> int:
+    def _check_by_messages(
+        self, signature: int, timeout: float, size: int, since: float = 0
+    ) -> int:
         watch, current = self.watch, self._ready.start(self, signature, False, size)
         try:
             done = current.done
@@ -110,7 +115,7 @@ class Control:
                 if done():
                     break
             else:
-                watch.wait(lambda: done() or current.number in watch.failures, timeout)
+                watch.wait(lambda: done() or current.number in watch.failures, timeout, since=since)
         except BaseException as error:
             self.abandon(error)
             raise

@@ -53,16 +53,18 @@ class Watch:
         give_way(self.comm.rank, speaker)
         raise error
 
-    def wait(self, done: Callable[[], Any], timeout: float, may_sleep: bool = True) -> Any:
+    def wait(
+        self, done: Callable[[], Any], timeout: float, may_sleep: bool = True, since: float = 0
+    ) -> Any:
         """Poll `done` until its result is true, and return that.
 
-        A `timeout` of 0 never expires, but yields to another rank's.
+        A `timeout` of 0 never expires, but yields to another rank's. It runs from now, or `since`.
         Data moves only while MPI is polled, so transfers must not sleep.
         """
         for _ in SPINS:
             if result := done():
                 return result
-        start = time.monotonic()
+        start = since or time.monotonic()
         while not (result := done()):
             waited = time.monotonic() - start
             if waited > _QUIET:

@@ -92,3 +92,23 @@ def test_other_ranks_do_without(job):
 def test_the_users_messages_move_while_their_sender_waits(job):
     job.assert_clean()
     assert job.told("sum") == {0: 66, 1: 66}
+
+
+@pytest.mark.mpi
+@running(
+    Job(
+        """
+        control, clock = mesh.transport.control, time.monotonic
+        x.sum()
+        if rank == 0:  # its clock passes the timeout just as it turns from the board to messages
+            before = control.rounds
+            time.monotonic = lambda: clock() + 10_000 * (control.rounds > before)
+            time.sleep = lambda seconds, nap=time.sleep: (tell("waiting"), nap(seconds))
+        else:
+            wait_to_be_told("waiting" if rank == 1 else "never", by=0)
+        x.max() if rank else x.sum()
+        """
+    )
+)
+def test_time_at_the_board_counts_towards_the_timeout(job):
+    job.assert_failed("RankTimeoutError", "no answer from rank 2")
