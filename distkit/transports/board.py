@@ -6,6 +6,7 @@ but Open MPI prints errors for one on machines without UCX hardware.
 
 import mmap
 import os
+import tempfile
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -27,20 +28,22 @@ def open_board(mpi: Any, comm: Any) -> memoryview | None:
         return board if comm.allreduce(board is not None, mpi.LAND) else None
 
 
-def _create(size: int, cleanup: ExitStack) -> tuple[str, str] | None:
-    """Where other processes find the new file until the clean-up, and its label."""
-    label = f"distkit-{os.urandom(16).hex()}"
-    with suppress(OSError, AttributeError):  # only Linux has such files
-        file = os.memfd_create(label)
-        cleanup.callback(os.close, file)
-        os.ftruncate(file, size)
-        return f"/proc/{os.getpid()}/fd/{file}", label
+def _create(size: int, cleanup: ExitStack) -> tuple[str, os.stat_result] | None:
+    """Where other processes find the new file until the clean-up, and how they recognise it."""
+    with suppress(OSError):
+        # Not `os.memfd_create`, which conda's builds of Python lack.
+        file = tempfile.TemporaryFile(dir="/dev/shm")  # noqa: SIM115
+        cleanup.enter_context(file)
+        # With no room this is an error; a file that was merely extended would end in SIGBUS.
+        os.posix_fallocate(file.fileno(), 0, size)
+        return f"/proc/{os.getpid()}/fd/{file.fileno()}", os.fstat(file.fileno())
     return None
 
 
-def _attach(path: str, label: str) -> memoryview | None:
+def _attach(path: str, offered: os.stat_result) -> memoryview | None:
     with suppress(OSError):
-        if label in os.readlink(path):  # in another container, that id is another process
+        # In another container, that process id is another process's.
+        if os.path.samestat(os.stat(path), offered):
             with open(path, "r+b") as file:
                 return memoryview(mmap.mmap(file.fileno(), 0))
     return None

@@ -46,15 +46,25 @@ def test_every_rank_hears_the_right_verdict_however_far_others_run_ahead(seed):
 
 
 HAS_BOARD = Job("tell('board', mesh.transport.control.board is not None); x.sum()")
+AS_IN_CONDA = "vars(os).pop('memfd_create', None)"
+NO_SHARED_FOLDER = """
+import tempfile
+tempfile.TemporaryFile = lambda dir, real=tempfile.TemporaryFile, **kw: real(dir=dir + "/no", **kw)
+"""
+NO_ROOM = """
+def refuse(*args):
+    raise OSError(28, "No space left on device")
+os.posix_fallocate = refuse
+"""
 # What a rank in a container of its own finds under rank 0's process id.
 ANOTHER_PROCESS = """
 if rank == 1:
-    os.readlink = lambda path, real=os.readlink: "data.npy" if "/fd/" in str(path) else real(path)
+    os.stat = lambda path, real=os.stat, **kw: real("job.py" if "/fd/" in str(path) else path, **kw)
 """
 
 
 @pytest.mark.mpi
-@running(HAS_BOARD)
+@running(plain=HAS_BOARD, conda=replace(HAS_BOARD, before=AS_IN_CONDA))
 def test_ranks_of_one_host_have_a_board(job):
     assert (job.status, job.err) == (0, "")
     assert list(job.told("board").values()) == [True] * 3
@@ -63,7 +73,8 @@ def test_ranks_of_one_host_have_a_board(job):
 @pytest.mark.mpi
 @running(
     two_hosts=replace(HAS_BOARD, two_hosts=True),
-    not_linux=replace(HAS_BOARD, before="del os.memfd_create"),
+    not_linux=replace(HAS_BOARD, before=NO_SHARED_FOLDER),
+    no_room=replace(HAS_BOARD, before=NO_ROOM),
     containers=replace(HAS_BOARD, before=ANOTHER_PROCESS),
 )
 def test_other_ranks_do_without(job):
