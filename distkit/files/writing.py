@@ -22,7 +22,7 @@ _SHORT_RUN = 1 << 15  # bytes; a write per run shorter than this costs more than
 
 
 def write_at(fd: int, offset: int, data: bytes | np.ndarray) -> None:
-    rest = memoryview(data)  # type: ignore[arg-type]
+    rest = memoryview(data if isinstance(data, bytes) else data.data)
     while rest:
         count = os.pwrite(fd, rest, offset)
         rest, offset = rest[count:], offset + count
