@@ -37,7 +37,7 @@ class Round:
         self.number = control.rounds = control.rounds + 1
         if control.board:
             dissent(control.board, control.rank, self.number)
-        digest = (control.journal.digest() ^ signature) >> 1
+        digest = control.digest(signature)
         values = self.values
         values[0], values[1], values[2], values[3] = digest, -digest, failed, size
         self.done = control.comm.Iallreduce(*self._arguments).Test
@@ -69,6 +69,10 @@ class Control:
         self._interruptions: list[BaseException] = []
         self._out_of_step = False
 
+    def digest(self, signature: int) -> int:
+        """Of the calls so far and `signature`, in 63 bits, so that its negative fits an int64."""
+        return (self.journal.digest() ^ signature) >> 1
+
     def check(self, signature: int, timeout: float, size: int = 0) -> int:
         """Wait until every rank has made the same calls and is about to do `signature`.
 
@@ -78,8 +82,7 @@ class Control:
             raise RankError(f"these ranks can no longer communicate: {self.watch.broken}")
         if not self.board:
             return self._check_by_messages(signature, timeout, size)
-        digest = (self.journal.digest() ^ signature) >> 1
-        own = self.board, self.rank, self.rounds + 1, digest, size
+        own = self.board, self.rank, self.rounds + 1, self.digest(signature), size
         since = 0.0
         try:
             for _ in SPINS:
