@@ -1,4 +1,10 @@
-"""The errors that stand in for a hang."""
+"""The errors that stand in for a hang, and warnings that point at the user's line."""
+
+import sys
+import warnings
+from types import FrameType
+
+OWN_PREFIX = "distkit."  # of the modules whose frames are not the user's
 
 
 class MismatchError(RuntimeError):
@@ -11,3 +17,12 @@ class RankError(RuntimeError):
 
 class RankTimeoutError(RuntimeError):
     """Other ranks did not reach this call within the mesh's timeout."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called into distkit, however deep the call has gone."""
+    level = 2
+    frame: FrameType | None = sys._getframe(1)
+    while frame and str(frame.f_globals.get("__name__")).startswith(OWN_PREFIX):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)

@@ -14,12 +14,12 @@ from xxhash import xxh3_64, xxh3_64_digest
 from distkit.devices.arrays import is_gpu_array
 from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
+from distkit.errors import OWN_PREFIX
 from distkit.generator import Generator
 from distkit.ops.kernels._calls import configure, encode, encode_call, user_frame
 from distkit.storage.sharded import Sharded
 from distkit.tensors import Tensor
 from distkit.transports.carrier import chunks
-from distkit.transports.journal import OWN_PREFIX
 
 __all__ = ["encode", "encode_call", "user_frame"]
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64
 
+from distkit.errors import OWN_PREFIX
+
 KEPT = 2048  # the first calls, remembered for a report; the digest covers all of them
-OWN_PREFIX = "distkit."  # of the modules whose frames are not the user's
 
 # An op, its parameters' names, how many of those come before its `*args`, and their defaults.
 Signature = tuple[str, tuple[str, ...], int, tuple[Any, ...]]
