@@ -70,8 +70,11 @@ class Control:
         self._out_of_step = False
 
     def digest(self, signature: int) -> int:
-        """Of the calls so far and `signature`, in 63 bits, so that its negative fits an int64."""
-        return (self.journal.digest() ^ signature) >> 1
+        """Of the calls so far and `signature`, in 63 bits, so that its negative fits an int64.
+
+        The top bit is the one to drop: small signatures differ only in their lowest.
+        """
+        return (self.journal.digest() ^ signature) & (2**63 - 1)
 
     def check(self, signature: int, timeout: float, size: int = 0) -> int:
         """Wait until every rank has made the same calls and is about to do `signature`.

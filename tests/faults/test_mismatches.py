@@ -128,3 +128,21 @@ def test_with_the_check_off_nothing_is_compared(job):
     job.assert_clean()
     assert job.told("sum") == dict.fromkeys(range(3), 66 + 4 * (0 + 1 + 2))
     assert job.told("gathered")[1] == list(range(11, -1, -1))
+
+
+# A barrier, a route and a broadcast have small signatures, some of them one bit apart.
+EACH_BIT = """
+missed = []
+for bit in range(63):
+    try:
+        mesh.transport.check(rank << bit)
+        missed.append(bit)
+    except dk.MismatchError:
+        pass
+tell("missed", missed)
+"""
+
+
+@running(Job(EACH_BIT, ranks=2))
+def test_signatures_that_differ_in_one_bit_do_not_agree(job):
+    assert job.told("missed") == {0: [], 1: []}
