@@ -7,7 +7,7 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from distkit.transports.environment import detect_launch
+from distkit.transports.environment import detect_launch, guards_on_import
 
 __version__ = "0.1.0"
 
@@ -31,5 +31,5 @@ else:
         return __getattr__("__all__")
 
 
-if detect_launch():
+if detect_launch() and guards_on_import():
     importlib.import_module("distkit.transports.exits").guard_launched_rank()

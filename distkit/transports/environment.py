@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 # Children inherit a rank's variables, but not its place in the job. This marks who has it.
 RANK_PID = "DISTKIT_RANK_PID"
+IMPORT_GUARD = "DISTKIT_IMPORT_GUARD"
 
 
 class Launch(NamedTuple):
@@ -41,6 +42,14 @@ def launch_in(env: Mapping[str, str]) -> Launch | None:
     if "PALS_RANKID" in env:
         return Launch("Cray PALS", int(env["PALS_RANKID"]), None, False)
     return None
+
+
+def guards_on_import() -> bool:
+    """Whether a rank is guarded from its import of distkit, and not only from its first mesh."""
+    text = os.environ.get(IMPORT_GUARD, "").strip().lower()
+    if text not in ("", "on", "1", "off", "0"):
+        raise ValueError(f"{IMPORT_GUARD}={text!r}: must be 'on' or 'off'")
+    return text not in ("off", "0")
 
 
 def claim_rank(pid: int) -> None:

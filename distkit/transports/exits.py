@@ -68,8 +68,14 @@ def _heed_mpi4py_runner() -> None:
     runner.set_abort_status = set_abort_status
 
 
+def _needs_no_abort() -> bool:
+    """A scheduler's task that is not running MPI: only its exit status can tell the others."""
+    launch = detect_launch()
+    return not running_mpi() and not (launch and launch.is_mpiexec)
+
+
 def _on_exit() -> None:
-    if _Guard.pid != os.getpid():
+    if _Guard.pid != os.getpid() or _needs_no_abort():
         return
     if _Guard.abort_status:
         say(f"distkit: rank {_world_rank()} exited with status {_Guard.abort_status:d}\n")
@@ -146,17 +152,24 @@ def _on_exception(
 ) -> None:
     if _Guard.pid != os.getpid() or _Guard.finished:
         _Guard.previous_hook(kind, error, trace)
-        return
-    try:
-        flush()
-        headline = f"distkit: {_take_the_floor(error)}:\n"
-        if _Guard.previous_hook is sys.__excepthook__:
-            say(headline + "".join(traceback.format_exception(kind, error, trace)))
-        else:
-            say(headline)
-            _Guard.previous_hook(kind, error, trace)
-    finally:
-        abort()
+    elif _needs_no_abort():
+        # Python ends the program as usual, and so runs its `atexit` handlers.
+        _report(f"rank {_world_rank()} failed", error, trace)
+    else:
+        try:
+            flush()
+            _report(_take_the_floor(error), error, trace)
+        finally:
+            abort()
+
+
+def _report(what: str, error: BaseException, trace: TracebackType | None) -> None:
+    headline = f"distkit: {what}:\n"
+    if _Guard.previous_hook is sys.__excepthook__:
+        say(headline + "".join(traceback.format_exception(type(error), error, trace)))
+    else:
+        say(headline)
+        _Guard.previous_hook(type(error), error, trace)
 
 
 def _take_the_floor(error: BaseException) -> str:

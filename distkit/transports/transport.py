@@ -11,8 +11,8 @@ from distkit.errors import RankError
 from distkit.transports import pickles
 from distkit.transports.carrier import HostCarrier, Messages
 from distkit.transports.control import Control, Round
-from distkit.transports.environment import detect_launch
-from distkit.transports.exits import guard
+from distkit.transports.environment import RANK_PID, detect_launch
+from distkit.transports.exits import guard, guard_launched_rank
 from distkit.transports.joining import control_for
 from distkit.transports.journal import Journal
 from distkit.transports.reports import summarize
@@ -182,6 +182,8 @@ def _portable(error: Exception) -> Exception:
 
 def connect(comm: Any, timeout: float, checks: bool) -> Transport:
     """Join the ranks of `comm`, or of the job; MPI is started only where there is a job."""
+    if RANK_PID not in os.environ and detect_launch():
+        guard_launched_rank()  # the import was told not to
     if comm is None and not detect_launch() and not running_mpi():
         return Transport()
     mpi = start_mpi()
