@@ -13,6 +13,14 @@ from distkit.mesh import Mesh
 from distkit.ops.base import checked_dtype
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
+# Ranks pair their arrays by position, so a list that is filtered on each rank mixes them up.
+_FOR_NONE = {
+    "all_reduce": (
+        "; give a parameter that has no gradient one of zeros, as in `p.grad = "
+        "torch.zeros_like(p)`, so that every rank lists the same parameters"
+    ),
+    "clip_global_norm": "; leave out the parameters that have no gradient",
+}
 
 
 class Buffer(NamedTuple):
@@ -24,7 +32,7 @@ def buffer_of(op: str, value: Any, mesh: Mesh) -> Buffer:
     if not is_array(value) and not hasattr(value, "__dlpack__"):
         raise TypeError(
             f"{op} works in place on NumPy, CuPy or DLPack arrays, not on {type(value).__name__}"
-            + ("; leave out the parameters that have no gradient" if value is None else "")
+            + (_FOR_NONE.get(op, "") if value is None else "")
         )
     device = _device_of(value, mesh)
     if not is_array(value):

@@ -17,6 +17,7 @@ from distkit.storage.buckets import buckets, is_own_bucket, packed, unpacked
 from distkit.storage.ordered import OrderedReduction
 from distkit.storage.sharded import accumulator
 from distkit.training.buffers import Buffer, arrays_of, form_of, replicas_of
+from distkit.training.sharing import apart, write_back
 from distkit.transports.journal import call_site
 from distkit.transports.reports import by_rank
 
@@ -53,10 +54,14 @@ class _Bucket:
                 buffer.device.copy(buffer.array, part)
 
 
-def _buckets(mesh: Mesh, entries: list[list[Buffer]]) -> Iterator[_Bucket]:
+def _buckets(op: str, mesh: Mesh, entries: list[list[Buffer]]) -> Iterator[_Bucket]:
+    """Take all of them: arrays that share memory get their results after the last."""
     kinds = [(entry[0].array.dtype, entry[0].device.kind) for entry in entries]
+    buffers = [buffer for entry in entries for buffer in entry]
+    separate, each = apart(buffers), len(entries[0]) if entries else 0
     for members in buckets(kinds, [entry[0].array.nbytes for entry in entries]):
-        yield _Bucket(mesh, [entries[member] for member in members])
+        yield _Bucket(mesh, [separate[m * each : (m + 1) * each] for m in members])
+    write_back(op, buffers, separate)
 
 
 def _meet(op: str, mesh: Mesh, arrays: Any, weight: Any) -> tuple[list[list[Buffer]], list[_Offer]]:
@@ -98,8 +103,8 @@ def _difference(op: str, offers: list[_Offer], ranks: Sequence[int]) -> str:
     }
     return (
         f"{op}: ranks passed different values for `arrays` at {call_site()}:\n{by_rank(passed)}\n"
-        "Every rank must pass the same shapes and dtypes in the same order; a rank without "
-        "samples passes zeros, with weight=0."
+        "Every rank must pass the same shapes and dtypes in the same order. To a sum, a rank "
+        "without samples passes zeros; to a mean, any values with weight=0."
     )
 
 
@@ -110,7 +115,7 @@ def all_reduce(
 
     `arrays` are NumPy, CuPy or DLPack arrays, such as PyTorch gradients; small ones share
     messages. Every rank gets the same bytes. An entry that is itself a list holds one replica per
-    local device, and `weight` is then a list too.
+    local device, and `weight` is then a list too. Arrays may share memory, as tied weights do.
 
     Args:
         weight: for "mean", this rank's sample count. Weight 0 contributes nothing, not even NaN.
@@ -128,7 +133,7 @@ def all_reduce(
     total = sum(w for offer in offers for w in offer.weights or ())
     if weight is not None and not total:
         raise ValueError("all_reduce: every weight is zero, so there is no mean")
-    for bucket in _buckets(mesh, entries):
+    for bucket in _buckets("all_reduce", mesh, entries):
         reduction = OrderedReduction(
             mesh, placement, placement.num_devices, _COMBINE[op], bucket.device
         )
@@ -179,7 +184,7 @@ def broadcast(arrays: Any, root: int = 0, *, mesh: Mesh | None = None) -> None:
     note(mesh, "broadcast", root=root)
     entries, _ = _meet("broadcast", mesh, arrays, None)
     root = checked_root("broadcast", root, mesh)
-    for bucket in _buckets(mesh, entries):
+    for bucket in _buckets("broadcast", mesh, entries):
         own = bucket.flat(0)
         flat = bucket.device.put(own)
         _send_down_tree(mesh, flat, root)

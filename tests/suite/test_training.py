@@ -1,9 +1,12 @@
+import re
+
 import numpy as np
 import pytest
 
 import distkit as dk
 from distkit.storage import ordered
 from support.arrays import assert_same, layouts
+from support.ranks import ROOT
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -124,6 +127,74 @@ def test_a_refused_all_reduce_writes_nothing(mesh):
         with pytest.raises(dk.MismatchError, match=r"number 1 is float64 \(1,\)"):
             dk.all_reduce([good, np.ones(mesh.rank)])
     assert good.tolist() == [1, 1]
+
+
+TIES = {
+    "twice": lambda g: [g, g],
+    "transposed": lambda g: [g.reshape(2, -1), g.reshape(2, -1).T],
+    "overlapping": lambda g: [g[:-1], g[1:]],
+    "within": lambda g: [g[2:4], g, g[-1:], g[::-3]],
+    "interleaved": lambda g: [g[::2], g[1::2]],
+}
+
+
+@pytest.mark.parametrize("size", [6, 100_000])
+@pytest.mark.parametrize("tie", TIES.values(), ids=TIES)
+@pytest.mark.filterwarnings("error")
+def test_arrays_that_share_memory(mesh, tie, size):
+    ramp, scales = np.arange(1.0, size + 1), np.arange(1, mesh.num_ranks + 1)
+    for call, scale in [
+        (dk.all_reduce, scales.sum()),
+        (lambda a: dk.all_reduce(a, "mean", weight=mesh.rank + 1), scales @ scales / scales.sum()),
+        (lambda a: dk.broadcast(a, mesh.num_ranks - 1), mesh.num_ranks),
+    ]:
+        g = ramp * (mesh.rank + 1)
+        call(tie(g))
+        np.testing.assert_allclose(g, ramp * scale)
+    g, norm = ramp.copy(), np.linalg.norm(ramp)
+    assert dk.clip_global_norm(tie(g), np.inf) == pytest.approx(norm)
+    np.testing.assert_array_equal(g, ramp)
+    dk.clip_global_norm(tie(g), 1)
+    np.testing.assert_allclose(g, ramp / norm)
+
+
+def test_one_array_as_every_replica(mesh):
+    g, count = np.full(100_000, 3.0), len(mesh.devices)
+    dk.all_reduce([[g] * count], "mean", weight=[2] * count)
+    assert (g == 3).all()
+
+
+def test_a_tensor_that_is_listed_twice_is_clipped_once():
+    for x in layouts(np.array([3.0, 4.0])):
+        assert dk.clip_global_norm([x, x], 1) == 5
+        assert x.tolist() == pytest.approx([0.6, 0.8])
+
+
+def test_a_tie_on_one_rank_only_is_reported(mesh, recwarn):
+    a = np.zeros(3)
+    dk.all_reduce([a, np.ones(3) if mesh.rank else a])
+    warned = [w.filename for w in recwarn if "share memory" in str(w.message)]
+    assert warned == [__file__] * (mesh.rank == 0 and mesh.num_ranks > 1)
+
+
+def test_the_advice_for_a_missing_gradient_keeps_the_lists_alike():
+    with pytest.raises(TypeError, match=r"zeros.*same parameters"):
+        dk.all_reduce([np.ones(2), None])
+    with pytest.raises(TypeError, match="leave out"):
+        dk.clip_global_norm([np.ones(2), None], 1)
+
+
+def test_the_documented_accumulation_gives_the_whole_batchs_gradient(mesh):
+    torch = pytest.importorskip("torch")
+    names, page = {"torch": torch, "dk": dk}, (ROOT / "docs/migrating.md").read_text()
+    exec(re.search(r"(def accumulate.*?)```", page, re.DOTALL)[1], names)
+    torch.manual_seed(0)
+    model, x, y = torch.nn.Linear(3, 1), torch.randn(11, 3), torch.randn(11, 1)
+    losses = torch.nn.MSELoss(reduction="none")
+    expected = torch.autograd.grad(losses(model(x), y).mean(), list(model.parameters()))
+    shares = [np.array_split(rows, mesh.num_ranks)[mesh.rank] for rows in ([*range(10)], [10])]
+    names["accumulate"](model, losses, [(x[own], y[own]) for own in shares])
+    torch.testing.assert_close(tuple(p.grad for p in model.parameters()), expected)
 
 
 def test_clip_global_norm():
