@@ -102,7 +102,7 @@ def _position(name: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
     along = over.axes[0] if axis is not None and x.ndim else None
 
     def find(slot: Slot, block: Array) -> Array:
-        return getattr(block, f"arg{name}")(axis=along) if block.size else slot.zeros(INDEX)
+        return getattr(slot.xp, f"arg{name}")(block, along) if block.size else slot.zeros(INDEX)
 
     if layout.split is None or layout.split not in over.axes:
         return Tensor(over.run(INDEX, "minimum", find, x._data))

@@ -2,11 +2,12 @@
 
 import functools
 import os
+import re
 import warnings
 from typing import Any
 
 _INSTALL = "install distkit with the [cuda12] or [cuda13] extra that matches the driver"
-_OLDEST_CUPY = 14
+_OLDEST_CUPY = (14, 1)  # 14.0 mis-indexes views that span more than 2 GiB
 
 
 class NoGpuError(RuntimeError):
@@ -20,8 +21,9 @@ def load_cupy() -> Any:
         absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         cause = "is not installed" if absent else f"cannot be imported ({str(error).strip()})"
         raise NoGpuError(f"CuPy {cause}; {_INSTALL}") from error
-    if int(cupy.__version__.split(".")[0]) < _OLDEST_CUPY:
-        raise NoGpuError(f"CuPy {cupy.__version__} is older than {_OLDEST_CUPY}; {_INSTALL}")
+    if tuple(map(int, re.findall(r"\d+", cupy.__version__)[:2])) < _OLDEST_CUPY:
+        oldest = ".".join(map(str, _OLDEST_CUPY))
+        raise NoGpuError(f"CuPy {cupy.__version__} is older than {oldest}; {_INSTALL}")
     return cupy
 
 

@@ -14,6 +14,9 @@ from distkit.devices.arrays import is_gpu_array
 from distkit.devices.base import Array
 from distkit.devices.ufuncs import Ufunc, as_dtype
 
+# CuPy's scan along an axis counts in 32 bits, and pads each row to less than twice its length.
+SCAN_ELEMENTS = 2**30
+
 
 @functools.cache
 def namespace() -> "Namespace":
@@ -87,6 +90,10 @@ class Namespace:
             for part in (result.real, result.imag):
                 part[...] = self.round(part, decimals)
             return result
+        if x.dtype.kind in "iu" and decimals < 0:
+            # NumPy goes through float64. CuPy's integer arithmetic overflows from 2**31.
+            rounded = self.round(x.astype(np.float64), decimals)
+            return (rounded if x.itemsize == 8 else rounded.astype(np.int64)).astype(x.dtype)
         if x.dtype.kind != "f" or not decimals:
             return self.cupy.round(x, decimals)
         scale = x.dtype.type(np.float64(10) ** abs(decimals))
@@ -105,5 +112,33 @@ class Namespace:
         return tuple(reversed(places))
 
     def cumsum(self, a: Array, axis: int, dtype: Any, out: Array) -> Array:
-        """CuPy's scan checks only `axis` for emptiness before it launches its kernels."""
-        return self.cupy.cumsum(a, axis, dtype, out) if a.size else out
+        """In parts that CuPy's scan can index. It would also launch kernels for an empty array."""
+        if a.size <= SCAN_ELEMENTS:
+            return self.cupy.cumsum(a, axis, dtype, out) if a.size else out
+        cut = next((i for i, length in enumerate(a.shape) if i != axis and length > 1), axis)
+        before, half = (slice(None),) * cut, a.shape[cut] // 2
+        first, second = (*before, slice(half)), (*before, slice(half, None))
+        for part in (first, second):
+            self.cumsum(a[part], axis, dtype, out[part])
+        if cut == axis:
+            self.add(out[second], out[(*before, slice(half - 1, half))], out=out[second])
+        return out
+
+    def sum(self, a: Array, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array:
+        """CuPy's kernels cannot take complex numbers to integers or bools."""
+        if a.dtype.kind == "c" and dtype is not None and np.dtype(dtype).kind in "biu":
+            a = a != 0 if np.dtype(dtype).kind == "b" else a.real
+        return a.sum(axis, dtype, keepdims=keepdims)
+
+    def argmin(self, a: Array, axis: int | None = None) -> Array:
+        return self._first_nan_or(a.argmin(axis), a, axis)
+
+    def argmax(self, a: Array, axis: int | None = None) -> Array:
+        return self._first_nan_or(a.argmax(axis), a, axis)
+
+    def _first_nan_or(self, places: Array, a: Array, axis: int | None) -> Array:
+        """Of several NaNs, CuPy picks whichever its reduction meets first."""
+        if a.dtype.kind not in "fc":
+            return places
+        nans = self.isnan(a)
+        return self.cupy.where(nans.any(axis), nans.argmax(axis), places)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from distkit.devices import complex_ufuncs
 from distkit.devices.arrays import address, is_gpu_array
 from distkit.devices.base import Array
 from distkit.devices.scatter import add_at
@@ -73,7 +74,7 @@ class Ufunc:
     def _differs(self, inputs: Sequence[Any]) -> bool:
         loop = _loop(self.twin, _kinds(inputs), None)[: self.twin.nin]
         given = [np.dtype(kind) for kind in _kinds(inputs)] if self.kinds == "c" else loop
-        return any(dtype.kind in self.kinds for dtype in given)
+        return any(dtype.kind in self.kinds or dtype.char in self.kinds for dtype in given)
 
     def at(self, total: Array, index: Any, values: Array) -> None:
         if self.twin is not np.add:
@@ -100,6 +101,8 @@ def _logical(ufunc: Ufunc, *inputs: Any) -> Array:
 
 def _power(ufunc: Ufunc, base: Any, exponent: Any) -> Array:
     """CuPy makes up a value where NumPy refuses."""
+    if base.dtype.kind == "c":
+        return complex_ufuncs.power(ufunc, base, exponent)
     if (exponent < 0).any():
         raise ValueError("Integers to negative integer powers are not allowed.")
     return ufunc.kernel(base, exponent)
@@ -117,6 +120,13 @@ def _spacing(ufunc: Ufunc, x: Any) -> Array:
     cupy, far = ufunc.cupy, x.dtype.type(np.inf)
     toward = far if x.dtype == np.float16 else cupy.where(x < 0, -far, far)
     return cupy.where(cupy.isinf(x), x.dtype.type(np.nan), cupy.nextafter(x, toward) - x)
+
+
+def _nextafter(ufunc: Ufunc, x: Any, y: Any) -> Array:
+    """In float16, CuPy steps from infinity to NaN."""
+    cupy = ufunc.cupy
+    back = cupy.where(cupy.equal(x, y), x, cupy.copysign(np.finfo(np.float16).max, x))
+    return cupy.where(cupy.isinf(x) & ~cupy.isnan(y), back, ufunc.kernel(x, y))
 
 
 def _division(cupy: Any, a: Any, b: Any) -> tuple[Array, Array]:
@@ -149,9 +159,16 @@ def _divmod(ufunc: Ufunc, a: Any, b: Any) -> tuple[Array, Array]:
 
 
 # For each ufunc, the kinds of dtype on which CuPy differs, and what to call in its place.
+# "e" is float16 alone.
 _REMEDIES: dict[str, tuple[str, Callable[..., Any]]] = {
     **{f"logical_{name}": ("c", _logical) for name in ("and", "or", "xor", "not")},
-    "power": ("i", _power),
+    "power": ("ic", _power),
+    "float_power": ("c", complex_ufuncs.power),
+    "divide": ("c", complex_ufuncs.divide),
+    "reciprocal": ("c", complex_ufuncs.reciprocal),
+    "expm1": ("c", complex_ufuncs.expm1),
+    "log2": ("c", complex_ufuncs.log2),
+    "nextafter": ("e", _nextafter),
     "fmod": ("iu", _fmod),
     "spacing": ("f", _spacing),
     "remainder": ("f", _remainder),

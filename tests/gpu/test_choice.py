@@ -2,6 +2,7 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 from gpu.simulated import assert_passed, stand_in
@@ -52,6 +53,13 @@ def test_without_cupy(monkeypatch):
         dk.init("cuda")
     assert [str(device) for device in dk.init("auto").devices] == ["cpu"]
     assert report()["cupy"] is None
+
+
+@pytest.mark.parametrize("version", ["13.6.0", "14.0.1", "14.0.0rc1"])
+def test_a_cupy_that_is_too_old(monkeypatch, version):
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(__version__=version))
+    with pytest.raises(RuntimeError, match=rf"CuPy {version} is older than 14\.1"):
+        dk.init("cuda")
 
 
 def test_the_real_cupy_without_a_gpu():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
+from distkit.devices import namespace
 from support.arrays import assert_close, assert_same
 
 AWKWARD = [1.0, -1.0, 0.1, -0.1, 0.0, -0.0, 7.5, -3.0, 1000.0, np.inf, -np.inf, np.nan]
@@ -64,6 +65,93 @@ def test_round_near_halves(dtype, decimals):
     a = np.arange(-1000, 1000) / 10 ** (decimals + 1)
     a = (a * (1 + 3j) if dtype == "complex64" else a).astype(dtype)
     assert_same(dk.round(dk.split_data(a), decimals), np.round(a, decimals))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "uint64"])
+def test_round_of_integers(dtype):
+    values = [0, 15, 25, -15, -26, 114, 2_500_000_001, -2_500_000_001, 7 * 10**15 + 49]
+    a = np.array([v for v in values if np.iinfo(dtype).min <= v <= np.iinfo(dtype).max], dtype)
+    for decimals in (1, -1, -9, -12):
+        assert_same(dk.round(dk.split_data(a), decimals), np.round(a, decimals))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_the_first_nan_is_the_extreme(dtype):
+    row = [0, np.nan, np.nan, 1]
+    a = np.array([row, row, [3, 1, 1, 3], row[::-1], row, [np.nan] * 4] * 2, dtype)
+    for name, axis in itertools.product(["argmin", "argmax"], [None, 0, 1]):
+        assert_same(getattr(dk, name)(dk.split_data(a), axis), getattr(np, name)(a, axis))
+    assert dk.argmax(dk.tensor(row, dtype)).item() == 1
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int32", "float64"])
+@pytest.mark.parametrize("name", ["cumsum"])
+def test_adding_complex_numbers_as_real_ones(name, dtype):
+    z = np.array([[1.5 + 2j, 3j], [-4.5, 0], [7 - 1j, 0]])
+    assert_same(getattr(dk, name)(dk.split_data(z), 0, dtype), getattr(np, name)(z, 0, dtype))
+
+
+@pytest.mark.parametrize("shape", [(200,), (40, 5), (3, 70), (4, 1, 33)])
+def test_a_cumsum_too_large_for_one_scan(mesh, monkeypatch, shape):
+    # Both limits are scaled down; only the stand-in has the second.
+    monkeypatch.setattr(namespace, "SCAN_ELEMENTS", 16, raising=False)
+    monkeypatch.setattr(mesh.devices[0].xp.cupy, "_SCAN_THREADS", 32, raising=False)
+    a = np.arange(float(np.prod(shape))).reshape(shape)
+    for axis in range(a.ndim):
+        x = dk.split_data(a).requires_grad_()
+        y = dk.cumsum(x, axis)
+        y.backward(a)
+        assert_same(y.detach(), a.cumsum(axis))
+        assert_same(x.grad, np.flip(np.flip(a, axis).cumsum(axis), axis))
+
+
+def assert_parts_close(x, expected):
+    """Each part to its own precision, with infinities and NaNs in the same places."""
+    found, tolerance = x.numpy(), 30 * np.finfo(expected.dtype).eps
+    assert found.dtype == expected.dtype
+    for part in (np.real, np.imag):
+        np.testing.assert_allclose(part(found), part(expected), tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_expm1_and_log2(dtype):
+    z = np.array([0, 1e-6, 1e-6j, -1e-9 + 2e-9j, 2 - 1j], dtype)
+    for ufunc in (np.expm1, np.log2):
+        assert_parts_close(ufunc(dk.split_data(z)), ufunc(z))
+
+
+def test_complex_division_by_zero_and_infinity():
+    z = np.array([0, 1 + 1j, -2, 3j], "complex64")
+    divisors = np.array([0, 2, np.inf, complex(1, -np.inf), np.nan], "complex64")
+    x, y = dk.split_data(z), dk.split_data(divisors)
+    assert_parts_close(x[:, None] / divisors, z[:, None] / divisors)
+    assert_parts_close(x / 0, z / 0)
+    assert_parts_close(x / 4, z / 4)
+    assert_parts_close((1 + 1j) / y, (1 + 1j) / divisors)
+    assert_parts_close(np.reciprocal(y[1:]), np.reciprocal(divisors[1:]))
+
+
+@pytest.mark.parametrize("ufunc", [np.power, np.float_power])
+def test_complex_powers(ufunc):
+    bases = np.array([[0], [1.1 + 0.3j]], "complex64")
+    exponents = np.array([0, 0.7, -2.5, 1j, 0.5 + 1j], "complex64")
+    assert_parts_close(ufunc(dk.split_data(bases), exponents), ufunc(bases, exponents))
+    assert_parts_close(ufunc(dk.split_data(bases), 0.5), ufunc(bases, 0.5))
+
+
+def test_nextafter_in_float16():
+    a, b = np.array(list(itertools.product(AWKWARD, repeat=2)), "float16").T
+    assert_same(np.nextafter(dk.split_data(a), b), np.nextafter(a, b))
+    assert_same(np.nextafter(dk.split_data(a), 0), np.nextafter(a, 0))
+    assert_same(np.nextafter(np.inf, dk.split_data(b)), np.nextafter(np.inf, b))
+
+
+def test_one_array_listed_twice(mesh):
+    g = mesh.devices[0].put(np.ones(100_000))
+    dk.all_reduce([g, g, g[5:]])
+    assert (g.get() == mesh.num_ranks).all()
+    assert dk.clip_global_norm([g, g], 1) == pytest.approx(mesh.num_ranks * 100_000**0.5)
+    np.testing.assert_allclose(g.get(), 100_000**-0.5)
 
 
 def test_logic_on_complex_numbers():

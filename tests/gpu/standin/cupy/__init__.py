@@ -16,6 +16,7 @@ from cupy._array import wait as _wait
 from cupy._kernels import RawKernel  # noqa: F401
 
 __version__ = "14.2.0+standin"
+_SCAN_THREADS = 2**31
 globals().update(_ufuncs.ALL)
 
 
@@ -120,7 +121,9 @@ def clip(a, a_min, a_max, out=None):
 def round(a, decimals=0):
     def kernel(x):
         if x.dtype.kind not in "fc":
-            return _np.round(x, decimals)
+            rounded = _np.round(x, decimals)
+            # Integers are rounded to tens and above in 32 bits.
+            return rounded if decimals >= 0 else rounded.astype("int32").astype(x.dtype)
         return _np.round(x.astype(_np.promote_types(x.dtype, float)), decimals).astype(x.dtype)
 
     _require_array(a)
@@ -134,6 +137,11 @@ def matmul(a, b, out=None):
 
 def cumsum(a, axis=None, dtype=None, out=None):
     _require_array(a)
+    if axis is not None:
+        length = a.shape[axis]
+        padded = 1 << (length - 1).bit_length() if length <= 512 else -(-length // 512) * 512
+        if a.size // max(length, 1) * padded > _SCAN_THREADS:
+            raise _machine.Violation("the scan's 32-bit indices overflow")
     return _launch(_np.cumsum, a, axis, dtype, out, into=out)
 
 

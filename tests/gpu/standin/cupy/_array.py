@@ -176,6 +176,12 @@ class ndarray:
     def sum(self, axis=None, dtype=None, *, keepdims=False):
         return launch(_numbers.total, self, axis, dtype, keepdims)
 
+    def argmin(self, axis=None):
+        return launch(_numbers.position, "argmin", self, axis)
+
+    def argmax(self, axis=None):
+        return launch(_numbers.position, "argmax", self, axis)
+
     def get(self, stream=None, order="C", out=None, blocking=True):
         stream = stream or cuda.get_current_stream()
         if out is None:
@@ -294,7 +300,7 @@ def _operator(name, reflected=False, in_place=False):
     return method
 
 
-for _name in ("min", "max", "argmin", "argmax", "any", "all"):
+for _name in ("min", "max", "any", "all"):
     setattr(ndarray, _name, _reduction(_name))
 for _kind in (bool, int, float, complex):
     setattr(ndarray, f"__{_kind.__name__}__", lambda self, kind=_kind: kind(self.get()))

@@ -33,7 +33,18 @@ def cast(values, dtype):
     return np.where(values <= low, low, np.where(values >= high, high, inside))
 
 
+def position(name, values, axis):
+    """Of several NaNs, `argmin` and `argmax` may find any. Here it is the last."""
+    nans = np.isnan(values)
+    last = (
+        (values.size if axis is None else values.shape[axis]) - 1 - np.flip(nans, axis).argmax(axis)
+    )
+    return np.where(nans.any(axis), last, getattr(values, name)(axis))
+
+
 def total(values, axis, dtype, keepdims):
     """A sum in another order than NumPy's."""
+    if values.dtype.kind == "c" and dtype is not None and np.dtype(dtype).kind in "biu":
+        raise TypeError(f"CuPy's kernel for a sum of complex numbers as {dtype} does not compile")
     backwards = np.flip(values, axis) if values.ndim else values
     return np.sum(backwards.copy(), axis, dtype, keepdims=keepdims)

@@ -19,7 +19,36 @@ def _remainder(a, b):
     return a - _floor_divide(a, b) * b if np.result_type(a, b).kind == "f" else np.remainder(a, b)
 
 
+def _complex_power(a, b):
+    return np.where((a == 0) & (np.real(b) < 0), complex(np.inf, np.nan), np.power(a, b))
+
+
+def _float_power(a, b):
+    """Two complex64 operands are not widened first, and have no rule for 0 ** 0."""
+    if np.result_type(a, b) != np.complex64:
+        return np.float_power(a, b)
+    return np.where((a == 0) & (b == 0), np.nan, _complex_power(a, b)).astype(complex)
+
+
+def _divide(a, b):
+    quotient = np.divide(a, b)
+    if quotient.dtype.kind != "c":
+        return quotient
+    return np.where((b == 0) | np.isinf(b), complex(np.nan, np.nan), quotient)
+
+
+def _if_complex(twin, different):
+    return lambda z: different(z) if z.dtype.kind == "c" else twin(z)
+
+
+def _nextafter(a, b):
+    result = np.nextafter(a, b)
+    return np.where(np.isinf(a), np.nan, result) if result.dtype == np.float16 else result
+
+
 def _power(a, b):
+    if np.result_type(a, b).kind == "c":
+        return _complex_power(a, b)
     if np.result_type(a, b).kind != "i":
         return np.power(a, b)
     return np.power(a, b * (b >= 0)) * (b >= 0)
@@ -36,6 +65,12 @@ _DIFFERENT = {
     "remainder": _remainder,
     "divmod": lambda a, b: (_floor_divide(a, b), _remainder(a, b)),
     "power": _power,
+    "float_power": _float_power,
+    "divide": _divide,
+    "reciprocal": _if_complex(np.reciprocal, lambda z: _divide(1, z)),
+    "expm1": _if_complex(np.expm1, lambda z: np.exp(z) - 1),
+    "log2": _if_complex(np.log2, lambda z: np.log(z) / np.log(z.dtype.type(2))),
+    "nextafter": _nextafter,
 }
 
 
