@@ -83,17 +83,25 @@ def totals(nodes: list[Node], arrivals: list[Arrived]) -> list[Sharded | None]:
     return results
 
 
+def reachable(roots: Iterable[Node], since: int = 0) -> Iterator[Node]:
+    """Each node that `roots` lead to, nearest first; the way ends at nodes older than `since`."""
+    queue = list(dict.fromkeys(roots))
+    seen = set(queue)
+    for node in queue:
+        yield node
+        for parent in node.parents if node.number >= since else ():
+            if parent not in seen:
+                seen.add(parent)
+                queue.append(parent)
+
+
 def frontier(roots: Iterable[Node], since: int = 0) -> list[Node]:
     """The leaves, and the nodes older than `since`, that `roots` lead to; oldest first.
 
     Raises if part of the way was freed, so that a replay fails before it changes anything.
     """
-    seen, stack, found = set(), list(roots), []
-    while stack:
-        node = stack.pop()
-        if node in seen:
-            continue
-        seen.add(node)
+    found = []
+    for node in reachable(roots, since):
         if node.leaf or node.number < since:
             found.append(node)
         elif node.adjoint is None:
@@ -101,9 +109,15 @@ def frontier(roots: Iterable[Node], since: int = 0) -> list[Node]:
                 "backward: this graph was freed by an earlier backward(); pass retain_graph=True "
                 "to that one, or compute the result again"
             )
-        else:
-            stack += node.parents
     return sorted(found, key=lambda node: node.number)
+
+
+def can_replay(root: Node, limit: int = 256) -> bool:
+    """Whether `backward` could still run from `root`, going by the `limit` nearest nodes.
+
+    The limit keeps a loop that asks at every step from walking its whole history each time.
+    """
+    return all(node.leaf or node.adjoint for node in itertools.islice(reachable([root]), limit))
 
 
 def replay(

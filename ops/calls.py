@@ -15,6 +15,8 @@ from distkit.transports.journal import Signature
 F = TypeVar("F", bound=Callable[..., Any])
 
 inside_shard: ContextVar[bool] = ContextVar("distkit_inside_shard", default=False)
+# While `recompute` runs a function: the call that made each node of the tape, by the node's number.
+traced_calls: ContextVar[dict[int, bytes] | None] = ContextVar("distkit_traced_calls", default=None)
 
 
 def refuse_inside_shard(op: str) -> None:
@@ -33,23 +35,45 @@ def collective(fn: F) -> F:
     """
     signature = _signature(fn)
 
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        result = fn(*args, **kwargs)
+        # An assignment returns nothing, and gives its first argument a new node.
+        made = args[0] if result is None and args else result
+        calls = traced_calls.get()
+        if calls is not None and type(made) is Tensor and made._node is not None:
+            calls[made._node.number] = encode_call(signature, args, kwargs, False)
+        return result
+
     @functools.wraps(fn)
     def checked(*args: Any, **kwargs: Any) -> Any:
         if inside_shard.get():
             refuse_inside_shard(fn.__name__)
+        run = fn if traced_calls.get() is None else traced
         mesh: Any = _split_mesh(args) or (kwargs and _keyword_mesh(kwargs))
         journal = mesh and mesh.transport.journal
         if not journal or journal.busy:
-            return fn(*args, **kwargs)
+            return run(*args, **kwargs)
         data = encode_call(signature, args, kwargs, mesh.check == "values")
         journal.note(data, signature, user_frame(sys._getframe(1)))
         journal.busy = True
         try:
-            return fn(*args, **kwargs)
+            return run(*args, **kwargs)
         finally:
             journal.busy = False
 
     return checked  # type: ignore[return-value]
+
+
+def unnoted(op: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`op(x)`, which must not communicate, hidden from the check so that one rank may call it."""
+    journal = x.mesh.transport.journal
+    if not journal or journal.busy:
+        return op(x)
+    journal.busy = True
+    try:
+        return op(x)
+    finally:
+        journal.busy = False
 
 
 def note(mesh: Mesh, op: str, /, **arguments: Any) -> None:

@@ -3,18 +3,25 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from xxhash import xxh3_64_digest
+
 from distkit import generator, tape
 from distkit.devices.arrays import is_array
-from distkit.devices.base import Array
-from distkit.ops.calls import refuse_inside_shard
-from distkit.ops.strided import Footprint, overlaps
-from distkit.storage.sharded import Sharded, Slot, per_block
+from distkit.errors import warn
+from distkit.ops.calls import refuse_inside_shard, traced_calls
+from distkit.ops.fingerprints import fingerprints
+from distkit.storage.sharded import Sharded
 from distkit.tape import Flow, Node
 from distkit.tensors import Tensor
 
-_CHANGED = (
-    "recompute: in backward, fn did not do what it did at first. Pass whatever it reads that "
-    "changes later, such as a loop's state or counter, as arguments of recompute."
+_REMEDY = (
+    "Pass whatever it reads that changes later, such as a loop's state or counter, as arguments "
+    "of recompute."
+)
+_CHANGED = f"recompute: in backward, fn did not do what it did at first. {_REMEDY}"
+_OTHER_CALLS = (
+    "recompute: in backward, fn gave the same results by other calls than at first, so the "
+    f"gradient may be wrong. {_REMEDY}"
 )
 
 
@@ -23,17 +30,20 @@ def recompute(fn: Callable[..., Any], *tensors: Any) -> Any:
 
     `fn` runs again in backward, with the same random draws. It may use tensors that it closes
     over, and they get their gradients, but if its results come out differently, backward raises.
+    It warns if only the calls differ, as `k * v` does for another `k` where `v` is zero.
     """
     refuse_inside_shard("recompute")
     segment = _Segment(fn, tensors)
-    result, since = segment.run()
+    result, since, calls = segment.run()
     outputs = _as_tuple(result)
     nodes = [y._node for y in outputs if _is_tracked(y)]
     if not nodes or not tape.recording.get():
         return result
     segment.sources = tape.frontier(nodes, since)
-    segment.checksums = _checksums(outputs)
+    segment.results, segment.calls = _Results(outputs), _digest(calls, nodes, since)
     hub = Node(nodes[0].dtype, tuple(segment.sources), segment.adjoint)
+    if (outer := traced_calls.get()) is not None:
+        outer[hub.number] = segment.calls
     cut = [segment.output(i, y, hub) if _is_tracked(y) else y for i, y in enumerate(outputs)]
     if not isinstance(result, tuple | list):
         return cut[0]
@@ -59,13 +69,17 @@ class _Segment:
         self.inputs = [_frozen(x) for x in inputs]
         self.draws = generator.snapshot()
         self.sources: list[Node] = []
-        self.checksums: list[Array] = []
+        self.results, self.calls = _Results(()), b""
         self.grads: dict[int, Sharded] = {}
 
-    def run(self) -> tuple[Any, int]:
-        """`fn`'s result, and a number below that of every node that it made."""
-        since = tape.next_number()
-        return self.fn(*map(_frozen, self.inputs)), since
+    def run(self) -> tuple[Any, int, dict[int, bytes]]:
+        """`fn`'s result, a number below that of every node that it made, and its calls."""
+        calls: dict[int, bytes] = {}
+        since, token = tape.next_number(), traced_calls.set(calls)
+        try:
+            return self.fn(*map(_frozen, self.inputs)), since, calls
+        finally:
+            traced_calls.reset(token)
 
     def output(self, position: int, y: Tensor, hub: Node) -> Tensor:
         def collect(grad: Sharded | None) -> Flow:
@@ -87,39 +101,49 @@ class _Segment:
         generator.restore(self.draws)
         try:
             with tape.set_recording(True):
-                result, since = self.run()
+                result, since, calls = self.run()
         finally:
             generator.restore(present)
         outputs = _as_tuple(result)
-        again = tape.frontier([y._node for y in outputs if _is_tracked(y)], since)
-        if again != self.sources:
+        nodes = [y._node for y in outputs if _is_tracked(y)]
+        if tape.frontier(nodes, since) != self.sources:
             raise RuntimeError(_CHANGED)
-        self._compare(outputs)
+        self.results.compare(_Results(outputs))
+        if self.results.checked and _digest(calls, nodes, since) != self.calls:
+            warn(_OTHER_CALLS)
         return [(outputs[position]._node, grad) for position, grad in self.grads.items()], since
 
-    def _compare(self, outputs: tuple[Any, ...]) -> None:
-        def compare() -> None:
-            if list(map(int, again)) != list(map(int, self.checksums)):
+
+def _digest(calls: dict[int, bytes], nodes: list[Node], since: int) -> bytes:
+    """Of the calls that led to `nodes`. Others, say for a log, do not touch the gradient."""
+    numbers = (node.number for node in tape.reachable(nodes, since) if node.number >= since)
+    return xxh3_64_digest(b"".join(calls.get(number, b"") for number in numbers))
+
+
+class _Results:
+    """What tells one run's results from another's. With `check="off"`, they need not repeat."""
+
+    def __init__(self, outputs: tuple[Any, ...]) -> None:
+        tracked = {i: y._data for i, y in enumerate(outputs) if _is_tracked(y)}
+        self.checked = [
+            (i, data.mesh, data.layout, data.dtype)
+            for i, data in tracked.items()
+            if data.mesh.check != "off"
+        ]
+        self.values = [value for i, *_ in self.checked for value in fingerprints(tracked[i])]
+
+    def compare(self, other: "_Results") -> None:
+        def compare_values() -> None:
+            if list(map(int, self.values)) != list(map(int, other.values)):
                 raise RuntimeError(_CHANGED)
 
-        again = _checksums(outputs)
-        split = [y for y in outputs if _is_tracked(y) and y.split is not None]
-        if split:
-            split[0].mesh.transport.together(compare)
+        if self.checked != other.checked:
+            raise RuntimeError(_CHANGED)
+        meshes = [mesh for _, mesh, layout, _ in self.checked if layout.split is not None]
+        if meshes:
+            meshes[0].transport.together(compare_values)
         else:
-            compare()
-
-
-def _checksums(outputs: tuple[Any, ...]) -> list[Array]:
-    """One per local block, left on its device. With `check="off"`, `fn` need not repeat exactly."""
-    checked = [y._data for y in outputs if _is_tracked(y) and y.mesh.check != "off"]
-    return [s for data in checked for s in per_block(data.mesh, data.layout, _sum_of_bits, data)]
-
-
-def _sum_of_bits(slot: Slot, block: Array) -> Array:
-    block = Footprint(slot.xp, block).base if overlaps(block) else block
-    halves = (block.real, block.imag) if block.dtype.kind == "c" else (block,)
-    return slot.xp.stack([a.view(f"u{a.itemsize}").sum(dtype="u8") for a in halves]).sum()
+            compare_values()
 
 
 def _frozen(value: Any) -> Any:

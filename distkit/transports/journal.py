@@ -63,7 +63,7 @@ def _entry_point() -> tuple[str, str]:
     name = "a call"
     frame: FrameType | None = sys._getframe()
     while frame and str(frame.f_globals.get("__name__")).startswith(OWN_PREFIX):
-        if frame.f_code.co_name not in ("checked", "<lambda>", "<genexpr>", "<listcomp>"):
+        if frame.f_code.co_name not in ("checked", "traced", "<lambda>", "<genexpr>", "<listcomp>"):
             name = frame.f_code.co_name
         frame = frame.f_back
     return name, _place(frame.f_code, frame.f_lasti) if frame else "the job's steps"
