@@ -19,10 +19,13 @@ from distkit.tape import Node
 if TYPE_CHECKING:
     import distkit.ops.assignment
     import distkit.ops.autograd
+    import distkit.ops.calls
     import distkit.ops.export
     import distkit.ops.indexing
     import distkit.ops.protocols
     import distkit.ops.writing
+
+_PLAIN_OPERANDS = frozenset({bool, int, float, complex, np.ndarray})
 
 
 def _method(name: str) -> Callable[..., Tensor]:
@@ -42,8 +45,8 @@ def _named(method: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
-        if other is None or type(other) is str:
-            return NotImplemented
+        if type(other) is not Tensor and type(other) not in _PLAIN_OPERANDS:
+            return ops.protocols.operate(name, self, other, reflected)
         op = getattr(dk, name)
         return op(other, self) if reflected else op(self, other)
 
@@ -160,10 +163,10 @@ class Tensor:
         return int(self.item())
 
     def __float__(self) -> float:
-        return float(self.item())
+        return float(ops.export.as_number(self))
 
     def __complex__(self) -> complex:
-        return complex(self.item())
+        return complex(ops.export.as_number(self))
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(self.item(), digits)
@@ -176,6 +179,12 @@ class Tensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return ops.export.as_array(self, dtype, copy)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        return ops.export.as_capsule(self, copy, options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
 
     def __reduce__(self) -> Any:
         raise TypeError("a Tensor cannot be pickled; use x.numpy(), save or save_checkpoint")
@@ -190,7 +199,7 @@ class Tensor:
         return ops.protocols.call_ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return ops.protocols.call_function(func, args, kwargs)
+        return ops.protocols.call_function(func, types, args, kwargs)
 
     def __getattr__(self, name: str) -> Callable[..., Tensor]:
         """Every ufunc is a method too: `x.exp()`, `x.maximum(y)`."""
@@ -238,17 +247,19 @@ class Tensor:
     def __contains__(self, value: Any) -> bool:
         return bool(dk.any(self == value))
 
+    # `hasattr` and debuggers read properties, on any one rank, so the check must not see these.
+
     @property
     def T(self) -> Tensor:
-        return dk.transpose(self)
+        return ops.calls.unnoted(dk.transpose, self)
 
     @property
     def real(self) -> Tensor:
-        return dk.real(self)
+        return ops.calls.unnoted(dk.real, self)
 
     @property
     def imag(self) -> Tensor:
-        return dk.imag(self)
+        return ops.calls.unnoted(dk.imag, self)
 
     def transpose(self, *axes: Any) -> Tensor:
         return dk.transpose(self, _unpacked(axes) if axes else None)

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 import distkit as dk
-from distkit.devices.arrays import is_array, is_gpu_array
+from distkit.devices.arrays import is_array
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, replicated, terms
 from distkit.layout.plans import Plan, copy_plan
 from distkit.mesh import Mesh, get_mesh
+from distkit.ops.intake import plain_array
 from distkit.storage.exchange import exchange
 from distkit.storage.sharded import Kernel, Sharded, accumulator, compute, copied
 from distkit.tape import Flow, Node, recording
@@ -52,13 +53,6 @@ def checked_root(op: str, root: Any, mesh: Mesh) -> int:
     return operator.index(root)
 
 
-def plain_array(value: Any, dtype: Any = None) -> Array:
-    """`value` as a NumPy or CuPy array, without a copy if it is one."""
-    if isinstance(value, np.ma.MaskedArray):
-        raise TypeError("masked arrays are not supported; pass array.filled(...) instead")
-    return value if is_gpu_array(value) else np.asarray(value, dtype)
-
-
 def mesh_of(values: Iterable[Any]) -> Mesh:
     """The mesh of the tensors among `values`, or the default one."""
     found = None
@@ -95,7 +89,7 @@ def lend(value: Any, mesh: Mesh | None = None, dtype: Any = None) -> Tensor:
     """
     if type(value) is Tensor:
         return value
-    if _holds_tensors(value):
+    if holds_tensors(value):
         # Through NumPy they would lose their gradients.
         return dk.stack(value)
     array = plain_array(value, None if is_array(value) else dtype)
@@ -108,18 +102,20 @@ def _lent(mesh: Mesh, array: Array, dtype: np.dtype) -> Tensor:
     return Tensor(data)
 
 
-def _holds_tensors(value: Any) -> bool:
+def holds_tensors(value: Any) -> bool:
     if not isinstance(value, list | tuple):
         return False
     kinds = set(map(type, value))
     return Tensor in kinds or (
-        not kinds.isdisjoint((list, tuple)) and any(map(_holds_tensors, value))
+        not kinds.isdisjoint((list, tuple)) and any(map(holds_tensors, value))
     )
 
 
 def as_tensors(*values: Any, borrow: bool = False) -> list[Tensor]:
     """Tensors of one mesh. Nothing is borrowed that the tape might keep."""
     mesh = mesh_of(values)
+    values = tuple(lend(value, mesh) for value in values)
+    # Asked only now, since a list may have held tensors that need a gradient.
     borrow = borrow and not needs_grad(*values)
     return [as_tensor(value, mesh, borrow) for value in values]
 

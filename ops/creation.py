@@ -19,9 +19,9 @@ from distkit.ops.base import (
     lend,
     mesh_of,
     needs_grad,
-    plain_array,
 )
 from distkit.ops.calls import collective
+from distkit.ops.intake import plain_array
 from distkit.ops.splitting import cut
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Slot, compute, copied

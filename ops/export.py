@@ -8,10 +8,12 @@ import numpy as np
 from distkit.devices.arrays import read_only
 from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
+from distkit.errors import warn
 from distkit.layout.layouts import replicated, rooted, with_length
 from distkit.ops.base import checked_root
 from distkit.ops.calls import collective
 from distkit.storage.exchange import relaid
+from distkit.tape import can_replay, recording
 from distkit.tensors import Tensor
 
 
@@ -38,6 +40,23 @@ def item(x: Tensor) -> Any:
     return (x._data.blocks[0] if x.split is None else x.numpy()).item()
 
 
+def _warn_of_lost_gradient(x: Tensor) -> None:
+    """For the conversions that other libraries make unasked."""
+    if x._node is not None and recording.get() and can_replay(x._node):
+        warn(
+            "a tensor that needs a gradient was converted to a plain array or number, so no "
+            "gradient flows through the result. Use distkit's ops (dk.stack for a list of "
+            "tensors, map_shards with a vjp for another library's function), or write "
+            "x.detach(), x.item() or x.numpy() if the value is all you want."
+        )
+
+
+def as_number(x: Tensor) -> Any:
+    value = item(x)
+    _warn_of_lost_gradient(x)
+    return value
+
+
 def truth(x: Tensor) -> bool:
     if x.size != 1:
         raise ValueError(f"the truth of a tensor of shape {x.shape} is ambiguous; use any or all")
@@ -55,7 +74,15 @@ def as_array(x: Tensor, dtype: Any, copy: bool | None) -> np.ndarray:
         raise refuse_hidden_gather("Converting a split tensor to an array")
     if copy is False:
         raise ValueError("a tensor cannot become an array without a copy; see x.local_shards")
+    _warn_of_lost_gradient(x)
     return np.asarray(x.numpy(), dtype)
+
+
+def as_capsule(x: Tensor, copy: bool | None, options: dict[str, Any]) -> Any:
+    """DLPack, by which PyTorch reads other libraries' arrays: the copy that `as_array` gives."""
+    if copy is False:
+        raise BufferError("a tensor cannot be exported without a copy; see x.local_shards")
+    return as_array(x, None, None).__dlpack__(**options)
 
 
 def iterate(x: Tensor) -> Iterator[Tensor]:

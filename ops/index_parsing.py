@@ -9,6 +9,7 @@ from distkit.devices.arrays import is_gpu_array
 from distkit.layout.layouts import Shape
 from distkit.layout.plans import Box
 from distkit.ops.base import as_tensor, mesh_of
+from distkit.ops.intake import unmasked
 from distkit.tensors import Tensor
 
 
@@ -63,7 +64,7 @@ def _entry(x: Tensor, entry: Any) -> Any:
         ):
             return operator.index(entry)
         listed = isinstance(entry, list | tuple | range)
-        entry = np.asarray(entry)
+        entry = unmasked(entry)
         entry = entry.astype(np.intp) if listed and not entry.size else entry
     if entry.dtype.kind not in "biu":
         raise IndexError(

@@ -20,6 +20,7 @@ from distkit.ops.base import (
     relayout,
 )
 from distkit.ops.calls import collective, inside_shard
+from distkit.ops.intake import mask_error, unmasked
 from distkit.storage.sharded import Sharded, Slot, compute, fixed_blas, per_block
 from distkit.tape import Node
 from distkit.tensors import Tensor
@@ -108,7 +109,7 @@ class _Job:
         return [fn()] if self.axis is None else self.mesh.transport.together(fn)
 
     def forward(self, fn: Callable[..., Any], operands: Sequence[Any]) -> Sharded:
-        results = self._each(lambda slot, *blocks: _adopted(slot, [fn(*blocks)]), *operands)
+        results = self._each(lambda slot, *blocks: _result(slot, [fn(*blocks)]), *operands)
         shards = self.mesh.placement.local_blocks(self.layout)
         forms = self._everywhere(
             lambda: {self._form(shard, a) for shard, a in zip(shards, results) if a is not None}
@@ -129,6 +130,8 @@ class _Job:
 
     def _form(self, shard: int, result: Array) -> tuple[Shape, str]:
         """The whole result's shape and dtype, going by one shard's."""
+        if np.ma.isMaskedArray(result):
+            raise mask_error()
         dtype = checked_dtype(result.dtype).name
         if self.axis is None:
             return result.shape, dtype
@@ -161,9 +164,15 @@ class _Job:
             yield compute(self.mesh, layout, dtype, collect, position, dtype)
 
 
+def _result(slot: Slot, holder: list[Any]) -> Array:
+    """One with masked elements is left for `_form`, whose refusal reaches every rank."""
+    is_masked = np.ma.isMaskedArray(holder[0]) and np.ma.is_masked(holder[0])
+    return holder[0] if is_masked else _adopted(slot, holder)
+
+
 def _adopted(slot: Slot, holder: list[Any]) -> Array:
     """The user's array in `holder`; copied unless it is C-ordered and nobody else has it."""
-    holder[0] = slot.device.put(holder[0] if is_array(holder[0]) else np.asarray(holder[0]))
+    holder[0] = slot.device.put(unmasked(holder[0]))
     return holder[0] if is_unshared(holder, 0) else slot.device.clone(holder[0])
 
 

@@ -1,13 +1,19 @@
-"""NumPy's dispatch: `np.sum(x)` and `np.exp(x)` reach distkit's ops."""
+"""NumPy's dispatch: `np.sum(x)` and `np.exp(x)` reach distkit's ops.
+
+An operand that can be read as an array counts as one, so that `w * series` keeps its gradient.
+Where distkit cannot do a call, an operand of another library gets its turn (NEP 13 and NEP 18).
+"""
 
 import functools
 import inspect
-from collections.abc import Callable
+import numbers
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import distkit as dk
+from distkit.devices.arrays import is_array
 from distkit.ops import ufuncs
 from distkit.ops.lifting import lift
 from distkit.tensors import Tensor
@@ -25,14 +31,49 @@ _METADATA: dict[Any, Callable[..., Any]] = {
 _UNRELATED = {"save", "load", "broadcast"}
 
 
-def _unsupported(what: str) -> TypeError:
-    return TypeError(
-        f"{what} is not implemented for tensors. Run it on each shard with map_shards, or on "
-        "x.numpy()."
-    )
+# Run shard by shard, a sort, a median or a scan would give a wrong answer and no error.
+_ON_THE_WHOLE = "Call it on x.numpy(), a copy of the whole array with no gradient."
+
+
+def _unsupported(what: str, remedy: str = _ON_THE_WHOLE) -> TypeError:
+    return TypeError(f"{what} is not implemented for tensors. {remedy}")
+
+
+def _is_foreign(value: Any) -> bool:
+    known = Tensor | numbers.Number | np.generic | Sequence
+    return not isinstance(value, known) and not is_array(value)
+
+
+def _takes_ufuncs(value: Any) -> bool:
+    return _is_foreign(value) and hasattr(type(value), "__array_ufunc__")
+
+
+def operate(name: str, x: Tensor, other: Any, reflected: bool) -> Any:
+    """The operator for the ufunc `name`, with an operand of an uncommon type."""
+    if other is None or type(other) is str or getattr(type(other), "__array_ufunc__", 0) is None:
+        return NotImplemented
+    operands = (other, x) if reflected else (x, other)
+    if name == "multiply" and isinstance(other, np.matrix) and x.ndim:
+        # For np.matrix `*` is the matrix product, and a vector is a row.
+        return dk.dot(*(a.reshape(1, -1) if a.ndim == 1 else a for a in operands))
+    try:
+        return getattr(dk, name)(*operands)
+    except TypeError:
+        if not _takes_ufuncs(other) and (not _is_foreign(other) or hasattr(other, "__array__")):
+            raise
+    return getattr(np, name)(*operands) if _takes_ufuncs(other) else NotImplemented
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: Any) -> Any:
+    try:
+        return _call_ufunc(ufunc, method, inputs, dict(kwargs))
+    except TypeError:
+        if any(map(_takes_ufuncs, (*inputs, *kwargs.get("out", ()), kwargs.get("where")))):
+            return NotImplemented
+        raise
+
+
+def _call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: Any) -> Any:
     if ufunc is np.matmul and method == "__call__":
         (out,) = kwargs.pop("out", (None,))
         if out is not None and type(out) is not Tensor:
@@ -42,7 +83,9 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: An
         raise _unsupported(f"{ufunc.__name__}.{method}")
     # Another library's ufunc has no rule in the table, and would silently get gradient zero.
     if ufunc.signature or getattr(np, ufunc.__name__, None) is not ufunc:
-        raise _unsupported(f"the ufunc {ufunc.__name__}")
+        per_shard = "It works element by element, so map_shards can run it on each shard."
+        remedy = _ON_THE_WHOLE if ufunc.signature else per_shard
+        raise _unsupported(f"the ufunc {ufunc.__name__}", remedy)
     return lift(ufunc)(*inputs, **kwargs)
 
 
@@ -52,7 +95,18 @@ def ufunc_method(x: Tensor, name: str) -> Callable[..., Tensor]:
     return functools.partial(getattr(ufuncs, name), x)
 
 
-def call_function(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_function(func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        return _call_function(func, args, kwargs)
+    except TypeError:
+        # CuPy would pass, and NumPy's own message would then hide the cause.
+        others = [kind for kind in types if kind.__module__.partition(".")[0] != "cupy"]
+        if all(issubclass(kind, Tensor | np.ndarray) for kind in others):
+            raise
+        return NotImplemented
+
+
+def _call_function(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if func in _METADATA:
         return _METADATA[func](*args, **kwargs)
     if func is np.where and len(args) == 1:

@@ -17,13 +17,14 @@ from distkit.ops.base import (
     as_tensor,
     checked_dtype,
     checked_root,
+    holds_tensors,
     mesh_of,
-    plain_array,
     relayout,
     snapshot,
     whole,
 )
 from distkit.ops.calls import collective, note
+from distkit.ops.intake import plain_array
 from distkit.settings import shard_count
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded, Slot, compute
@@ -56,6 +57,8 @@ def split_data(
     >>> split_data(np.arange(31), 8).counts
     (4, 4, 4, 4, 4, 4, 4, 3)
     """
+    if root is None and holds_tensors(data):
+        data = as_tensor(data)
     mesh = mesh_of([data])
     options = {"num_slice": num_slice, "batch_axis": batch_axis, "even_split": even_split}
     note(

@@ -59,6 +59,13 @@ class Sharded:
         self.is_lent = False
         self.summary: Any = None  # how the agreement check last described the values
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        # numpy.ma takes any operand's `_data` for its values, and a tensor's is this object.
+        raise TypeError(
+            "masked arrays are not supported beside tensors; pass array.filled(...) instead, or "
+            "give numpy.ma x.numpy()"
+        )
+
     def whole_on(self, device: Device) -> Array:
         """A replicated array's block on one of this rank's devices."""
         if device.kind == "cpu" or device is self.mesh.devices[0]:

@@ -9,9 +9,10 @@ import numpy as np
 from distkit.devices.base import Array
 from distkit.layout.layouts import balanced
 from distkit.mesh import Mesh
-from distkit.ops.base import checked_dtype, mesh_of, plain_array, relayout
+from distkit.ops.base import checked_dtype, mesh_of, relayout
 from distkit.ops.calls import note
 from distkit.ops.indexing import take
+from distkit.ops.intake import plain_array
 from distkit.ops.kernels.random import epoch_order
 from distkit.ops.splitting import cut
 from distkit.storage.sharded import Slot, compute

@@ -11,6 +11,8 @@ from distkit.devices.choose import choose_devices
 from distkit.devices.cpu import HOST
 from distkit.mesh import Mesh
 from distkit.ops.base import checked_dtype
+from distkit.ops.intake import unmasked
+from distkit.tensors import Tensor
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 # Ranks pair their arrays by position, so a list that is filtered on each rank mixes them up.
@@ -34,6 +36,11 @@ def buffer_of(op: str, value: Any, mesh: Mesh) -> Buffer:
             f"{op} works in place on NumPy, CuPy or DLPack arrays, not on {type(value).__name__}"
             + (_FOR_NONE.get(op, "") if value is None else "")
         )
+    if type(value) is Tensor:
+        # Its DLPack export is a copy, so the result would be lost.
+        raise TypeError(f"{op} works in place on NumPy, CuPy or DLPack arrays, not on Tensor")
+    if np.ma.isMaskedArray(value):
+        value = unmasked(value)
     device = _device_of(value, mesh)
     if not is_array(value):
         # PyTorch exports only what its autograd does not track.
