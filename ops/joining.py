@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from distkit.errors import warn
 from distkit.layout.layouts import Layout, balanced, replicated, with_length
 from distkit.layout.plans import Piece, Plan, whole
 from distkit.ops.axes import broadcast_to, expand_dims, fresh
@@ -97,6 +98,8 @@ def _with_axis(x: Tensor, axis: int) -> Any:
 def roll(x: Any, shift: Any, axis: Any = None) -> Tensor:
     """Shift elements along `axis`, or of the flattened tensor, wrapping round. Keeps the layout."""
     x = as_tensor(x)
+    if np.ndim(shift) > 1:
+        raise ValueError(f"roll: shift must be a number or a list, not of shape {np.shape(shift)}")
     if axis is None:
         return fresh(relayout(reshape(roll(ravel(x), shift, 0), x.shape), x._data.layout), x)
     totals = [0] * x.ndim
@@ -127,7 +130,7 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
         raise TypeError(f"pad: pad_width must be integers, not {pad_width!r}")
     if np.any(widths < 0):
         raise ValueError(f"pad: pad_width cannot be negative: {pad_width!r}")
-    constants = broadcast_to(cast(as_tensor(constant_values, x.mesh), x.dtype), (x.ndim, 2))
+    constants = _constants(x, as_tensor(constant_values, x.mesh), mode)
     result = x
     for axis, (before, after) in enumerate(np.broadcast_to(widths, (x.ndim, 2)).tolist()):
         if before or after:
@@ -135,6 +138,24 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
     return fresh(result, x)
 
 
+def _constants(x: Tensor, values: Tensor, mode: str) -> Tensor:
+    """The value before and after each axis, in `x`'s dtype."""
+    if mode != "constant":
+        if values.numpy().any():
+            warn(f"pad: mode {mode!r} ignores constant_values; leave out one of the two")
+        return broadcast_to(as_tensor(x.dtype.type(0), x.mesh), (x.ndim, 2))
+    if x.dtype.kind in "iu" and values.dtype != x.dtype:
+        # A cast would make up an integer for NaN, or for a value out of range.
+        pairs = np.broadcast_to(values.numpy(), (x.ndim, 2))
+        ends = [np.pad(np.empty(0, x.dtype), 1, constant_values=pair) for pair in pairs]
+        return as_tensor(np.array(ends, x.dtype).reshape(-1, 2), x.mesh)
+    if values.dtype.kind == "c" and x.dtype.kind == "f":
+        warn("pad: the imaginary part of constant_values is lost", np.exceptions.ComplexWarning)
+    return broadcast_to(cast(values, x.dtype), (x.ndim, 2))
+
+
+# The most periods that one plan adds at each end.
+_LAPS = 8
 # For each periodic mode, the rows of one period.
 _PERIODS = {
     "reflect": lambda n: [range(n), range(n - 2, 0, -1)],
@@ -148,15 +169,27 @@ def _pad_axis(x: Tensor, axis: int, before: int, after: int, mode: str, fill: Te
     if mode != "constant" and not length:
         raise ValueError(f"pad: cannot extend the empty axis {axis} in mode {mode!r}")
     if mode in _PERIODS and length > 1:
-        rows = _periodic(_PERIODS[mode](length), -before, length + after)
-        plan = join_plan([x._data.layout], axis, ((0, stretch) for stretch in rows))
-        return move(plan._replace(rereads=True), [x])
+        return _repeated(x, axis, before, after, _PERIODS[mode](length))
     ends = (fill[0], fill[1]) if mode == "constant" else (_edge(x, axis, 0), _edge(x, axis, -1))
     first, last = (
         broadcast_to(end, with_length(x.shape, axis, width))
         for end, width in zip(ends, (before, after))
     )
     return concat([first, x, last], axis)
+
+
+def _repeated(x: Tensor, axis: int, before: int, after: int, period: list[range]) -> Tensor:
+    """`x` continued periodically. A plan has a piece per period, so a wide pad grows in rounds."""
+    size = sum(map(len, period))
+    while before or after:
+        reach = _LAPS * sum(map(len, period))
+        first, last = min(before, reach), min(after, reach)
+        rows = _periodic(period, -first, x.shape[axis] + last)
+        plan = join_plan([x._data.layout], axis, ((0, stretch) for stretch in rows))
+        x = move(plan._replace(rereads=True), [x])
+        before, after = before - first, after - last
+        period = [range(x.shape[axis] // size * size)]
+    return x
 
 
 def _edge(x: Tensor, axis: int, end: int) -> Tensor:
