@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import distkit.ops.export
     import distkit.ops.indexing
     import distkit.ops.protocols
+    import distkit.ops.views
     import distkit.ops.writing
 
 _PLAIN_OPERANDS = frozenset({bool, int, float, complex, np.ndarray})
@@ -57,6 +58,7 @@ def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
     """The plain, the reflected and the in-place form."""
 
     def in_place(self: Tensor, other: Any) -> Tensor:
+        self._origin = None  # no write is lost: Python assigns the result of `w[1:] += 1` back
         return getattr(dk, name)(self, other, out=self)
 
     return _operator(name), _operator(name, reflected=True), _named(in_place, name)
@@ -69,7 +71,7 @@ class Tensor:
     `split_data`, `from_shards`, `load` or a creation function.
     """
 
-    __slots__ = ("__weakref__", "_data", "_grad", "_is_selection", "_node")
+    __slots__ = ("__weakref__", "_data", "_grad", "_is_selection", "_node", "_origin")
     __hash__ = object.__hash__
 
     def __init__(self, data: Sharded, node: Node | None = None) -> None:
@@ -79,6 +81,7 @@ class Tensor:
         self._node = node
         self._grad: Tensor | None = None
         self._is_selection = False  # came from indexing or `view`
+        self._origin: Any = None  # for a result that NumPy would make a view: see ops/views.py
 
     # What every rank knows. None of this communicates.
 
@@ -234,7 +237,7 @@ class Tensor:
 
     def detach(self) -> Tensor:
         """The same value, with no history."""
-        return Tensor(self._data)
+        return ops.views.derived(Tensor(self._data), self)
 
     # Indexing and shapes.
 

@@ -3,19 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape
 from distkit.layout.plans import whole
 from distkit.ops.align import aligned, check_broadcast, spread
 from distkit.ops.axes import permuted, regrouped
-from distkit.ops.base import as_tensor, cast, lend, mesh_of, needs_grad, record, snapshot
+from distkit.ops.base import as_tensor, cast, lend, mesh_of, snapshot
 from distkit.ops.calls import collective
 from distkit.ops.index_parsing import Selection, parse
 from distkit.ops.indexing import boxed, final_order, point_indices
 from distkit.ops.points import Points, points_shape
 from distkit.ops.pointwise import select
 from distkit.ops.slicing import ascending, local_boxes, slice_plan, sliced, tidy
-from distkit.ops.writing import check_writable, overwrite, rebind
+from distkit.ops.writing import check_writable, overwrite
 from distkit.storage.sharded import Kernel, Sharded, Slot, copied
 from distkit.tensors import Tensor
 
@@ -32,6 +34,8 @@ def setitem(x: Tensor, index: Any, value: Any) -> None:
     if type(value) is Tensor and value._is_selection and value.size < x.size:
         # In `x[1] = x[0]` the value views `x`, which would then be copied whole.
         value._data = copied(value._data)
+    if isinstance(value, np.floating) and x.dtype.kind in "iu":
+        value = int(value)  # refuses NaN and infinity, as NumPy does; a cast would make up a number
     value = cast(lend(value, mesh_of([x, value]), x.dtype), x.dtype)
     if value is x:
         value = snapshot(x)
@@ -77,10 +81,8 @@ class _Region:
         def picked(grad: Sharded) -> Sharded:
             return read(boxed(Tensor(grad), self.selection))
 
-        tracked, history = needs_grad(x, value), x._node
-        overwrite(x, on_region, *operands(value._data), keep=True)
-        if tracked:
-            rebind(x, record(x._data, (Tensor(x._data, history), cleared), (value, picked)))
+        edges = (x, cleared), (value, picked)
+        overwrite(x, on_region, *operands(value._data), keep=True, edges=edges)
 
 
 def _fitted(value: Tensor, shape: Shape) -> Tensor:

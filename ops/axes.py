@@ -10,6 +10,7 @@ from distkit.layout.layouts import Layout, Shape
 from distkit.ops.align import broadcast_layout, check_broadcast, spread
 from distkit.ops.base import as_tensor, checked_shape, linear, snapshot, whole
 from distkit.ops.calls import collective
+from distkit.ops.views import view
 from distkit.storage.sharded import Slot
 from distkit.tensors import Tensor
 
@@ -46,6 +47,7 @@ def fresh(result: Tensor, x: Tensor) -> Tensor:
 
 
 @collective
+@view
 def transpose(x: Any, axes: Any = None) -> Tensor:
     """Reorder the axes; reverse them unless `axes` is given."""
     x = as_tensor(x)
@@ -56,6 +58,7 @@ def transpose(x: Any, axes: Any = None) -> Tensor:
 
 
 @collective
+@view
 def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
     """Move the axes `source` to the places `destination`; the others keep their order."""
     x = as_tensor(x)
@@ -65,6 +68,7 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
 
 
 @collective
+@view
 def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
     """Exchange two axes."""
     x = as_tensor(x)
@@ -75,6 +79,7 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
 
 
 @collective
+@view
 def expand_dims(x: Any, axis: Any) -> Tensor:
     """Insert axes of length 1 at the places `axis` of the result."""
     x = as_tensor(x)
@@ -86,6 +91,7 @@ def expand_dims(x: Any, axis: Any) -> Tensor:
 
 
 @collective
+@view
 def squeeze(x: Any, axis: Any = None) -> Tensor:
     """Drop axes of length 1. If the split axis is one of them, the result is replicated."""
     x = as_tensor(x)
@@ -101,6 +107,7 @@ def squeeze(x: Any, axis: Any = None) -> Tensor:
 
 
 @collective
+@view
 def broadcast_to(x: Any, shape: Any) -> Tensor:
     """Stretch `x` to `shape`, without copying."""
     x, shape = as_tensor(x), checked_shape(shape)

@@ -3,7 +3,8 @@
 Each entry has a rule per input. A rule takes the array module `xp`, the result's gradient `g`,
 and whichever it names of the inputs `a`, `b`, `c` and the result `y`; only those are kept on the
 tape. Complex values arrive conjugated, so a holomorphic rule reads like the real one and gives
-PyTorch's convention. An op with a float result and no entry has gradient zero.
+PyTorch's convention. A rule of None means gradient zero; an op with no entry refuses an input that
+needs a gradient.
 """
 
 import math
@@ -122,7 +123,12 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "radians": (lambda xp, g: g * DEGREE,),
     "rad2deg": (lambda xp, g: g / DEGREE,),
     "degrees": (lambda xp, g: g / DEGREE,),
-    # A ufunc with two results has an entry for each that is differentiable.
+    # Steps, which are flat wherever they have a derivative.
+    **dict.fromkeys(("ceil", "floor", "rint", "round", "spacing", "trunc"), (None,)),
+    "floor_divide": (None, None),
+    # A ufunc with two results has an entry for each that is a float.
+    "divmod[0]": (None, None),
+    "modf[1]": (None,),
     "divmod[1]": (lambda xp, g: g, lambda xp, g, a, b: -g * xp.floor_divide(a, b)),
     "modf[0]": (lambda xp, g: g,),
     "frexp[0]": (lambda xp, g, a: xp.ldexp(g, -xp.frexp(a)[1]),),

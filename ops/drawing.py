@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from distkit.devices.arrays import is_array
 from distkit.devices.base import Array
 from distkit.generator import Generator
+from distkit.interrupts import Uninterrupted
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.ops.align import aligned, broadcast_layout, check_broadcast, unstretch
 from distkit.ops.base import (
@@ -23,7 +24,7 @@ from distkit.ops.base import (
 )
 from distkit.ops.calls import note
 from distkit.ops.kernels.random import Box, Source, Stream
-from distkit.ops.writing import check_writable, overwrite, rebind
+from distkit.ops.writing import check_writable, overwrite
 from distkit.storage.sharded import Sharded, Slot, compute
 from distkit.tensors import Tensor
 
@@ -127,8 +128,15 @@ class Draw:
         self, dtype: np.dtype, fill: Fill, parameters: Sequence[Any], rules: Sequence[Rule] = ()
     ) -> Any:
         """Take the generator's next draw, and return the result or the filled `out`."""
+        values = [aligned(x, self.layout) if type(x) is Tensor else x for x in parameters]
+        if self.out is None:
+            return self._fill(dtype, fill, values, rules)
+        # The generator and `out` change together or not at all.
+        with Uninterrupted():
+            return self._fill(dtype, fill, values, rules)
+
+    def _fill(self, dtype: np.dtype, fill: Fill, values: list[Any], rules: Sequence[Rule]) -> Any:
         layout = self.layout
-        values = [aligned(x, layout) if type(x) is Tensor else x for x in parameters]
         source = _sources(layout, Stream(*self.generator._next_draw()))
         edges = [_edge(x, rule, source, layout) for x, rule in zip(values, rules) if needs_grad(x)]
 
@@ -142,8 +150,7 @@ class Draw:
         if self.out is None:
             operands = [x._data if type(x) is Tensor else x for x in values]
             return record(compute(self.mesh, layout, dtype, create, *operands), *edges)
-        overwrite(self.out, write, *values)
-        rebind(self.out, record(self.out._data, *edges))
+        overwrite(self.out, write, *values, edges=edges)
         if self.given_out is not self.out:
             on_host = isinstance(self.given_out, np.ndarray)
             self.given_out[...] = self.out.numpy() if on_host else self.out.local()

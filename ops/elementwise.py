@@ -25,7 +25,6 @@ from distkit.ops.base import (
 from distkit.ops.derivatives import RULES, Rule
 from distkit.ops.writing import check_out, overwrite, rebind
 from distkit.storage.sharded import Kernel, Sharded, Slot, compute
-from distkit.tape import recording
 from distkit.tensors import Tensor
 
 # Left as they are, so that NumPy promotes them as it would on one array.
@@ -103,7 +102,8 @@ def _is_scalar(value: Any) -> bool:
     return type(value) in _PYTHON_SCALARS or isinstance(value, _NUMPY_SCALARS)
 
 
-def _prepare(inputs: Sequence[Any], mesh: Mesh) -> list[Any]:
+def prepare(inputs: Sequence[Any], mesh: Mesh) -> list[Any]:
+    """`inputs` as scalars and tensors, with at least one tensor."""
     values = [x if _is_scalar(x) else _operand(x, mesh, inputs) for x in inputs]
     if not any(type(x) is Tensor for x in values):
         values[0] = as_tensor(values[0], mesh)
@@ -150,27 +150,37 @@ def apply(op: Elementwise, *inputs: Any) -> Tensor:
 def _apply_mixed(op: Elementwise, inputs: Sequence[Any], layout: Layout | None = None) -> Tensor:
     """For inputs that must first be converted, or aligned to each other or to `layout`."""
     mesh = mesh_of(inputs)
-    values = _prepare(inputs, mesh)
+    values = prepare(inputs, mesh)
     dtype, kernel = _resolve(op, *map(_kind, values))
     layout = layout or broadcast_layout([x._data.layout for x in values if type(x) is Tensor])
     values = [aligned(x, layout) if type(x) is Tensor else x for x in values]
     return _recorded(op, values, compute(mesh, layout, dtype, kernel, *_operands(values)))
 
 
-def apply_into(op: Elementwise, out: Tensor, *inputs: Any, casting: str = "same_kind") -> Tensor:
-    """`apply`, with the result written to `out` in `out`'s layout."""
+def apply_into(
+    op: Elementwise, out: Tensor, *inputs: Any, casting: str = "same_kind", keep: bool = False
+) -> Tensor:
+    """`apply`, with the result written to `out` in `out`'s layout.
+
+    `keep` is for an op that leaves some elements of `out` as they are.
+    """
+    if type(out) is not Tensor:
+        raise TypeError(f"{op.name}: out must be a tensor, not {type(out).__name__}")
     mesh, layout = mesh_of([out, *inputs]), out._data.layout
-    values = _prepare(inputs, mesh)
-    dtype, _ = _resolve(op, *map(_kind, values))
-    shape = broadcast_shape(*[x.shape for x in values if type(x) is Tensor])
-    check_out(op.name, out, shape, dtype, casting)
+    values = prepare(inputs, mesh)
+    check_fits(op, out, values, casting)
     if needs_grad(*values):
         return rebind(out, cast(_apply_mixed(op, values, layout), out.dtype))
     values = [aligned(x, layout) if type(x) is Tensor else x for x in values]
-    overwrite(out, lambda slot, block, *blocks: op.call(slot.xp, block, *blocks), *values)
-    if recording.get():
-        out._node = None
+    overwrite(out, lambda slot, block, *rest: op.call(slot.xp, block, *rest), *values, keep=keep)
     return out
+
+
+def check_fits(op: Elementwise, out: Tensor, values: Sequence[Any], casting: str) -> None:
+    """Refuse an `out` that cannot take `op` of the prepared `values`."""
+    dtype, _ = _resolve(op, *map(_kind, values))
+    shape = broadcast_shape(*[x.shape for x in values if type(x) is Tensor])
+    check_out(op.name, out, shape, dtype, casting)
 
 
 def _operands(values: Sequence[Any]) -> list[Any]:
@@ -184,11 +194,14 @@ def _recorded(op: Elementwise, values: Sequence[Any], result: Sharded) -> Tensor
 
 
 def _edges(name: str, values: Sequence[Any], result: Sharded) -> list[Edge]:
-    rules = RULES.get(name) or (None,) * len(values)
+    if name not in RULES:
+        raise NotImplementedError(
+            f"{name} has no derivative; detach() its operands, or call it under dk.no_grad()"
+        )
     available = {**dict(zip("abc", _operands(values))), "y": result}
     return [
         (x, _adjoint(rule or _zero, available, x._data, result.layout))
-        for x, rule in zip(values, rules)
+        for x, rule in zip(values, RULES[name])
         if type(x) is Tensor and x._node is not None
     ]
 

@@ -16,6 +16,7 @@ from distkit.ops.points import INDEX, check_bounds, pick, points_shape, true_pos
 from distkit.ops.pointwise import clip
 from distkit.ops.reshaping import ravel
 from distkit.ops.slicing import sliced
+from distkit.ops.views import view
 from distkit.storage.sharded import Slot, accumulator, compute
 from distkit.tensors import Tensor
 
@@ -27,6 +28,7 @@ def as_selection(x: Tensor) -> Tensor:
 
 
 @collective
+@view
 def getitem(x: Tensor, index: Any) -> Tensor:
     selection = parse(x, index)
     result = boxed(x, selection)

@@ -10,6 +10,7 @@ import numpy as np
 from distkit.ops.base import as_tensor, as_tensors, checked_dtype, linear, record, snapshot
 from distkit.ops.calls import collective
 from distkit.ops.elementwise import Elementwise, apply, apply_into, from_function
+from distkit.ops.views import view
 from distkit.storage.sharded import copied
 from distkit.tensors import Tensor
 
@@ -88,6 +89,7 @@ def angle(z: Any) -> Tensor:
 
 
 @collective
+@view
 def real(x: Any) -> Tensor:
     """The real part."""
     x = as_tensor(x)
@@ -96,6 +98,7 @@ def real(x: Any) -> Tensor:
 
 
 @collective
+@view
 def imag(x: Any) -> Tensor:
     """The imaginary part; zeros for a real tensor."""
     x = as_tensor(x)

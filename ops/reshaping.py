@@ -11,10 +11,12 @@ from distkit.layout.spans import spans_between, spans_within
 from distkit.ops.axes import reblocked, regrouped
 from distkit.ops.base import as_tensor, move, relayout, whole
 from distkit.ops.calls import collective
+from distkit.ops.views import view
 from distkit.tensors import Tensor
 
 
 @collective
+@view
 def reshape(x: Any, shape: Any, order: str = "C") -> Tensor:
     """The same elements, in C order, under another shape; one length may be -1.
 

@@ -25,6 +25,7 @@ from distkit.mesh import Mesh
 from distkit.ops.base import as_tensor, checked_axes, move, needs_grad, record
 from distkit.ops.calls import collective
 from distkit.ops.shortcuts import formula_edge
+from distkit.ops.views import view
 from distkit.ops.window_sums import Formula
 from distkit.storage.exchange import exchange
 from distkit.storage.sharded import Slot
@@ -97,6 +98,7 @@ def _sliced_windows(x: Tensor, box: Box) -> Tensor:
 
 
 @collective
+@view
 def slice(
     x: Any,
     starts: Sequence[int],
@@ -138,6 +140,7 @@ def _integers(values: Any) -> list[int]:
 
 
 @collective
+@view
 def flip(x: Any, axis: Any = None) -> Tensor:
     """Reverse `axis`, or all axes. Reversing the split axis gives a balanced result."""
     x = as_tensor(x)

@@ -16,6 +16,7 @@ from distkit.ops.calls import collective
 from distkit.ops.kernels.window import Window
 from distkit.ops.shortcuts import Shortcut
 from distkit.ops.strided import recast
+from distkit.ops.views import view
 from distkit.ops.window_sums import Formula, overlap_add
 from distkit.storage.sharded import Slot, accumulator
 from distkit.tensors import Tensor
@@ -85,6 +86,7 @@ def _windows_first(ndim: int, axis: int) -> tuple[int, ...]:
 
 
 @collective
+@view
 def unfold(x: Any, axis: int, size: int, step: int = 1) -> Tensor:
     """Sliding windows along `axis`, with **the windows first**, as a new batch axis.
 
@@ -101,6 +103,7 @@ def unfold(x: Any, axis: int, size: int, step: int = 1) -> Tensor:
 
 
 @collective
+@view
 def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, step: Any = 1) -> Tensor:
     """Sliding windows with **the window axes last**, as in NumPy and `torch.Tensor.unfold`.
 

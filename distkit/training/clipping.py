@@ -8,6 +8,7 @@ import numpy as np
 from distkit.devices.arrays import is_array
 from distkit.devices.base import Array
 from distkit.errors import warn
+from distkit.interrupts import Uninterrupted
 from distkit.ops.base import mesh_of
 from distkit.ops.calls import note
 from distkit.ops.reducing import Reduction
@@ -52,12 +53,13 @@ def _clip(values: list[Any], max_norm: float, check_isfinite: bool) -> float:
             warn(f"{op}: the norm is {norm}, so nothing was scaled", RuntimeWarning)
     elif (scale := np.float64(max_norm) / (norm + 1e-8)) < 1:
         # As a Python float, the scale would be rounded to each array's dtype, perhaps to zero.
-        for x in tensors:
-            x *= scale
         separate = apart(buffers)
-        for array, device in separate:
-            device.call(array.__imul__, scale)
-        write_back(op, buffers, separate)
+        with Uninterrupted():
+            for x in tensors:
+                x *= scale
+            for array, device in separate:
+                device.call(array.__imul__, scale)
+            write_back(op, buffers, separate)
     return norm
 
 

@@ -1,0 +1,81 @@
+"""An in-place write that is interrupted changes all of a rank's shards or none."""
+
+import inspect
+import itertools
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+import distkit as dk
+from support.arrays import host
+
+WRITES = {
+    "+=": lambda x, y: x.__iadd__(1),
+    "out": lambda x, y: dk.exp(y, out=x),
+    "where": lambda x, y: dk.exp(y, out=x, where=y == 0),
+    "two outs": lambda x, y: dk.divmod(y + 7, 2, out=(x, y)),
+    "assignment": lambda x, y: x.__setitem__(np.s_[1:], 2),
+    "mask": lambda x, y: x.__setitem__(y == 0, 2),
+    "normal_": lambda x, y: x.normal_(),
+}
+
+
+@pytest.fixture
+def stop_signals():
+    """Whatever handlers the test's process inherited, these raise KeyboardInterrupt."""
+    numbers = signal.SIGINT, signal.SIGTERM
+    before = [signal.signal(number, signal.default_int_handler) for number in numbers]
+    yield
+    after = [signal.signal(*pair) for pair in zip(numbers, before)]
+    assert after == [signal.default_int_handler] * 2
+
+
+def state_after(write, number, at):
+    """Run `write` with a signal at its `at`th Python call. Also says whether that came."""
+    x, y = dk.zeros(12), dk.zeros(12)
+    x, y = dk.split_data(x, 6).copy(), dk.split_data(y, 6).copy()
+    dk.seed(0)
+    calls, was_stopped = itertools.count(), False
+
+    def send(frame, event, _):
+        # Python drops an exception from a generator that it is closing.
+        is_function = not frame.f_code.co_flags & inspect.CO_GENERATOR
+        if event == "call" and is_function and next(calls) == at:
+            signal.raise_signal(number)
+
+    sys.setprofile(send)
+    try:
+        write(x, y)
+    except KeyboardInterrupt:
+        was_stopped = True
+    finally:
+        sys.setprofile(None)
+    shards = [host(shard).tolist() for shard in x.local_shards + y.local_shards]
+    return (shards, dk.get_generator().state), was_stopped, next(calls)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("name", WRITES)
+def test_a_signal_leaves_the_old_or_the_new_values(mesh, stop_signals, name, number):
+    if mesh.num_ranks > 1 or mesh.devices[0].kind != "cpu":
+        pytest.skip("the number of Python calls must not depend on the rank or the device")
+    write = WRITES[name]
+    old, _, _ = state_after(lambda x, y: None, number, -1)
+    state_after(write, number, -1)  # fills the caches
+    new, _, calls = state_after(write, number, -1)
+    assert old != new
+    for at in range(0, calls, 3):
+        state, was_stopped, made = state_after(write, number, at)
+        assert was_stopped == (made > at)
+        assert state in (old, new)
+
+
+def test_a_floating_point_error_comes_after_the_whole_write(mesh):
+    if mesh.devices[0].kind != "cpu":
+        pytest.skip("GPUs raise no floating-point errors")
+    x = dk.split_data(np.ones(12), 6)
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        x /= 0
+    assert np.isinf(x.local()).all()
