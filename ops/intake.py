@@ -1,6 +1,7 @@
 """Reading the caller's data as an array, without losing what a tensor cannot hold."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,12 @@ def _without_masks(value: Any) -> Any:
         return value if array.dtype == object else array
     if isinstance(value, _NEVER_MASKED) or not isinstance(value, Sequence):
         return value
-    # A list of numbers, which may be long, is passed over without a Python loop.
-    if all(kind is np.ndarray or issubclass(kind, _NEVER_MASKED) for kind in set(map(type, value))):
-        return value
-    return [_without_masks(entry) for entry in value]
+    return value if _is_plain(value) else [_without_masks(entry) for entry in value]
+
+
+def _is_plain(entries: Sequence[Any]) -> bool:
+    """Lists of numbers may be long, so they are searched a level at a time, with no Python loop."""
+    kinds = set(map(type, entries))
+    if kinds and kinds <= {list, tuple}:
+        return _is_plain(list(chain.from_iterable(entries)))
+    return all(kind is np.ndarray or issubclass(kind, _NEVER_MASKED) for kind in kinds)
