@@ -164,11 +164,9 @@ def apply_into(
 
     `keep` is for an op that leaves some elements of `out` as they are.
     """
-    if type(out) is not Tensor:
-        raise TypeError(f"{op.name}: out must be a tensor, not {type(out).__name__}")
-    mesh, layout = mesh_of([out, *inputs]), out._data.layout
-    values = prepare(inputs, mesh)
+    values = prepare(inputs, mesh_of([out, *inputs]))
     check_fits(op, out, values, casting)
+    layout = out._data.layout
     if needs_grad(*values):
         return rebind(out, cast(_apply_mixed(op, values, layout), out.dtype))
     values = [aligned(x, layout) if type(x) is Tensor else x for x in values]

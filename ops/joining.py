@@ -145,9 +145,11 @@ def _constants(x: Tensor, values: Tensor, mode: str) -> Tensor:
             warn(f"pad: mode {mode!r} ignores constant_values; leave out one of the two")
         return broadcast_to(as_tensor(x.dtype.type(0), x.mesh), (x.ndim, 2))
     if x.dtype.kind in "iu" and values.dtype != x.dtype:
-        # A cast would make up an integer for NaN, or for a value out of range.
-        pairs = np.broadcast_to(values.numpy(), (x.ndim, 2))
-        ends = [np.pad(np.empty(0, x.dtype), 1, constant_values=pair) for pair in pairs]
+        # A cast would make up an integer for NaN. NumPy checks one pair as it pads, and reads
+        # several as Python numbers.
+        ends = np.broadcast_to(values.numpy(), (x.ndim, 2)).tolist()
+        if values.size <= 2:
+            ends = [np.pad(np.empty(0, x.dtype), 1, constant_values=pair) for pair in ends]
         return as_tensor(np.array(ends, x.dtype).reshape(-1, 2), x.mesh)
     if values.dtype.kind == "c" and x.dtype.kind == "f":
         warn("pad: the imaginary part of constant_values is lost", np.exceptions.ComplexWarning)

@@ -21,14 +21,16 @@ def _masked(op: Elementwise) -> Elementwise:
     """`op` with a mask as its last input. Elsewhere `out` is left alone, and a new result is 0."""
 
     def call(xp: Any, out: Array, *inputs: Any) -> Array:
-        shapes = [x.shape for x in (out, *inputs) if is_array(x)]
-        shape = np.broadcast_shapes(*shapes)
-        # A copy, since the mask may be `out`.
-        mask = xp.broadcast_to(inputs[-1], shape).copy()
-        chosen = (xp.broadcast_to(x, shape)[mask] if is_array(x) else x for x in inputs[:-1])
-        values = op.call(xp, None, *chosen)
+        shape = np.broadcast_shapes(*(x.shape for x in (out, *inputs) if is_array(x)))
+        *operands, mask = (
+            xp.broadcast_to(x, shape).reshape(-1) if is_array(x) else x for x in inputs
+        )
+        # CuPy's ufuncs take no `where`, and NumPy's still cast the elements that it leaves out.
+        (places,) = xp.nonzero(mask)
+        values = op.call(xp, None, *(x[places] if is_array(x) else x for x in operands))
         out = xp.zeros(shape, values.dtype) if out is None else out
-        out[mask] = values.astype(out.dtype, copy=False)
+        # A block that is written to is C-ordered, so this is a view.
+        out.reshape(-1)[places] = values.astype(out.dtype, copy=False)
         return out
 
     return Elementwise(op.name, call, takes_out=False)

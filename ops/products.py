@@ -19,6 +19,7 @@ from distkit.ops.elementwise import apply_into, from_ufunc
 from distkit.ops.shortcuts import formula_edge
 from distkit.ops.strided import conjugated
 from distkit.ops.window_sums import Formula
+from distkit.ops.writing import check_out
 from distkit.storage.ordered import settle
 from distkit.storage.sharded import Sharded, Slot, accumulator, compute, fixed_blas
 from distkit.tensors import Tensor
@@ -42,7 +43,10 @@ def matmul(a: Any, b: Any, out: Tensor | None = None) -> Tensor:
     (a, stack_a), (b, stack_b) = _unstretched(a, batch), _unstretched(b, batch)
     labels = (*stack_a, *rows, "inner"), (*stack_b, "inner", *columns)
     result = _contract(a, b, *labels, (*range(len(batch)), *rows, *columns))
-    return result if out is None else apply_into(from_ufunc(np.positive), out, result)
+    if out is None:
+        return result
+    check_out("matmul", out, result.shape, result.dtype, "same_kind")
+    return apply_into(from_ufunc(np.positive), out, result)
 
 
 def _unstretched(x: Tensor, batch: Shape) -> tuple[Tensor, Labels]:

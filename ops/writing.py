@@ -118,6 +118,8 @@ def replace(op: str, x: Tensor, fn: Callable[..., Tensor], *args: Any) -> Tensor
 
 def check_out(op: str, out: Any, shape: tuple[int, ...], dtype: np.dtype, casting: Any) -> None:
     """Refuse an `out=` that cannot take a result, before anything is computed."""
+    if type(out) is not Tensor:
+        raise TypeError(f"{op}: out must be a tensor, not {type(out).__name__}")
     check_writable(op, out)
     if broadcast_shape(shape, out.shape) != out.shape:
         raise ValueError(f"{op}: the result's shape {shape} does not fit out's {out.shape}")

@@ -20,6 +20,10 @@ def test_dtype_of_two_results(name, extra, dtype):
             assert_same(result, expected)
 
 
+def _bytes(x):
+    return x.astype("u1").reshape(1, -1)
+
+
 def _assign(x, value):
     x[1] = value
 
@@ -36,6 +40,7 @@ def _assign(x, value):
         (lambda xp, x: xp.pad(x, 1, constant_values=np.nan), ValueError),
         (lambda xp, x: xp.pad(x, 1, constant_values=(0, np.inf)), OverflowError),
         (lambda xp, x: xp.pad(x, 1, constant_values=1e30), OverflowError),
+        (lambda xp, x: xp.pad(_bytes(x), 1, constant_values=((1, 2), (3, 300))), OverflowError),
         (lambda xp, x: xp.roll(x, [[1, 2]], 0), ValueError),
         (lambda xp, x: _assign(x, np.float32("nan")), ValueError),
     ],
@@ -58,6 +63,15 @@ def test_constants_that_pad_cannot_use():
         assert_same(dk.pad(INTS, 1, "edge", constant_values=7), np.pad(INTS, 1, "edge"))
     with pytest.warns(np.exceptions.ComplexWarning):
         dk.pad(np.ones(2), 1, constant_values=1j)
+
+
+@pytest.mark.parametrize("out", [np.ones((2, 2)), np.ones((2, 2), int)])
+def test_a_refused_out_names_the_op(out):
+    a, out = np.ones((2, 2)), dk.tensor(out) if out.dtype == int else out
+    with pytest.raises(TypeError, match=r"^matmul: "):
+        dk.matmul(a, a, out=out)
+    with pytest.raises(TypeError, match=r"^clip: "):
+        dk.clip(a, 0, 1, out=out)
 
 
 def test_a_missing_rule_is_an_error(monkeypatch):
