@@ -6,6 +6,7 @@ from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, balanced, broadcast_shape, replicated
 from distkit.ops.base import linear, relayout, whole
 from distkit.storage.sharded import Slot, accumulator
+from distkit.storage.summing import block_sum
 from distkit.tensors import Tensor
 
 
@@ -57,4 +58,4 @@ def unstretch(slot: Slot, grad: Array) -> Array:
         return grad
     padded = (1,) * (grad.ndim - len(slot.shape)) + slot.shape
     axes = tuple(axis for axis, length in enumerate(grad.shape) if length != padded[axis])
-    return grad.sum(axis=axes, dtype=accumulator(grad.dtype), keepdims=True).reshape(slot.shape)
+    return block_sum(grad, axes, accumulator(grad.dtype)).reshape(slot.shape)

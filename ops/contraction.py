@@ -12,6 +12,7 @@ from distkit.layout.layouts import Shape
 from distkit.ops.kernels.window import Term, working_dtype
 from distkit.ops.strided import Box, overlaps, parts, recast, restrided
 from distkit.ops.window_sums import Formula, sum_terms
+from distkit.storage.summing import carrier
 
 # A name per axis. A name is on both operands and the result (a batch axis), on both operands
 # (it is summed over), or on one operand and the result. So each adjoint is a contraction too.
@@ -106,14 +107,17 @@ def _by_kernel(device: Device, a: Operand, b: Operand, wanted: Labels) -> Array:
 
 def _in_parts(device: Device, windows: Operand, other: Operand, wanted: Labels) -> Array:
     shape = _shape(_lengths(windows, other, wanted), wanted)
-    result = Operand(device.zeros(shape, windows.array.dtype), wanted)
+    dtype, boxes = windows.array.dtype, list(parts(device, windows.array.shape))
+    summed = [axis for axis, label in enumerate(windows.labels) if label not in wanted]
+    addends = len({tuple(box[axis].start for axis in summed) for box in boxes})
+    result = Operand(device.zeros(shape, carrier(dtype, addends)), wanted)
     order = _copying_order(windows, other, wanted)
-    for box in parts(device, windows.array.shape):
+    for box in boxes:
         where = dict(zip(windows.labels, box))
         part = Operand(device.clone(windows.cut(where).arranged(order)), order)
         place = result.cut(where).array
-        place += contract(device, part, other.cut(where), wanted, place.dtype)
-    return result.array
+        place += contract(device, part, other.cut(where), wanted, dtype)
+    return recast(device, result.array, dtype)
 
 
 def _copying_order(windows: Operand, other: Operand, wanted: Labels) -> Labels:

@@ -103,5 +103,14 @@ def parts(device: Device, shape: Shape) -> Iterator[Box]:
     return itertools.product(*map(_cuts, shape, sides))
 
 
+def slabs(device: Device, shape: Shape) -> Iterator[Box]:
+    """Like `parts`, but each box is one stretch of a C-ordered array."""
+    sides, room = [], PART_SIZE[device.kind]
+    for length in reversed(shape):
+        sides.append(min(length, room))
+        room = room // (length or 1) or 1
+    return itertools.product(*map(_cuts, shape, reversed(sides)))
+
+
 def _cuts(length: int, side: int) -> list[slice]:
     return [slice(start, min(start + side, length)) for start in range(0, length, side or 1)]

@@ -3,12 +3,13 @@
 import builtins
 import functools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.base import Array
+from distkit.devices.base import Array, Device
 from distkit.layout.layouts import Shape, balanced, replicated, with_length
 from distkit.ops import extrema, ufuncs
 from distkit.ops.base import as_tensor, cast, checked_dtype, needs_grad, record
@@ -18,10 +19,12 @@ from distkit.ops.pointwise import real, select
 from distkit.ops.reducing import Reduction
 from distkit.ops.reshaping import ravel
 from distkit.ops.shortcuts import formula_edge
-from distkit.ops.strided import Box, overlaps, recast
+from distkit.ops.slicing import sliced
+from distkit.ops.strided import Box, overlaps, recast, slabs
 from distkit.ops.window_sums import Formula, sum_terms, window_sum
 from distkit.storage.exchange import relaid
-from distkit.storage.sharded import Sharded, Slot, accumulator, compute, copied
+from distkit.storage.sharded import Sharded, Slot, accumulator, compute, copied, per_block
+from distkit.storage.summing import SHORT, block_sum, carrier
 from distkit.tensors import Tensor
 
 
@@ -55,7 +58,7 @@ def _total(x: Tensor, over: Reduction, dtype: np.dtype, divisor: int) -> Tensor:
     def kernel(slot: Slot, block: Array) -> Array:
         if overlaps(block):
             return window_sum(slot.device, block, over.axes, wide)
-        return block.sum(axis=over.axes, dtype=wide)
+        return block_sum(block, over.axes, wide)
 
     def spread(slot: Slot, shape: Shape, grad: Array) -> Formula:
         device, share = slot.device, over.widened(grad, shape)
@@ -86,6 +89,53 @@ def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False)
     return _total(x, over, _result_dtype(np.mean, x.dtype, dtype), over.count)
 
 
+def _exact_where_flat(
+    x: Tensor, over: Reduction, center: Sharded, squares_about: Callable[[Sharded], Sharded]
+) -> tuple[Sharded, Sharded]:
+    """The mean, and the sum of squares about it: exactly 0 where all terms are equal.
+
+    The mean of equal numbers can be off by a rounding, and `std`'s gradient would scale that gap
+    up to 1. So a sum that small is taken again, about the first term.
+    """
+    mesh, layout, total = x.mesh, center.layout, squares_about(center)
+    real = np.finfo(total.dtype)
+    steps = over.count if real.bits == 64 else builtins.min(over.count, SHORT)
+    noise = (steps * float(real.eps)) ** 2 * over.count
+
+    def doubtful(sums: Array, middle: Array) -> Array:
+        with np.errstate(all="ignore"):
+            bound = middle * middle if middle.dtype.kind != "c" else abs(middle) ** 2
+            bound *= noise
+            return (sums <= bound) & (sums > 0)
+
+    def any_doubt(slot: Slot, sums: Array, middle: Array) -> bool:
+        # Looking would make the host wait for a GPU.
+        if slot.device.kind != "cpu":
+            return True
+        if sums.size and middle.dtype.kind != "c":
+            # Most data pass this test, which needs no array as large as the result.
+            largest = builtins.max(-float(middle.min()), float(middle.max()))
+            if float(sums.min()) > 2 * noise * largest * largest:
+                return False
+        return bool(doubtful(sums, middle).any())
+
+    # Ranks agree on this wherever the second sum needs them all: its operands are replicated.
+    if over.count < 2 or not builtins.any(per_block(mesh, layout, any_doubt, total, center)):
+        return center, total
+    box = tuple(range(1 if axis in over.axes else n) for axis, n in enumerate(x.shape))
+    first = copied(sliced(x.detach(), box, gathers=x.split in over.axes)._data, center.dtype)
+    with np.errstate(all="ignore"):
+        again = squares_about(first)
+
+    def choose(slot: Slot, sums: Array, middle: Array, check: Array, term: Array) -> list[Array]:
+        xp, flat = slot.xp, doubtful(sums, middle) & (check == 0)
+        return [xp.where(flat, term.reshape(slot.shape), middle), xp.where(flat, check, sums)]
+
+    chosen = per_block(mesh, layout, choose, total, center, again, first)
+    centers, totals = ([pair[i] for pair in chosen] for i in (0, 1))
+    return Sharded(mesh, layout, center.dtype, centers), Sharded(mesh, layout, total.dtype, totals)
+
+
 def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, root: bool) -> Tensor:
     """In two passes, the mean first, so that a large offset costs no digits."""
     over, own = Reduction(x, axis, keepdims), x.dtype
@@ -104,7 +154,7 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
             return sum_terms(slot.device, Term.SQUARED_GAP, pair, over.axes)
         gaps = xp.subtract(block, middle, out=slot.device.empty(block.shape, center_dtype))
         gaps = xp.square(gaps, out=gaps) if own.kind != "c" else gaps.real**2 + gaps.imag**2
-        return gaps.sum(axis=over.axes)
+        return block_sum(gaps, over.axes, gaps.dtype)
 
     def slope(
         slot: Slot, shape: Shape, grad: Array, block: Array, middle: Array, value: Array
@@ -120,7 +170,11 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
 
         return Formula(shape, center_dtype, part)
 
-    result = _divided(over.run(wide, "add", squares, x._data, center), freedom, wide)
+    def squares_about(middle: Sharded) -> Sharded:
+        return over.run(wide, "add", squares, x._data, middle)
+
+    center, total = _exact_where_flat(x, over, center, squares_about)
+    result = _divided(total, freedom, wide)
     if root:
         result = ufuncs.sqrt(Tensor(result))._data
     edge = formula_edge(x, over.source, slope, x._data, center, result)
@@ -170,6 +224,23 @@ def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
     return record(result, (x, lambda grad: _scan(grad, along, grad.dtype, -1)))
 
 
+def _running_sums(device: Device, x: Array, axis: int, out: Array) -> None:
+    """`cumsum` into `out`. Long ones run in double precision, a cached part at a time."""
+    xp, dtype = device.xp, carrier(out.dtype, x.shape[axis])
+    if dtype == out.dtype:
+        xp.cumsum(x, axis=axis, dtype=dtype, out=out)
+        return
+    before = (slice(None),) * axis
+    carried = device.empty(with_length(x.shape, axis, 1), dtype)
+    for box in slabs(device, x.shape):
+        terms, carry = device.clone(x[box], dtype), carried[with_length(box, axis, slice(None))]
+        if box[axis].start:
+            terms[(*before, slice(1))] += carry
+        sums = device.empty(terms.shape, dtype)
+        xp.cumsum(terms, axis=axis, dtype=dtype, out=sums)
+        out[box], carry[...] = sums, sums[(*before, slice(-1, None))]
+
+
 def _scan(data: Sharded, axis: int, dtype: np.dtype, direction: int) -> Sharded:
     mesh, layout, wide = data.mesh, data.layout, accumulator(dtype)
 
@@ -178,7 +249,7 @@ def _scan(data: Sharded, axis: int, dtype: np.dtype, direction: int) -> Sharded:
 
     def running(slot: Slot, block: Array) -> Array:
         result, way = slot.empty(wide), at(slice(None, None, direction))
-        slot.xp.cumsum(block[way], axis=axis, dtype=wide, out=result[way])
+        _running_sums(slot.device, block[way], axis, result[way])
         return result
 
     def last(slot: Slot, sums: Array) -> Array:

@@ -10,6 +10,7 @@ from distkit.devices.base import Array
 from distkit.layout.layouts import Layout
 from distkit.layout.plans import Move, Plan, Schedule, copy_plan, schedule
 from distkit.storage.sharded import PARALLEL_SIZE, Sharded, Slot, slots
+from distkit.storage.summing import unify_nans
 
 
 def exchange(plan: Plan, sources: Sequence[Sharded]) -> Sharded:
@@ -142,3 +143,4 @@ def _add_parts(slot: Slot, block: Array, parts: list[tuple[Move, Array]]) -> Non
             if part is not base:
                 place = block[move.given]
                 slot.xp.add(place, slot.device.put(part), out=place)
+                unify_nans(slot.device, place)

@@ -14,6 +14,7 @@ from distkit.layout.tree import Subtree, evaluate, subtrees
 from distkit.mesh import Mesh
 from distkit.storage.buckets import buckets, packed, unpacked
 from distkit.storage.sharded import PARALLEL_SIZE, Sharded, slots
+from distkit.storage.summing import unify_nans
 
 # Up to this many bytes, all ranks fetch all subtrees in one all-gather.
 SMALL_BYTES = 1 << 16
@@ -62,6 +63,8 @@ class OrderedReduction:
     def _value(self, tree: Subtree, known: Mapping[Subtree, Array], out: Array) -> None:
         if evaluate(tree, known, self.combine, out=out) is not out:
             self.device.copy(out, known[tree])
+        if tree == self.tree and tree[1] > 1:
+            unify_nans(self.device, out)
 
     def _slice_size(self, out: Array) -> int:
         return SLICE_BYTES[self.device.kind] // int(out.itemsize)
