@@ -6,11 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distkit.devices.arrays import is_gpu_array
-from distkit.layout.layouts import Shape
+from distkit.layout.layouts import Shape, balanced
 from distkit.layout.plans import Box
-from distkit.ops.base import as_tensor, mesh_of
+from distkit.ops.base import as_tensor, lend, mesh_of, relayout
 from distkit.ops.intake import unmasked
 from distkit.tensors import Tensor
+
+# A rank takes only its own part of a replicated index with more elements than this. A smaller one
+# is not worth the message in which ranks then compare their checks of the bounds.
+LONG_INDEX = 1 << 14
 
 
 class Selection(NamedTuple):
@@ -49,7 +53,26 @@ def parse(x: Tensor, index: Any) -> Selection:
             sources += axes or [None]
             box += (range(x.shape[i]) for i in axes)
     shape = tuple(1 if axis is None else len(box[axis]) for axis in sources)
+    if arrays and x.split is not None and x.split in sources:
+        arrays = _dealt_out(arrays, sources.index(x.split), x._data.layout.num_shards)
+    arrays = {axis: as_tensor(array) for axis, array in arrays.items()}
     return Selection(tuple(box), shape, tuple(sources), arrays, _place(entries, arrays))
+
+
+def is_long(index: Tensor) -> bool:
+    return index.split is None and index.size > LONG_INDEX
+
+
+def _dealt_out(arrays: dict[int, Tensor], split: int, count: int) -> dict[int, Tensor]:
+    """Long replicated indices that pick from the axis `split`, as `count` shards would use them."""
+    (start, first), *others = arrays.items()
+    if not all(map(is_long, arrays.values())):
+        return arrays
+    if first.dtype == bool and not others and start <= split < start + first.ndim:
+        return {start: relayout(first, balanced(first.shape, split - start, count))}
+    if split in arrays and all(a.dtype != bool and a.shape == first.shape for a in arrays.values()):
+        return {axis: relayout(a, balanced(a.shape, 0, count)) for axis, a in arrays.items()}
+    return arrays
 
 
 def _entry(x: Tensor, entry: Any) -> Any:
@@ -73,7 +96,7 @@ def _entry(x: Tensor, entry: Any) -> Any:
         )
     if entry.ndim == 0 and entry.dtype.kind != "b":
         return int(entry)
-    return as_tensor(entry, mesh_of([x, entry]))
+    return lend(entry, mesh_of([x, entry]))
 
 
 def _axes_used(entry: Any) -> int:

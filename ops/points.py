@@ -1,7 +1,7 @@
 """Reading and writing at the points that index arrays and masks name."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,22 +12,27 @@ from distkit.layout.spans import spans_of
 from distkit.ops.align import broadcast_layout, spread
 from distkit.ops.base import gradient_form, record, relayout
 from distkit.ops.index_parsing import out_of_bounds
-from distkit.storage.route import Route
-from distkit.storage.sharded import Sharded, Slot, accumulator, compute, per_block, ragged
+from distkit.ops.reshaping import ravel
+from distkit.storage.route import Leg, Route
+from distkit.storage.sharded import Sharded, Slot, accumulator, compute, copied, per_block, ragged
+from distkit.storage.summing import add_at
 from distkit.tensors import Tensor
 
 INDEX = np.dtype(np.intp)
 
 
 def true_positions(mask: Tensor) -> list[Tensor]:
-    """`np.nonzero`: an index tensor per axis, each point in the shard that has its first axis."""
+    """`np.nonzero`: an index tensor per axis, with the points in C order across shards."""
+    shape = mask.shape
     if mask.split:
-        mask = relayout(mask, balanced(mask.shape, 0, mask._data.layout.num_shards))
+        # The axes before the split one may be too short to deal out, so all are strung together.
+        mask = ravel(mask)
     mesh, source = mask.mesh, mask._data.layout
 
-    def kernel(slot: Slot, block: Array) -> list[Array]:
+    def kernel(slot: Slot, block: Array) -> Sequence[Array]:
         first, *rest = slot.xp.nonzero(block)
-        return [first + slot.start, *rest]
+        first = first + slot.start
+        return [first, *rest] if block.ndim == len(shape) else slot.xp.unravel_index(first, shape)
 
     found = per_block(mesh, source, kernel, mask._data)
     counts = [len(axes[0]) for axes in found]
@@ -37,7 +42,7 @@ def true_positions(mask: Tensor) -> list[Tensor]:
         counts = [count for own in mesh.transport.share(counts) for count in own]
         layout = split_layout((sum(counts),), 0, spans_of(counts))
     return [
-        Tensor(Sharded(mesh, layout, INDEX, [axes[i] for axes in found])) for i in range(mask.ndim)
+        Tensor(Sharded(mesh, layout, INDEX, [axes[i] for axes in found])) for i in range(len(shape))
     ]
 
 
@@ -55,37 +60,53 @@ def check_bounds(index: Tensor, axis: int | None, length: int) -> None:
 
 
 def points_shape(indices: Sequence[Tensor]) -> Shape:
+    return common_shape([index.shape for index in indices])
+
+
+def common_shape(shapes: Sequence[Shape]) -> Shape:
     try:
-        return np.broadcast_shapes(*(index.shape for index in indices))
+        return np.broadcast_shapes(*shapes)
     except ValueError:
-        shapes = " ".join(str(index.shape) for index in indices)
-        raise IndexError(f"index arrays of shapes {shapes} cannot be broadcast together") from None
+        listed = " ".join(map(str, shapes))
+        raise IndexError(f"index arrays of shapes {listed} cannot be broadcast together") from None
 
 
 class Points:
     """The points that `indices` name on the leading axes of an array of layout `source`.
 
-    `layout` is that of the values at the points, as the indexing shards see them; `coordinates`
-    has the points as the shards of `source` see them. If the split axis is among the indexed ones,
-    a route leads from one side to the other. `in_order` keeps the points in C order across shards.
+    `layout` is that of the values at the points, as the indexing shards see them. If the split axis
+    is among the indexed ones, a route leads from those to the shards of `source`. `in_order` keeps
+    the points in C order across shards. With the values' `itemsize`, the route may take several
+    legs, and only `read` and `scatter_add` can be used.
     """
 
-    def __init__(self, source: Layout, indices: Sequence[Tensor], in_order: bool = False) -> None:
+    def __init__(
+        self, source: Layout, indices: Sequence[Tensor], in_order: bool = False, itemsize: int = 0
+    ) -> None:
         self.source, self.mesh = source, indices[0].mesh
         self.route: Route | None = None
         grid, self.layout = _layouts(source, indices, in_order)
+        # As the shards of `source` see them; but as the askers do if there are several legs.
         self.coordinates = _stacked([spread(index, grid) for index in indices], source.shape)
         self.held_in = self.layout
         if source.split is not None and source.split < len(indices):
-            self.route = Route(self.coordinates, source.split, source.spans)
-            self.coordinates = self.route.to_owners(self.coordinates)
+            row = itemsize * math.prod(source.shape[len(indices) :])
+            point_bytes = row + len(indices) * INDEX.itemsize if itemsize else None
+            self.route = Route(self.coordinates, source.split, source.spans, point_bytes)
             self.held_in = ragged(source.num_shards)
+            if len(self.route.legs) == 1:
+                self.coordinates = self.to_owners(self.coordinates)
 
     def to_owners(self, values: Sharded) -> Sharded:
-        return self.route.to_owners(values) if self.route else values
+        if not self.route:
+            return values
+        (leg,) = self.route.legs
+        return leg.to_owners(values)
 
-    def to_askers(self, values: Sharded) -> Sharded:
-        return self.route.to_askers(values, self.layout) if self.route else values
+    def _legs(self, route: Route) -> Iterator[tuple[Leg, Sharded]]:
+        """Each leg, with its points as their owners see them."""
+        for leg in route.legs:
+            yield leg, leg.to_owners(self.coordinates) if len(route.legs) > 1 else self.coordinates
 
     def index(self, slot: Slot, coordinates: Array) -> tuple[Array, ...]:
         """The points as an index into a block of the source."""
@@ -106,11 +127,18 @@ class Points:
                 values[~_survivors(slot.xp, index, block.shape)] = 0
             return values
 
-        heavy = self.layout.size > 1 << 15
-        found = compute(
-            self.mesh, self.held_in, data.dtype, kernel, data, self.coordinates, heavy=heavy
-        )
-        return self.to_askers(found)
+        def found(coordinates: Sharded) -> Sharded:
+            heavy = self.layout.size > 1 << 15
+            return compute(
+                self.mesh, self.held_in, data.dtype, kernel, data, coordinates, heavy=heavy
+            )
+
+        if not self.route:
+            return found(self.coordinates)
+        result = compute(self.mesh, self.layout, data.dtype, Slot.empty, data.dtype)
+        for leg, coordinates in self._legs(self.route):
+            leg.to_askers(found(coordinates), result)
+        return result
 
     def write(self, slot: Slot, block: Array, coordinates: Array, values: Any) -> None:
         """A kernel. Of several values for one point, the last stays."""
@@ -124,14 +152,18 @@ class Points:
     def scatter_add(self, values: Sharded) -> Sharded:
         """The adjoint of `read`."""
 
-        def kernel(slot: Slot, coordinates: Array, block: Array) -> Array:
-            total = slot.zeros(accumulator(values.dtype))
-            slot.xp.add.at(total, self.index(slot, coordinates), block)
-            return total
+        def kernel(slot: Slot, total: Array, coordinates: Array, block: Array) -> None:
+            add_at(slot.device, total, self.index(slot, coordinates), block)
 
-        form = gradient_form(self.source, values.dtype, self.layout)
-        owned = self.to_owners(values)
-        return compute(self.mesh, *form, kernel, self.coordinates, owned)
+        layout, dtype = gradient_form(self.source, values.dtype, self.layout)
+        wide = accumulator(dtype)
+        total = compute(self.mesh, layout, wide, Slot.zeros, wide)
+        if not self.route:
+            per_block(self.mesh, layout, kernel, total, self.coordinates, values)
+        else:
+            for leg, coordinates in self._legs(self.route):
+                per_block(self.mesh, layout, kernel, total, coordinates, leg.to_owners(values))
+        return total if wide == dtype else copied(total, dtype)
 
 
 def _layouts(source: Layout, indices: Sequence[Tensor], in_order: bool) -> tuple[Layout, Layout]:
@@ -145,7 +177,15 @@ def _layouts(source: Layout, indices: Sequence[Tensor], in_order: bool) -> tuple
         grid = replicated(shape) if in_order else grid
     elif grid.num_shards != source.num_shards or (in_order and grid.split):
         grid = balanced(shape, 0 if in_order else grid.split or 0, source.num_shards)
+    elif math.prod(source.shape[picked:]) > 1 and _is_lopsided(grid):
+        # Each index stands for a row of values, so it is the indices that move.
+        grid = balanced(shape, grid.split, source.num_shards)
     return grid, grid.reshaped(values, grid.split)
+
+
+def _is_lopsided(layout: Layout) -> bool:
+    counts = layout.spans.counts
+    return max(counts) > 2 * math.ceil(sum(counts) / len(counts))
 
 
 def _stacked(indices: Sequence[Tensor], lengths: Shape) -> Sharded:
@@ -176,7 +216,7 @@ def _survivors(xp: Any, index: tuple[Array, ...], shape: Shape) -> Array:
 
 def pick(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
     """`x[*indices]` for checked indices. Picking from the split axis gives a balanced result."""
-    points = Points(x._data.layout, indices)
+    points = Points(x._data.layout, indices, itemsize=x.dtype.itemsize)
     result = record(points.read(x._data), (x, points.scatter_add))
     if not points.route:
         return result

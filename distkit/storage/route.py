@@ -1,16 +1,20 @@
 """Movement that depends on values: each point goes to the shard that owns it, and back."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
-from distkit.layout.layouts import Layout
 from distkit.layout.spans import Spans
 from distkit.storage.sharded import Sharded, Slot, compute, per_block, ragged, slots
 
 _ROUTE = 3  # the signature of a routed exchange
+# A leg costs a few messages, which fewer bytes than this are not worth.
+LEG_BYTES = 1 << 18
+
+Counts = list[tuple[int, int]]  # other shards, in order, each with a number of points
 
 
 class _Run(NamedTuple):
@@ -25,53 +29,93 @@ class Route:
 
     `coordinates` has a point in each row of its last axis; `column` of it is the row of the split
     axis. An owner sees its points in order of the asking shard, and in C order within one.
+
+    The points travel in `legs`. There is one, unless `point_bytes` is given and one shard owns so
+    many of the points that their values would crowd its memory.
     """
 
-    def __init__(self, coordinates: Sharded, column: int, spans: Spans) -> None:
+    def __init__(
+        self, coordinates: Sharded, column: int, spans: Spans, point_bytes: int | None = None
+    ) -> None:
         self.mesh = mesh = coordinates.mesh
         self.layout = ragged(len(spans))
-        self._point_axes = coordinates.layout.ndim - 1
+        self.point_axes = coordinates.layout.ndim - 1
+        self._here = slots(mesh, self.layout)
         found = per_block(mesh, self.layout, _sort_by_owner, coordinates, column, spans)
-        self._order = Sharded(mesh, self.layout, np.dtype(np.intp), [order for order, _ in found])
-        self._asked = [_runs(counts) for _, counts in found]
-        self._owned = self._tell_owners([counts for _, counts in found])
+        order = Sharded(mesh, self.layout, np.dtype(np.intp), [order for order, _ in found])
+        asked = [counts for _, counts in found]
+        owned = self._tell(asked)
+        self.legs = [Leg(order, self.point_axes, asked, owned)]
+        points = math.prod(coordinates.layout.shape[:-1])
+        if point_bytes and len(spans) > 2 and points * point_bytes > 2 * LEG_BYTES:
+            share = max(points // len(spans), 2 * LEG_BYTES // point_bytes, 2)
+            busiest = max(mesh.transport.share(max(map(_length, owned), default=0)))
+            if busiest > 2 * share:
+                self.legs = self._cut(order, asked, owned, busiest, share // 2)
+
+    def _tell(self, numbers: list[Counts]) -> list[Counts]:
+        """Each local shard has a number for some others. What each is told, in shard order."""
+        letters: list[list[tuple[int, int, int]]] = [[] for _ in range(self.mesh.num_ranks)]
+        for slot, own in zip(self._here, numbers):
+            for other, number in own:
+                rank = self.mesh.placement.holder(self.layout, other)
+                letters[rank].append((other, slot.index, number))
+        told: dict[int, Counts] = {slot.index: [] for slot in self._here}
+        for letter in self.mesh.transport.deal(letters):
+            for shard, sender, number in letter:
+                told[shard].append((sender, number))
+        return list(told.values())
+
+    def _cut(
+        self, order: Sharded, asked: list[Counts], owned: list[Counts], busiest: int, size: int
+    ) -> list["Leg"]:
+        """Legs that each take the next `size` points of every owner's list."""
+        at_owner = [[(run.other, run.rows.start) for run in _runs(counts)] for counts in owned]
+        at_asker = self._tell(at_owner)
+        legs = []
+        for start in range(0, busiest, size):
+            out = [_within(*pair, start, start + size) for pair in zip(asked, at_asker)]
+            into = [_within(*pair, start, start + size) for pair in zip(owned, at_owner)]
+            picked = compute(self.mesh, self.layout, order.dtype, _picked, order, out)
+            legs.append(Leg(picked, self.point_axes, *(list(map(_counts, r)) for r in (out, into))))
+        return legs
+
+
+class Leg:
+    """Some of a route's points: those that `order` lists for each asking shard, by owner."""
+
+    def __init__(
+        self, order: Sharded, point_axes: int, asked: list[Counts], owned: list[Counts]
+    ) -> None:
+        self.mesh, self.layout = order.mesh, order.layout
+        self._order, self._point_axes = order, point_axes
+        self._asked, self._owned = list(map(_runs, asked)), list(map(_runs, owned))
 
     def to_owners(self, data: Sharded) -> Sharded:
         """From an entry per point, laid out like the coordinates, to each owner's list of them."""
-        entry = data.layout.shape[self._point_axes :]
 
         def sort(slot: Slot, block: Array, order: Array) -> Array:
-            return block.reshape(len(order), *entry)[order]
+            return self._listed(block)[order]
 
         ordered = compute(self.mesh, self.layout, data.dtype, sort, data, self._order)
-        return self._carry(ordered, entry, self._asked, self._owned)
+        return self._carry(ordered, data.layout.shape[self._point_axes :], self._asked, self._owned)
 
-    def to_askers(self, data: Sharded, layout: Layout) -> Sharded:
-        """The reverse of `to_owners`, into `layout`."""
-        entry = layout.shape[self._point_axes :]
+    def to_askers(self, data: Sharded, result: Sharded) -> None:
+        """The reverse of `to_owners`, into the C-ordered blocks of `result`."""
 
-        def unsort(slot: Slot, block: Array, order: Array) -> Array:
-            result = slot.empty(data.dtype)
-            result.reshape(len(order), *entry)[order] = block
-            return result
+        def unsort(slot: Slot, block: Array, values: Array, order: Array) -> None:
+            self._listed(block)[order] = values
 
+        entry = result.layout.shape[self._point_axes :]
         arrived = self._carry(data, entry, self._owned, self._asked)
-        return compute(self.mesh, layout, data.dtype, unsort, arrived, self._order)
+        per_block(self.mesh, result.layout, unsort, result, arrived, self._order)
+
+    def _listed(self, block: Array) -> Array:
+        axes = self._point_axes
+        return block.reshape(math.prod(block.shape[:axes]), *block.shape[axes:])
 
     def _rank_of(self, shard: int) -> int:
         return self.mesh.placement.holder(self.layout, shard)
-
-    def _tell_owners(self, asked: list[list[tuple[int, int]]]) -> list[list[_Run]]:
-        here = slots(self.mesh, self.layout)
-        letters: list[list[tuple[int, int, int]]] = [[] for _ in range(self.mesh.num_ranks)]
-        for slot, counts in zip(here, asked):
-            for owner, count in counts:
-                letters[self._rank_of(owner)].append((owner, slot.index, count))
-        owned: dict[int, list[tuple[int, int]]] = {slot.index: [] for slot in here}
-        for letter in self.mesh.transport.deal(letters):
-            for owner, asker, count in letter:
-                owned[owner].append((asker, count))
-        return [_runs(counts) for counts in owned.values()]
 
     def _carry(
         self, data: Sharded, entry: tuple[int, ...], out: list[list[_Run]], into: list[list[_Run]]
@@ -105,7 +149,7 @@ class Route:
 
 def _sort_by_owner(
     slot: Slot, coordinates: Array, column: int, spans: Spans
-) -> tuple[Array, list[tuple[int, int]]]:
+) -> tuple[Array, Counts]:
     """The order that groups a block's points by owner, and each owner with its count."""
     xp = slot.xp
     rows = coordinates[..., column].reshape(-1)
@@ -116,9 +160,31 @@ def _sort_by_owner(
     return order, [(int(owner), int(counts[owner])) for owner in np.flatnonzero(counts)]
 
 
-def _runs(counts: list[tuple[int, int]]) -> list[_Run]:
+def _runs(counts: Counts) -> list[_Run]:
     runs, start = [], 0
     for other, count in counts:
         runs.append(_Run(other, slice(start, start + count)))
         start += count
     return runs
+
+
+def _counts(runs: list[_Run]) -> Counts:
+    return [(run.other, run.rows.stop - run.rows.start) for run in runs]
+
+
+def _length(counts: Counts) -> int:
+    return sum(count for _, count in counts)
+
+
+def _within(counts: Counts, places: Counts, start: int, stop: int) -> list[_Run]:
+    """The parts of runs that lie from `start` to `stop` in lists where they begin at `places`."""
+    found = []
+    for (other, rows), (_, place) in zip(_runs(counts), places):
+        kept = range(rows.start, rows.stop)[max(start - place, 0) : max(stop - place, 0)]
+        if kept:
+            found.append(_Run(other, slice(kept.start, kept.stop)))
+    return found
+
+
+def _picked(slot: Slot, order: Array, runs: list[list[_Run]]) -> Array:
+    return slot.xp.concatenate([order[:0], *(order[run.rows] for run in runs[slot.position])])
