@@ -15,7 +15,7 @@ from distkit.files.manifest import Entry, Manifest
 from distkit.files.staging import copy_permissions, publish, require_writable, stage, sync
 from distkit.files.state import Flattened
 from distkit.files.tiles import as_bytes
-from distkit.files.writing import host_tiles, write_at
+from distkit.files.writing import host_tiles, open_shared, write_at
 from distkit.layout.layouts import replicated
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.base import mesh_of
@@ -104,7 +104,7 @@ def _own_shards(mesh: Mesh, position: int, array: Any) -> Iterator[tuple[int, Ar
 
 
 def _write(access: Access, path: str, arrays: list[Any], entries: list[Entry]) -> list[_Written]:
-    fd, reports = access.open(path, os.O_WRONLY), []
+    fd, reports = open_shared(access, path), []
     for position, (array, entry) in enumerate(zip(arrays, entries)):
         longest = 0 if entry.layout.split is None else np.argmax(entry.layout.spans.counts)
         for shard, block in _own_shards(access.mesh, position, array):

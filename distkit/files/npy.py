@@ -14,7 +14,7 @@ from distkit.files.access import Access
 from distkit.files.reading import RawSource, Target, fill, reader_of
 from distkit.files.staging import has_content, publish, stage_file
 from distkit.files.tiles import as_bytes, box_of, extent, tiles
-from distkit.files.writing import check_appendable, write_array, write_at
+from distkit.files.writing import check_appendable, open_shared, write_array, write_at
 from distkit.layout.layouts import Shape
 from distkit.storage.sharded import Sharded
 
@@ -71,7 +71,7 @@ def save(access: Access, target: str, data: Sharded, append: bool) -> None:
 
 def write_draft(access: Access, draft: str, data: Sharded) -> None:
     header = _header(data.layout.shape, data.dtype)
-    access.on_rank(0, lambda: write_at(access.open(draft, os.O_WRONLY), 0, header))
+    access.on_rank(0, lambda: write_at(open_shared(access, draft), 0, header))
     write_array(access, draft, len(header), data, data.dtype)
 
 
@@ -93,7 +93,7 @@ def _append(access: Access, target: str, draft: str, data: Sharded) -> None:
 
     def commit() -> None:
         rollback.pop_all()
-        fd = access.open(target, os.O_WRONLY)
+        fd = open_shared(access, target)
         write_at(fd, 0, header)
         os.fsync(fd)
 

@@ -21,6 +21,16 @@ from distkit.tensors import Tensor
 _SHORT_RUN = 1 << 15  # bytes; a write per run shorter than this costs more than sending it
 
 
+def open_shared(access: Access, path: str) -> int:
+    """Open a file in which other ranks write the bytes next to this rank's.
+
+    Linux's NFS client widens an ordinary write to whole pages, and so would send zeros for a
+    neighbour's bytes. It leaves the writes to an O_DSYNC file as they are. Range locks would do as
+    well, but many cluster file systems are mounted without them.
+    """
+    return access.open(path, os.O_WRONLY | (os.O_DSYNC if access.mesh.num_ranks > 1 else 0))
+
+
 def write_at(fd: int, offset: int, data: bytes | np.ndarray) -> None:
     rest = memoryview(data if isinstance(data, bytes) else data.data)
     while rest:
@@ -58,7 +68,7 @@ def own_tiles(data: Sharded, dtype: np.dtype) -> Iterator[tuple[Box, np.ndarray]
 
 def write_array(access: Access, path: str, start: int, data: Sharded, dtype: np.dtype) -> None:
     """Write `data` as `dtype` into the existing file, from byte `start`, and sync it."""
-    fd = access.keep(lambda: access.open(path, os.O_WRONLY))
+    fd = access.keep(lambda: open_shared(access, path))
     for part in _parts(data):
         access.everywhere(functools.partial(_write_part, fd, start, part, dtype))
         start += part.layout.size * dtype.itemsize

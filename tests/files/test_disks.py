@@ -132,6 +132,31 @@ def test_no_room_is_one_error_on_every_rank_and_loses_nothing(tmp_path):
 
 
 @pytest.mark.mpi
+def test_ranks_that_share_a_file_write_through_the_cache(tmp_path):
+    """Without O_DSYNC, an NFS client would widen a write over the neighbour's bytes."""
+    source = """
+        import fcntl, os
+        import distkit as dk
+
+        def spy(fd, data, offset, pwrite=os.pwrite):
+            flags.append(fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_DSYNC)
+            return pwrite(fd, data, offset)
+
+        os.pwrite = spy
+        x = dk.ones(101, split=0)
+        for save in (
+            lambda: dk.save("x.npy", x),
+            lambda: dk.save("x.npy", x, append=True),
+            lambda: dk.save_checkpoint("run", x),
+        ):
+            flags = []
+            save()
+            assert flags and all(flags), flags
+    """
+    run_ok(source, tmp_path, 2)
+
+
+@pytest.mark.mpi
 def test_a_checkpoint_moves_between_meshes(tmp_path):
     source = """
         import distkit as dk
