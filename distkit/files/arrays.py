@@ -14,6 +14,7 @@ from distkit.files import hdf5, npy, npz
 from distkit.files.access import Access, naming, path_text
 from distkit.files.reading import Source, Target, fill
 from distkit.files.tiles import box_of, tile_shape
+from distkit.files.writing import note_save
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.base import as_tensor, checked_dtype, mesh_of
@@ -72,7 +73,7 @@ def save(path: Any, x: Any, *, dataset: str | None = None, append: bool = False)
     mesh, path = mesh_of([x]), path_text("save", path)
     _check_dataset("save", dataset)
     x = as_tensor(x, mesh, borrow=True)
-    note(mesh, "save", path=path, x=x, dataset=dataset, append=append)
+    note_save(path, x, dataset=dataset, append=append)
     suffix = os.path.splitext(path)[1].lower()
     if suffix not in (".npy", *hdf5.SUFFIXES):
         raise ValueError(f"save: '{path}' must end in .npy, or for HDF5 in .h5 or .hdf5")

@@ -15,7 +15,7 @@ from distkit.files.manifest import Entry, Manifest
 from distkit.files.staging import copy_permissions, publish, require_writable, stage, sync
 from distkit.files.state import Flattened
 from distkit.files.tiles import as_bytes
-from distkit.files.writing import host_tiles, open_shared, write_at
+from distkit.files.writing import host_tiles, open_shared, replica_digest, write_at
 from distkit.layout.layouts import replicated
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.base import mesh_of
@@ -43,10 +43,7 @@ def save_checkpoint(path: Any, state: Any) -> None:
     path, flat = path_text("save_checkpoint", path), Flattened(state)
     mesh, entries = mesh_of(flat.arrays), _entries(flat.arrays)
     generator = get_mesh().generator
-    # The order of keys decides where each array lies in the file. The digest that covers it comes
-    # last, since the first difference is reported, and a leaf's name says more.
-    noted = {**flat.leaves, "the structure of state": manifest.digest(flat.tree)}
-    note(mesh, "save_checkpoint", path=path, generator=generator, **noted)
+    note(mesh, "save_checkpoint", path=path, generator=generator, **_compared(mesh, flat))
     with Access(mesh, "save_checkpoint", path) as access:
         folder = access.keep(lambda: os.path.realpath(path))
         draft = _stage(access, folder)
@@ -57,6 +54,16 @@ def save_checkpoint(path: Any, state: Any) -> None:
                 entries[position].order = entries[position].order or order
         described = Manifest(_data_name(draft), generator, flat.tree, entries)
         access.on_rank(0, lambda: _commit(draft, folder, described))
+
+
+def _compared(mesh: Mesh, flat: Flattened) -> dict[str, Any]:
+    """What the ranks must agree on. The first difference is reported, so plain leaves lead."""
+    digests = {
+        f"the values of {name}": replica_digest(mesh, array)
+        for name, array in zip(flat.names, flat.arrays)
+    }
+    # The order of keys decides where each array lies in the file.
+    return {**flat.leaves, "the structure of state": manifest.digest(flat.tree), **digests}
 
 
 def _entries(arrays: list[Any]) -> list[Entry]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from distkit.files import hdf5, npy
 from distkit.files.access import Access
 from distkit.files.staging import has_content, publish, stage_file
-from distkit.ops.calls import note
+from distkit.files.writing import note_save
 from distkit.tensors import Tensor
 
 
@@ -21,7 +21,7 @@ class Drafts(contextlib.ExitStack):
 
     def write(self, path: Path, x: Tensor, dataset: str | None) -> None:
         """Write what `save` would. One HDF5 file may be given several datasets."""
-        note(x.mesh, "save", path=str(path), x=x, dataset=dataset)
+        note_save(str(path), x, dataset=dataset)
         target = os.path.realpath(path)
         if target not in self._staged:
             access = self.enter_context(Access(x.mesh, "save", str(path)))

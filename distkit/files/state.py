@@ -13,10 +13,13 @@ MAX_DEPTH = 100
 
 
 class Flattened:
-    """`tree` refers to `arrays` by position. `leaves` names every value, for error messages."""
+    """`tree` refers to `arrays` by position. For error messages, `names` says where each array
+    first occurs, and `leaves` names every value.
+    """
 
     def __init__(self, state: Any) -> None:
         self.arrays: list[Any] = []
+        self.names: list[str] = []
         self.leaves: dict[str, Any] = {}
         self._positions: dict[int, int] = {}
         self.tree = self._encode(state, "state", 0)
@@ -75,6 +78,7 @@ class Flattened:
         if id(array) not in self._positions:
             self._positions[id(array)] = len(self.arrays)
             self.arrays.append(array)
+            self.names.append(where)
         return self._positions[id(array)]
 
 

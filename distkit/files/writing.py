@@ -4,8 +4,10 @@ import functools
 import math
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64
 
 from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
@@ -13,6 +15,8 @@ from distkit.files.access import Access
 from distkit.files.reading import Source
 from distkit.files.tiles import Box, as_bytes, box_of, runs_of, shifted, tiles
 from distkit.layout.layouts import balanced
+from distkit.mesh import Mesh
+from distkit.ops.calls import note
 from distkit.ops.indexing import getitem
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded, slots
@@ -55,6 +59,31 @@ def host_tiles(block: Array, dtype: np.dtype) -> Iterator[tuple[Box, np.ndarray]
     """`block`, of any strides and on any device, as C-ordered host arrays of bounded size."""
     for tile in tiles(box_of(block.shape), dtype.itemsize):
         yield tile, np.asarray(HOST.put(block[*tile, ...]), dtype, order="C")
+
+
+def replica_digest(mesh: Mesh, array: Array | Tensor) -> str | None:
+    """For the agreement check: a digest of an array of which only one rank's copy is stored.
+
+    The check by itself samples a few elements, and a difference elsewhere would be lost for good.
+    """
+    if not mesh.transport.journal:
+        return None
+    if isinstance(array, Tensor):
+        if array.split is not None:
+            return None
+        array = array._data.blocks[0]
+    # A long double has padding bytes, which hold anything.
+    dtype = np.dtype({"g": "d", "G": "D"}.get(array.dtype.char, array.dtype))
+    digest = xxh3_64()
+    with np.errstate(all="ignore"):
+        for _, values in host_tiles(array, dtype):
+            digest.update(as_bytes(values).data)
+    return digest.hexdigest()
+
+
+def note_save(path: str, x: Tensor, **options: Any) -> None:
+    digest = {"the values of x": replica_digest(x.mesh, x)}
+    note(x.mesh, "save", path=path, x=x, **options, **digest)
 
 
 def own_tiles(data: Sharded, dtype: np.dtype) -> Iterator[tuple[Box, np.ndarray]]:

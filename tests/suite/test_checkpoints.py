@@ -302,3 +302,17 @@ def test_ranks_that_disagree(path, monkeypatch):
     with pytest.raises(FileNotFoundError, match=r"rank 1 cannot see.*'here'"):
         dk.save_checkpoint("here", 1)
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize("kind", [np.asarray, np.asfortranarray, dk.tensor])
+def test_ranks_that_disagree_in_one_element(path, kind):
+    mesh = dk.get_mesh()
+    if mesh.num_ranks == 1:
+        pytest.skip("needs several ranks")
+    table = np.zeros((5000, 7))
+    dk.save_checkpoint(path, {"table": kind(table)})
+    before = contents(path)
+    table[1234, 5] = mesh.rank
+    with pytest.raises(dk.MismatchError, match=r"state\['table'\]"):
+        dk.save_checkpoint(path, {"table": kind(table)})
+    assert contents(path) == before

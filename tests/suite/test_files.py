@@ -392,3 +392,15 @@ def test_relative_paths_in_different_folders(shared_tmp, monkeypatch):
     with pytest.raises(dk.MismatchError, match=r"(?s)`path`.*0\.npy.*1\.npy"):
         dk.save(shared_tmp / f"{mesh.rank}.npy", CUBE)
     assert contents(own) == before
+
+
+@both_formats
+def test_a_replicated_array_that_differs_in_one_element(shared_tmp, name):
+    mesh = dk.get_mesh()
+    if mesh.num_ranks == 1:
+        pytest.skip("needs several ranks")
+    table = np.zeros((5000, 7))
+    table[1234, 5] = mesh.rank
+    with pytest.raises(dk.MismatchError, match="the values of x"):
+        dk.save(shared_tmp / name, table)
+    assert contents(shared_tmp) == {}
