@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import sys
 import tokenize
 from typing import IO
 
@@ -21,23 +22,20 @@ from distkit.storage.sharded import Sharded
 MAGIC = npy_format.MAGIC_PREFIX
 
 # Version 3 differs from 2 only in the encoding of field names, and tensors have no fields.
+# With each reader stands the size of the field that gives the header's length.
 _HEADER_READERS = {
-    (1, 0): npy_format.read_array_header_1_0,
-    (2, 0): npy_format.read_array_header_2_0,
-    (3, 0): npy_format.read_array_header_2_0,
+    (1, 0): (npy_format.read_array_header_1_0, 2),
+    (2, 0): (npy_format.read_array_header_2_0, 4),
+    (3, 0): (npy_format.read_array_header_2_0, 4),
 }
+_LONGEST_HEADER = 10_000  # bytes; NumPy's own limit
 
 
 def open_array(file: IO[bytes], size: int) -> RawSource:
     """The array whose `size` bytes, header included, start at `file`'s position."""
     begin = file.tell()
     try:
-        version = npy_format.read_magic(file)
-        if version not in _HEADER_READERS:
-            raise ValueError(f"its format version, {version}, is unknown")
-        shape, fortran, dtype = _HEADER_READERS[version](file)
-        if min(shape, default=0) < 0:
-            raise ValueError(f"its shape is {shape}")
+        shape, fortran, dtype = _read_header(file)
     except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
         raise ValueError(f"not a .npy array, or its header is damaged: {error}") from None
     if dtype.hasobject:
@@ -50,6 +48,24 @@ def open_array(file: IO[bytes], size: int) -> RawSource:
             f"{source.stop - source.start} bytes, but there are {begin + size - source.start}"
         )
     return source
+
+
+def _read_header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype]:
+    version = npy_format.read_magic(file)
+    if version not in _HEADER_READERS:
+        raise ValueError(f"its format version, {version}, is unknown")
+    parse, width = _HEADER_READERS[version]
+    field = file.read(width)
+    # NumPy checks its limit only after it has read as much as the field claims.
+    if (length := int.from_bytes(field, "little")) > _LONGEST_HEADER:
+        raise ValueError(f"it claims {length} bytes, and the limit is {_LONGEST_HEADER}")
+    try:
+        shape, fortran, dtype = parse(io.BytesIO(field + file.read(length)))
+    except (MemoryError, RecursionError):
+        raise ValueError("it is nested too deeply") from None
+    if not all(0 <= side <= sys.maxsize for side in shape):
+        raise ValueError(f"its shape is {shape}")
+    return shape, fortran, dtype
 
 
 def _header(shape: Shape, dtype: np.dtype) -> bytes:

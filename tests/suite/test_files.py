@@ -292,6 +292,40 @@ def test_a_damaged_compressed_member(shared_tmp):
     assert_refused(ValueError, "damaged|truncated", dk.load, path)
 
 
+def npy_with(header):
+    return b"\x93NUMPY\x02\x00" + len(header).to_bytes(4, "little") + header.encode()
+
+
+def npy_of_shape(shape):
+    return npy_with(str({"descr": "<f8", "fortran_order": False, "shape": shape}))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "claims 4294967295 bytes"),
+        (npy_with("-" * 9000 + "1"), "header is damaged"),
+        (npy_of_shape((0, 2**70)), "its shape is"),
+        (npy_of_shape((2**50,)), "truncated"),
+    ],
+    ids=["long", "deep", "empty but wide", "large"],
+)
+def test_impossible_sizes_are_refused_before_allocating(shared_tmp, content, words):
+    path, archive = shared_tmp / "x.npy", shared_tmp / "x.npz"
+
+    def pack(method):
+        with zipfile.ZipFile(archive, "w", method) as file:
+            file.writestr("a.npy", content)
+            file.getinfo("a.npy").file_size = 2**60
+
+    once(path.write_bytes, content)
+    assert_refused(ValueError, words, dk.load, path)
+    assert_refused(ValueError, words, dk.save, path, CUBE, append=True)
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        once(pack, method)
+        assert_refused(ValueError, words, dk.load, archive)
+
+
 class Trap:
     def __reduce__(self):
         return pytest.fail, ("unpickled",)
