@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import stat
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from distkit.files import hdf5, npy, npz
 from distkit.files.access import Access, naming, path_text
 from distkit.files.reading import Source, Target, fill
 from distkit.files.tiles import box_of, tile_shape
+from distkit.files.versions import load_one_version
 from distkit.files.writing import note_save
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.mesh import Mesh, get_mesh
@@ -49,7 +51,8 @@ def load(path: Any, *, split: int | None = 0, dataset: str | None = None) -> Ten
     mesh, path = get_mesh(), path_text("load", path)
     _check_dataset("load", dataset)
     note(mesh, "load", path=path, split=split, dataset=dataset)
-    with Access(mesh, "load", path) as access:
+
+    def begin(access: Access) -> Callable[[], Sharded]:
         access.require_visible(path)
         source = access.keep(lambda: _open(path, dataset, access.held))
         access.require_same(lambda: _fingerprint(source))
@@ -57,7 +60,9 @@ def load(path: Any, *, split: int | None = 0, dataset: str | None = None) -> Ten
         if split is not None and source.shape:
             axis = normalize_axis_index(split, len(source.shape), f"load: '{path}'")
         layout = balanced(source.shape, axis, mesh.num_shards)
-        return Tensor(access.keep(lambda: _read(mesh, layout, source)))
+        return lambda: _read(mesh, layout, source)
+
+    return Tensor(load_one_version(mesh, "load", path, path, begin))
 
 
 def save(path: Any, x: Any, *, dataset: str | None = None, append: bool = False) -> None:

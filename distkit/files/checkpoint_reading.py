@@ -1,19 +1,23 @@
 """`load_checkpoint`: each rank reads and checks the stored bytes that its shards need."""
 
+import contextlib
 import os
-import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from distkit.devices.base import Array, Device
 from distkit.devices.cpu import HOST
+from distkit.errors import warn
 from distkit.files import manifest
 from distkit.files.access import Access, path_text
 from distkit.files.checksums import CheckedReader
+from distkit.files.leftovers import MANIFEST
 from distkit.files.manifest import Entry, Manifest
 from distkit.files.reading import RawSource, ReadAt, Target, fill, reader_of
 from distkit.files.state import rebuilt
+from distkit.files.versions import load_one_version
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.base import checked_dtype
@@ -35,18 +39,23 @@ def load_checkpoint(path: Any, *, num_shards: int | None = None) -> Any:
     mesh, path = get_mesh(), path_text("load_checkpoint", path)
     count = None if num_shards is None else shard_count(num_shards)
     note(mesh, "load_checkpoint", path=path, num_shards=count)
-    with Access(mesh, "load_checkpoint", path) as access:
+
+    def begin(access: Access) -> Callable[[], tuple[Manifest, Any]]:
         access.require_visible(path)
         described = access.keep(lambda: manifest.read(path))
         access.require_same(lambda: f"the checkpoint of {described.data_file}")
-        state = access.keep(lambda: _read_state(mesh, path, described, count))
+        read_at = access.keep(lambda: _open_data(path, described, access.held))
+        return lambda: (described, _read_state(mesh, read_at, described, count))
+
+    watched = os.path.join(path, MANIFEST)
+    described, state = load_one_version(mesh, "load_checkpoint", path, watched, begin)
     if count is None:
         _warn_if_idle(mesh, path, described.entries)
     mesh.generator.state = described.generator.state
     return state
 
 
-def _read_state(mesh: Mesh, folder: str, described: Manifest, num_shards: int | None) -> Any:
+def _open_data(folder: str, described: Manifest, held: contextlib.ExitStack) -> ReadAt:
     name = described.data_file
     path = os.path.join(folder, name)
     if not os.path.isfile(path):
@@ -56,8 +65,11 @@ def _read_state(mesh: Mesh, folder: str, described: Manifest, num_shards: int | 
             f"the checkpoint is damaged: {name} has {size} bytes, not {described.data_size}"
             + ("; it is truncated" if size < described.data_size else "")
         )
-    with open(path, "rb", buffering=0) as file:
-        arrays = [_read(mesh, reader_of(file), entry, num_shards) for entry in described.entries]
+    return reader_of(held.enter_context(open(path, "rb", buffering=0)))
+
+
+def _read_state(mesh: Mesh, read_at: ReadAt, described: Manifest, num_shards: int | None) -> Any:
+    arrays = [_read(mesh, read_at, entry, num_shards) for entry in described.entries]
     with manifest.damage_reported():
         return rebuilt(described.state, arrays)
 
@@ -112,9 +124,8 @@ def _readers(stored: Layout, targets: list[Target]) -> dict[int, list[Target]]:
 def _warn_if_idle(mesh: Mesh, path: str, entries: list[Entry]) -> None:
     counts = [entry.layout.num_shards for entry in entries if entry.layout.num_shards]
     if counts and min(counts) < mesh.num_devices:
-        warnings.warn(
+        warn(
             f"load_checkpoint: '{path}' holds a tensor of {min(counts)} shards, so "
             f"{mesh.num_devices - min(counts)} of the {mesh.num_devices} devices would sit idle; "
-            f"num_shards={mesh.num_devices} rebalances it, but changes the rounding of sums",
-            stacklevel=3,
+            f"num_shards={mesh.num_devices} rebalances it, but changes the rounding of sums"
         )

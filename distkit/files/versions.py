@@ -1,0 +1,60 @@
+"""Loading one whole version of a file that another job may replace at any moment."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from distkit.files.access import Access
+from distkit.mesh import Mesh
+
+T = TypeVar("T")
+
+_ATTEMPTS = 100  # each is lost only to a save that finished meanwhile
+_HEAD_BYTES = 256  # they hold the shape of a .npy file, which an append changes in place
+
+
+def load_one_version(
+    mesh: Mesh,
+    op: str,
+    path: str,
+    watched: str,
+    begin: Callable[[Access], Callable[[], T]],
+) -> T:
+    """`begin` opens what is needed on every rank, and returns the step that reads from it.
+
+    Both start again if a save changes `watched` before all ranks have opened their files. After
+    that the open files keep the old data, except on NFS, where the read fails and starts again too.
+    Readers take no lock, so they need no right to write and never hold up a save.
+    """
+    for _ in range(_ATTEMPTS):
+        with _watching(watched) as has_changed:
+            try:
+                with Access(mesh, op, path) as access:
+                    read = begin(access)
+                    if not any(access.everywhere(has_changed)):
+                        return access.keep(read)
+            except BlockingIOError:
+                raise  # the wait for a lock has run out already
+            except (OSError, ValueError):
+                if not any(mesh.transport.share(has_changed())):
+                    raise
+    raise OSError(errno.EBUSY, f"{op}: other saves changed it during {_ATTEMPTS} attempts", path)
+
+
+@contextlib.contextmanager
+def _watching(path: str) -> Iterator[Callable[[], bool]]:
+    """The file stays open, so that no later version can be given its inode number."""
+    with contextlib.ExitStack() as held:
+        first = _version(path, held)
+        yield lambda: _version(path, held) != first
+
+
+def _version(path: str, held: contextlib.ExitStack) -> tuple[int, bytes] | None:
+    """None if there is no file to read; the load itself says why."""
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            file = held.enter_context(open(path, "rb", buffering=0))  # noqa: SIM115
+            return os.fstat(file.fileno()).st_ino, file.read(_HEAD_BYTES)
+    return None
