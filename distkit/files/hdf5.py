@@ -71,10 +71,16 @@ class Hdf5Source(Source):
 
 
 def _names(file: Any) -> list[str]:
-    names: list[str] = []
-    kind = _h5py().Dataset
-    file.visititems(lambda name, item: names.append(name) if isinstance(item, kind) else None)
-    return names
+    """One name for each dataset. h5py's `visititems` would read every dataset's index of chunks."""
+    h5py = _h5py()
+    found: dict[Any, str] = {}
+
+    def visit(name: str, link: Any) -> None:
+        if isinstance(link, h5py.HardLink) and isinstance(item := file[name], h5py.Dataset):
+            found.setdefault(item.id, name)
+
+    file.visititems_links(visit)
+    return list(found.values())
 
 
 def _find(file: Any, name: str | None) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
+from distkit.files import read_header
 from support.ranks import run_script
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -94,6 +95,25 @@ def test_a_rank_reads_and_holds_only_its_share(tmp_path):
         check(lambda: dk.save_checkpoint("y", x), spare)
     """
     run_ok(source, tmp_path, 2)
+
+
+@linux_only
+def test_an_hdf5_append_reads_no_more_of_a_long_file(tmp_path):
+    def bytes_read():
+        with open("/proc/self/io") as counters:
+            return int(counters.readline().split()[1])
+
+    def cost(rows):
+        path = tmp_path / f"{rows}.h5"
+        with h5py.File(path, "w") as file:
+            file.create_dataset("a/x", data=np.ones(rows), chunks=(1,), maxshape=(None,))
+        before = bytes_read()
+        dk.save(path, [2.0], append=True)
+        assert read_header(path).shape == (rows + 1,)
+        return bytes_read() - before
+
+    dk.init()
+    assert cost(50_000) < 3 * cost(500)
 
 
 @linux_only

@@ -233,6 +233,19 @@ def test_hdf5_keeps_the_rest_of_the_file(shared_tmp):
     assert_refused(ValueError, "HDF5", dk.save, path, CUBE, dataset="raw/a/below")
 
 
+def test_links_do_not_count_as_further_datasets(shared_tmp):
+    path = shared_tmp / "x.h5"
+
+    def write():
+        with h5py.File(path, "w") as file:
+            file["group/a"] = CUBE
+            file["group/loop"], file["same"] = file["group"], file["group/a"]
+            file["soft"], file["far"] = h5py.SoftLink("/none"), h5py.ExternalLink("none.h5", "/")
+
+    once(write)
+    assert_loads(path, CUBE)
+
+
 def test_replacing_a_dataset_reuses_its_space(shared_tmp):
     path, x = shared_tmp / "x.h5", dk.zeros((300, 700), split=0)
     for name in "ababa":
