@@ -10,7 +10,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from distkit.errors import warn
 from distkit.files.access import Access
+from distkit.files.hdf5_attributes import carried_over, is_packed
 from distkit.files.reading import Source, choose_dataset
 from distkit.files.staging import has_content, publish, stage_file, sync
 from distkit.files.tiles import Box, shifted, tile_shape
@@ -24,8 +26,6 @@ DEFAULT_DATASET = "data"
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 12, 1 << 20  # bytes
 _INDEX_BYTES, _METADATA_BYTES = 256, 1 << 16  # ample, for one chunk and for one dataset
-# These tie a dataset to others, by references that do not outlive it.
-_SCALE_ATTRIBUTES = ("DIMENSION_LIST", "REFERENCE_LIST")
 
 
 def _h5py() -> Any:
@@ -107,7 +107,14 @@ def save(access: Access, target: str, data: Sharded, dataset: str | None, append
 
 def write_draft(access: Access, base: str, draft: str, name: str, data: Sharded) -> None:
     """Make `draft` the file `base`, which may be `draft` itself, with `data` as `name`."""
-    access.on_rank(0, lambda: _start(base, draft, name, data))
+    packed = access.on_rank(0, lambda: _start(base, draft, name, data))
+    if packed and data.dtype.kind == "f":
+        # Integers of the stored type are surely packed values, but floats may be either.
+        warn(
+            f"save: '{access.path}': dataset {name!r} keeps its scale_factor and add_offset, so "
+            "netCDF readers will scale the new values; if they are unpacked already, delete those "
+            "attributes with h5py, or save under another name"
+        )
     _write_in_turns(access, draft, name, data, 0)
 
 
@@ -146,8 +153,8 @@ def survey(target: str, name: str | None) -> tuple[str, bool]:
 
 
 @_damage_reported()
-def _start(target: str, draft: str, name: str, data: Sharded) -> None:
-    """Make `draft` a copy of the file, with a new, unwritten dataset."""
+def _start(target: str, draft: str, name: str, data: Sharded) -> bool:
+    """Make `draft` a copy of the file, with a new, unwritten dataset. True if that is packed."""
     copied = has_content(target)
     if copied and target != draft:
         shutil.copyfile(target, draft)
@@ -155,11 +162,12 @@ def _start(target: str, draft: str, name: str, data: Sharded) -> None:
     chunks = _chunks(data.layout, data.dtype.itemsize)
     _require_room(draft, data, chunks)
     with _h5py().File(draft, "r+" if copied else "w") as file:
-        attributes = dict(file[name].attrs) if name in file else {}
+        attributes = carried_over(file[name], data.dtype) if name in file else {}
         if name in file:
             del file[name]
         made = file.create_dataset(name, shape, data.dtype, **_growable(shape, chunks))
-        made.attrs.update({k: v for k, v in attributes.items() if k not in _SCALE_ATTRIBUTES})
+        made.attrs.update(attributes)
+    return is_packed(attributes)
 
 
 def _require_own(file: Any, name: str) -> None:

@@ -233,6 +233,47 @@ def test_hdf5_keeps_the_rest_of_the_file(shared_tmp):
     assert_refused(ValueError, "HDF5", dk.save, path, CUBE, dataset="raw/a/below")
 
 
+PACKED = {"scale_factor": 0.5, "add_offset": 9.0, "_FillValue": np.int16(-1), "valid_max": 99}
+
+
+def attributes_after(path, old_dtype, attributes, new_dtype):
+    def write():
+        with h5py.File(path, "w") as file:
+            file["t"] = CUBE.astype(old_dtype)
+            file["t"].attrs.update(attributes)
+
+    once(write)
+    dk.save(path, dk.split_data(CUBE.astype(new_dtype)))
+    with h5py.File(path) as file:
+        return dict(file["t"].attrs)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("old", "attributes", "new", "kept"),
+    [
+        ("i2", PACKED, "f4", {}),
+        (">i2", PACKED, "i2", PACKED),
+        ("i1", {"_Unsigned": "true", "_FillValue": np.int8(-1)}, "f8", {}),
+        ("i1", {"dtype": "bool", "MATLAB_class": "logical"}, "f8", {}),
+        ("f8", {"missing_value": 1e20}, "f4", {"missing_value": np.float32(1e20)}),
+        ("f8", {"_FillValue": np.nan, "valid_min": 2.0}, "i2", {"valid_min": np.int16(2)}),
+        ("f8", {"_FillValue": 1e300}, "f4", {}),
+    ],
+)
+def test_attributes_of_the_old_encoding_go(shared_tmp, old, attributes, new, kept):
+    found = attributes_after(shared_tmp / "x.h5", old, {**attributes, "units": "K"}, new)
+    assert found.pop("units") == "K"
+    assert found == kept
+    assert all(found[name].dtype == np.asarray(kept[name]).dtype for name in kept)
+
+
+def test_floats_over_packed_floats_are_warned_of(shared_tmp):
+    with pytest.warns(UserWarning, match="keeps its scale_factor") as caught:
+        found = attributes_after(shared_tmp / "x.h5", "f4", {"scale_factor": 0.5}, "f4")
+    assert (found, caught[0].filename) == ({"scale_factor": 0.5}, __file__)
+
+
 def test_links_do_not_count_as_further_datasets(shared_tmp):
     path = shared_tmp / "x.h5"
 
