@@ -31,6 +31,8 @@ class Drafts(contextlib.ExitStack):
             npy.write_draft(access, draft, x._data)
             return
         base = access.on_rank(0, lambda: draft if has_content(draft) else target)
+        if base == target:
+            hdf5.keep_writers_out(access, target)
         name, _ = access.on_rank(0, lambda: hdf5.survey(base, dataset))
         hdf5.write_draft(access, base, draft, name, x._data)
 

@@ -1,24 +1,29 @@
-"""HDF5 files, through any build of h5py. All ranks read at once, and take turns to write."""
+"""HDF5 files, through any build of h5py. All ranks read at once, and one at a time writes."""
 
 import contextlib
+import functools
 import math
 import os
 import posixpath
 import shutil
-from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
 
+from distkit.devices.cpu import HOST
 from distkit.errors import warn
 from distkit.files.access import Access
 from distkit.files.hdf5_attributes import carried_over, is_packed
+from distkit.files.hdf5_opening import damage_reported, library, opened, refuse_own_writer
 from distkit.files.reading import Source, choose_dataset
 from distkit.files.staging import has_content, publish, stage_file, sync
-from distkit.files.tiles import Box, shifted, tile_shape
+from distkit.files.tiles import Box, box_of, shifted, tile_shape, tiles
 from distkit.files.writing import check_appendable, own_tiles
-from distkit.layout.layouts import Layout, Shape, with_length
+from distkit.layout.layouts import Layout, Shape, balanced, with_length
+from distkit.ops.indexing import getitem
+from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded
+from distkit.tensors import Tensor
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 DEFAULT_DATASET = "data"
@@ -26,14 +31,6 @@ DEFAULT_DATASET = "data"
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 12, 1 << 20  # bytes
 _INDEX_BYTES, _METADATA_BYTES = 256, 1 << 16  # ample, for one chunk and for one dataset
-
-
-def _h5py() -> Any:
-    try:
-        import h5py
-    except ImportError as error:
-        raise ImportError("HDF5 files need h5py; install it, or distkit's extra [hdf5]") from error
-    return h5py
 
 
 def is_hdf5(file: IO[bytes]) -> bool:
@@ -46,17 +43,6 @@ def is_hdf5(file: IO[bytes]) -> bool:
     return False
 
 
-@contextlib.contextmanager
-def _damage_reported() -> Iterator[None]:
-    """h5py gives a damaged file's errors the type of whichever step met the damage."""
-    try:
-        yield
-    except (OSError, RuntimeError, KeyError, TypeError) as error:
-        if getattr(error, "errno", None):
-            raise
-        raise ValueError(f"HDF5 cannot use the file: {error}") from None
-
-
 class Hdf5Source(Source):
     def __init__(self, dataset: Any) -> None:
         if dataset.shape is None:
@@ -65,14 +51,14 @@ class Hdf5Source(Source):
         self.stored_shape, self.grain = dataset.shape, dataset.chunks
         self.dtype = dataset.dtype
 
-    @_damage_reported()
+    @damage_reported()
     def read(self, tile: Box, out: np.ndarray) -> None:
         self.dataset.read_direct(out, tile or None)
 
 
 def _names(file: Any) -> list[str]:
     """One name for each dataset. h5py's `visititems` would read every dataset's index of chunks."""
-    h5py = _h5py()
+    h5py = library()
     found: dict[Any, str] = {}
 
     def visit(name: str, link: Any) -> None:
@@ -85,24 +71,41 @@ def _names(file: Any) -> list[str]:
 
 def _find(file: Any, name: str | None) -> Any:
     found = file.get(name) if name else None
-    return found if isinstance(found, _h5py().Dataset) else file[choose_dataset(_names(file), name)]
+    return (
+        found if isinstance(found, library().Dataset) else file[choose_dataset(_names(file), name)]
+    )
 
 
-@_damage_reported()
+@damage_reported()
 def open_array(path: str, dataset: str | None, held: contextlib.ExitStack) -> Hdf5Source:
-    return Hdf5Source(_find(held.enter_context(_h5py().File(path, "r")), dataset))
+    return Hdf5Source(_find(held.enter_context(opened(path, "r")), dataset))
 
 
 def save(access: Access, target: str, data: Sharded, dataset: str | None, append: bool) -> None:
     """Replace or extend one dataset, and keep the rest of the file."""
-    access.everywhere(lambda: bool(_h5py()))
+    access.everywhere(lambda: bool(library()))
     draft = stage_file(access, target)
-    name, exists = access.on_rank(0, lambda: survey(target, dataset))
-    if append and exists:
-        _append(access, target, name, data)
-        return
+    if append:
+        name, exists = access.on_rank(0, lambda: survey(target, dataset))
+        if exists:
+            _append(access, target, name, data)
+            return
+    keep_writers_out(access, target)
+    name, _ = access.on_rank(0, lambda: survey(target, dataset))
     write_draft(access, target, draft, name, data)
     access.on_rank(0, lambda: publish(draft, target))
+
+
+def keep_writers_out(access: Access, target: str) -> None:
+    """Until `access` ends: whatever was written to `target` after its copying would be lost."""
+
+    @damage_reported()
+    def lock() -> None:
+        if has_content(target):
+            access.held.enter_context(opened(target, "r"))
+
+    access.everywhere(lambda: refuse_own_writer(target))
+    access.on_rank(0, lock)
 
 
 def write_draft(access: Access, base: str, draft: str, name: str, data: Sharded) -> None:
@@ -115,7 +118,7 @@ def write_draft(access: Access, base: str, draft: str, name: str, data: Sharded)
             "netCDF readers will scale the new values; if they are unpacked already, delete those "
             "attributes with h5py, or save under another name"
         )
-    _write_in_turns(access, draft, name, data, 0)
+    _write_in_turns(access, draft, name, data)
 
 
 def _full_name(name: str) -> str:
@@ -123,7 +126,7 @@ def _full_name(name: str) -> str:
     return posixpath.normpath("/" + name.lstrip("/"))
 
 
-@_damage_reported()
+@damage_reported()
 def clash(path: str, first: str, second: str) -> bool:
     """Whether two names cannot be separate datasets of the file, which need not exist yet."""
     names = [_full_name(first), _full_name(second)]
@@ -131,28 +134,28 @@ def clash(path: str, first: str, second: str) -> bool:
         return True
     if not has_content(path):
         return False
-    with _h5py().File(path, "r") as file:
+    with opened(path, "r") as file:
         found = file.get(first)
         return found is not None and bool(found == file.get(second))
 
 
-@_damage_reported()
+@damage_reported()
 def survey(target: str, name: str | None) -> tuple[str, bool]:
     """The dataset to write, and whether the file has it."""
     if name and name.rpartition("/")[2] in ("", "."):
         raise ValueError(f"{name!r} names a group, not a dataset; choose a name inside it")
     if not has_content(target):
         return name or DEFAULT_DATASET, False
-    with _h5py().File(target, "r") as file:
+    with opened(target, "r") as file:
         name = name or choose_dataset(_names(file) or [DEFAULT_DATASET], None)
         _require_own(file, name)
         _require_groups_above(file, name)
-        if name in file and not isinstance(file[name], _h5py().Dataset):
+        if name in file and not isinstance(file[name], library().Dataset):
             raise ValueError(f"{name!r} is a group, not a dataset; choose a name inside it")
         return name, name in file
 
 
-@_damage_reported()
+@damage_reported()
 def _start(target: str, draft: str, name: str, data: Sharded) -> bool:
     """Make `draft` a copy of the file, with a new, unwritten dataset. True if that is packed."""
     copied = has_content(target)
@@ -161,7 +164,7 @@ def _start(target: str, draft: str, name: str, data: Sharded) -> bool:
     shape = data.layout.shape
     chunks = _chunks(data.layout, data.dtype.itemsize)
     _require_room(draft, data, chunks)
-    with _h5py().File(draft, "r+" if copied else "w") as file:
+    with opened(draft, "r+" if copied else "w") as file:
         attributes = carried_over(file[name], data.dtype) if name in file else {}
         if name in file:
             del file[name]
@@ -182,7 +185,7 @@ def _require_own(file: Any, name: str) -> None:
 def _require_groups_above(file: Any, name: str) -> None:
     above = _full_name(name)
     while (above := posixpath.dirname(above)) != "/":
-        if isinstance(file.get(above), _h5py().Dataset):
+        if isinstance(file.get(above), library().Dataset):
             raise ValueError(f"{name!r} cannot be made: {above!r} is a dataset, not an HDF5 group")
 
 
@@ -210,7 +213,7 @@ def _growable(shape: Shape, chunks: Shape) -> dict[str, Any]:
     """The options of a dataset that `append` can extend."""
     if not shape:
         return {}
-    h5py = _h5py()
+    h5py = library()
     creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     # HDF5 reuses a replaced dataset's space only until the file is closed.
     creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
@@ -233,41 +236,70 @@ def _require_room(path: str, data: Sharded, chunks: Shape) -> None:
 
 
 def _append(access: Access, target: str, name: str, data: Sharded) -> None:
+    """Rank 0 writes for all, so that it holds HDF5's lock from the first change to the last.
+
+    If ranks took turns, another process could open the file in between, see unwritten rows, and
+    keep out both the next rank and the rollback.
+    """
+    closing = access.held.enter_context(contextlib.ExitStack())
     rollback = access.held.enter_context(contextlib.ExitStack())
+    dataset: Any = None
 
-    @_damage_reported()
-    def resize(length: int) -> None:
-        with _h5py().File(target, "r+") as file:
-            file[name].resize(length, 0)
+    @damage_reported()
+    def begin() -> tuple[int, Shape]:
+        nonlocal dataset
+        dataset = closing.enter_context(opened(target, "r+"))[name]
+        first_row = _check_growth(Hdf5Source(dataset), name, data)
+        _require_room(target, data, dataset.chunks)
+        rollback.callback(dataset.resize, first_row, 0)
+        dataset.resize(first_row + data.layout.shape[0], 0)
+        return first_row, dataset.chunks
 
-    @_damage_reported()
-    def begin() -> int:
-        with _h5py().File(target, "r") as file:
-            old = Hdf5Source(file[name])
-            check_appendable(old, data)
-            length, limit = old.shape[0] + data.layout.shape[0], old.dataset.maxshape[0]
-            if not old.grain or (limit is not None and length > limit):
-                raise ValueError(
-                    f"dataset {name!r} was made with at most {limit} rows, so it cannot grow to "
-                    f"{length}; load it and save it once, which lifts the limit"
-                )
-        _require_room(target, data, old.grain)
-        resize(length)
-        rollback.callback(resize, old.shape[0])
-        return old.shape[0]
+    @damage_reported()
+    def write(slab: Box, part: Sharded) -> None:
+        dataset[slab] = HOST.put(part.blocks[0])
 
-    _write_in_turns(access, target, name, data, access.on_rank(0, begin))
-    rollback.pop_all()
+    @damage_reported()
+    def commit() -> None:
+        dataset.file.flush()
+        rollback.pop_all()
+        closing.close()
+        sync(target)
+
+    first_row, chunks = access.on_rank(0, begin)
+    for slab in tiles(
+        shifted(box_of(data.layout.shape), 0, first_row), data.dtype.itemsize, chunks
+    ):
+        part = _on_first_rank(data, shifted(slab, 0, -first_row))
+        access.on_rank(0, functools.partial(write, slab, part))
+    access.on_rank(0, commit)
 
 
-def _write_in_turns(access: Access, path: str, name: str, data: Sharded, first_row: int) -> None:
-    @_damage_reported()
+def _check_growth(old: Hdf5Source, name: str, data: Sharded) -> int:
+    """The number of rows so far, if `data` can follow them."""
+    check_appendable(old, data)
+    length, limit = old.shape[0] + data.layout.shape[0], old.dataset.maxshape[0]
+    if not old.grain or (limit is not None and length > limit):
+        raise ValueError(
+            f"dataset {name!r} was made with at most {limit} rows, so it cannot grow to "
+            f"{length}; load it and save it once, which lifts the limit"
+        )
+    return old.shape[0]
+
+
+def _on_first_rank(data: Sharded, slab: Box) -> Sharded:
+    part = getitem(Tensor(data), slab)._data
+    return relaid(part, balanced(part.layout.shape, part.layout.split, 1))
+
+
+def _write_in_turns(access: Access, draft: str, name: str, data: Sharded) -> None:
+    @damage_reported()
     def write() -> None:
-        with _h5py().File(path, "r+") as file:
+        with opened(draft, "r+") as file:
             dataset = file[name]
             for tile, values in own_tiles(data, data.dtype):
-                dataset[shifted(tile, 0 if tile else None, first_row)] = values
-        sync(path)
+                dataset[tile] = values
+        sync(draft)
 
     place, layout = access.mesh.placement, data.layout
     for rank in range(access.mesh.num_ranks):

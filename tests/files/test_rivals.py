@@ -1,8 +1,12 @@
 """Loads and saves while another job, or this program itself, uses the same file."""
 
+import contextlib
+import fcntl
 import itertools
 import os
+import threading
 
+import h5py
 import numpy as np
 import pytest
 
@@ -102,3 +106,110 @@ def test_two_ranks_load_while_another_job_saves(tmp_path):
     """
     done = run_script(source, tmp_path, 3)
     assert done.returncode == 0, done.stderr
+
+
+@contextlib.contextmanager
+def locked(path, kind):
+    """HDF5's lock, as another process would take it. Says whether it was free."""
+    with open(path, "rb") as file:
+        try:
+            fcntl.flock(file, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            yield False
+        else:
+            yield True
+
+
+def stored(path, name="data"):
+    with h5py.File(path) as file:
+        return file[name][...].tolist()
+
+
+def test_a_reader_comes_and_stays_at_every_step_of_an_append(tmp_path, monkeypatch):
+    monkeypatch.setattr("distkit.files.hdf5_opening._PATIENCE", 0.05)
+    path, outcomes = tmp_path / "x.h5", set()
+    for number in itertools.count():
+        dk.save(path, [1, 2])
+        expected = [1, 2, 3, 4]
+        with monkeypatch.context() as patch, contextlib.ExitStack() as reader:
+            ran = before_step(
+                patch, number, lambda: reader.enter_context(locked(path, fcntl.LOCK_SH))
+            )
+            try:
+                dk.save(path, [3, 4], append=True)
+            except BlockingIOError as error:
+                assert "kept the file open" in str(error)
+                expected = [1, 2]
+        assert stored(path) == expected
+        if not ran:
+            break
+        outcomes.add(len(expected))
+    assert outcomes == {2, 4}
+
+
+@pytest.mark.parametrize("kind", [fcntl.LOCK_SH, fcntl.LOCK_EX])
+def test_hdf5_calls_wait_for_a_brief_visitor(tmp_path, kind):
+    path = tmp_path / "x.h5"
+    dk.save(path, [0])
+    for call in (
+        lambda: dk.save(path, [1]),
+        lambda: dk.save(path, [2], append=True),
+        lambda: dk.load(path),
+    ):
+        visitor = contextlib.ExitStack()
+        assert visitor.enter_context(locked(path, kind))
+        leaving = threading.Timer(0.1, visitor.close)
+        leaving.start()
+        call()
+        leaving.join()
+    assert stored(path) == [1, 2]
+
+
+def test_no_writer_gets_in_while_an_hdf5_file_is_copied(tmp_path, monkeypatch):
+    path, free = tmp_path / "x.h5", []
+    dk.save(path, [1])
+
+    def replacing(draft, target, replace=os.replace):
+        with locked(path, fcntl.LOCK_EX) as taken:
+            free.append(taken)
+        replace(draft, target)
+
+    monkeypatch.setattr(os, "replace", replacing)
+    dk.save(path, [2], dataset="b")
+    assert free == [False]
+
+
+@pytest.mark.parametrize("append", [False, True])
+@pytest.mark.parametrize("options", [{}, {"driver": "core"}, {"locking": False}], ids=str)
+def test_a_file_that_the_program_is_writing_is_not_replaced(tmp_path, append, options):
+    path = tmp_path / "x.h5"
+    with h5py.File(path, "w", **options) as file:
+        with pytest.raises((OSError, ValueError), match=r"open|locking"):
+            dk.save(path, [1], dataset="a", append=append)
+        file["later"] = [2]
+        dk.save(tmp_path / "other.h5", [1])
+    assert stored(path, "later") == [2]
+
+
+def test_a_dataset_keeps_its_file_open(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dk.save("x.h5", [1])
+    dataset = h5py.File("x.h5", "r+")["data"]
+    monkeypatch.chdir("/")
+    with pytest.raises(OSError, match="open for writing in h5py"):
+        dk.save(tmp_path / "x.h5", [5], dataset="a")
+    dataset[0] = 2
+    dataset.file.close()
+    del dataset
+    assert stored(tmp_path / "x.h5") == [2]
+
+
+def test_handles_that_lose_nothing_may_stay_open(tmp_path):
+    path = tmp_path / "x.h5"
+    dk.save(path, [1])
+    with h5py.File(path) as file:
+        dk.save(path, file["data"][...] + 1)
+    with h5py.File(path, "r+") as file:
+        dk.save(path, [3], append=True)
+        file["later"] = [4]
+    assert (stored(path), stored(path, "later")) == ([2, 3], [4])

@@ -456,6 +456,37 @@ def test_a_write_that_fails_on_one_rank(shared_tmp, monkeypatch, append):
     assert_refused(OSError, "No space left", dk.save, path, x, append=append)
 
 
+def test_an_hdf5_append_in_several_slabs_is_whole_or_undone(shared_tmp, monkeypatch):
+    monkeypatch.setattr(tiles, "TILE_BYTES", 100)
+    path, options = shared_tmp / "x.h5", {"chunks": (2, 3, 4), "maxshape": (None, 4, 7)}
+    once(write_h5, path, {"data": CUBE.astype(">f4")}, compression="gzip", **options)
+    for axis in (None, 0, 1, 2):
+        dk.save(path, dk.tensor(CUBE, split=axis), append=True)
+    room = iter(range(3))
+
+    def filling(dataset, *args, write=h5py.Dataset.__setitem__):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write(dataset, *args)
+
+    monkeypatch.setattr(h5py.Dataset, "__setitem__", filling)
+    with pytest.raises(OSError, match="No space left"):
+        dk.save(path, dk.split_data(CUBE), append=True)
+    assert_stored(path, np.concatenate([CUBE] * 5).astype(">f4"))
+
+
+def test_an_hdf5_file_that_one_rank_is_writing_is_not_replaced(shared_tmp):
+    mesh, path = dk.get_mesh(), shared_tmp / "x.h5"
+    file = h5py.File(path, "w") if mesh.rank == mesh.num_ranks - 1 else None
+    with pytest.raises(OSError, match="open for writing in h5py"):
+        dk.save(path, CUBE, dataset="a")
+    if file:
+        file["later"] = CUBE
+        file.close()
+    mesh.barrier()
+    assert_stored(path, CUBE, "later")
+
+
 def test_relative_paths_in_different_folders(shared_tmp, monkeypatch):
     mesh, own = dk.get_mesh(), shared_tmp / f"rank {dk.get_mesh().rank}"
     own.mkdir()
