@@ -1,5 +1,6 @@
 """Writing every rank's shards into one file at once, as a C-ordered array."""
 
+import fcntl
 import functools
 import math
 import os
@@ -23,16 +24,24 @@ from distkit.storage.sharded import Sharded, slots
 from distkit.tensors import Tensor
 
 _SHORT_RUN = 1 << 15  # bytes; a write per run shorter than this costs more than sending it
+_PAST_ALL_DATA = 1 << 62  # ranks' own bytes interleave, so each locks one from here on
 
 
 def open_shared(access: Access, path: str) -> int:
     """Open a file in which other ranks write the bytes next to this rank's.
 
     Linux's NFS client widens an ordinary write to whole pages, and so would send zeros for a
-    neighbour's bytes. It leaves the writes to an O_DSYNC file as they are. Range locks would do as
-    well, but many cluster file systems are mounted without them.
+    neighbour's bytes. It does not while the process holds a lock on any part of the file, or if the
+    file is O_DSYNC. That makes short writes ten times slower, so it is for mounts without locks.
     """
-    return access.open(path, os.O_WRONLY | (os.O_DSYNC if access.mesh.num_ranks > 1 else 0))
+    fd = access.open(path, os.O_WRONLY)
+    if access.mesh.num_ranks == 1:
+        return fd
+    try:
+        fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _PAST_ALL_DATA + access.mesh.rank)
+    except OSError:
+        return access.open(path, os.O_WRONLY | os.O_DSYNC)
+    return fd
 
 
 def write_at(fd: int, offset: int, data: bytes | np.ndarray) -> None:

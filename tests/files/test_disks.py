@@ -151,17 +151,31 @@ def test_no_room_is_one_error_on_every_rank_and_loses_nothing(tmp_path):
     run_ok(source, tmp_path, 2)
 
 
+@linux_only
 @pytest.mark.mpi
-def test_ranks_that_share_a_file_write_through_the_cache(tmp_path):
-    """Without O_DSYNC, an NFS client would widen a write over the neighbour's bytes."""
+@pytest.mark.parametrize("protection", ["lock", "flag"])
+def test_every_write_to_a_shared_file_is_safe_on_nfs(tmp_path, protection):
+    """With no range lock or O_DSYNC, an NFS client would widen it over the neighbour's bytes."""
     source = """
-        import fcntl, os
+        import errno, fcntl, os, re, sys
+        from pathlib import Path
         import distkit as dk
 
+        def no_locks(*args):
+            raise OSError(errno.ENOLCK, "No locks available")
+
+        def is_protected(fd):
+            if sys.argv[1] == "flag":
+                return fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_DSYNC
+            own_range = rf"POSIX.* {os.getpid()} \\S+:{os.fstat(fd).st_ino} \\d+ \\d+"
+            return re.search(own_range, Path("/proc/locks").read_text())
+
         def spy(fd, data, offset, pwrite=os.pwrite):
-            flags.append(fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_DSYNC)
+            flags.append(is_protected(fd))
             return pwrite(fd, data, offset)
 
+        if sys.argv[1] == "flag":
+            fcntl.lockf = no_locks
         os.pwrite = spy
         x = dk.ones(101, split=0)
         for save in (
@@ -173,7 +187,7 @@ def test_ranks_that_share_a_file_write_through_the_cache(tmp_path):
             save()
             assert flags and all(flags), flags
     """
-    run_ok(source, tmp_path, 2)
+    run_ok(source, tmp_path, 2, args=[protection])
 
 
 @pytest.mark.mpi
