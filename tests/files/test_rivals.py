@@ -181,7 +181,8 @@ def test_no_writer_gets_in_while_an_hdf5_file_is_copied(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("append", [False, True])
 @pytest.mark.parametrize("options", [{}, {"driver": "core"}, {"locking": False}], ids=str)
-def test_a_file_that_the_program_is_writing_is_not_replaced(tmp_path, append, options):
+def test_a_file_that_the_program_is_writing_is_not_replaced(tmp_path, monkeypatch, append, options):
+    monkeypatch.setattr("distkit.files.hdf5_opening._PATIENCE", 0.05)
     path = tmp_path / "x.h5"
     with h5py.File(path, "w", **options) as file:
         with pytest.raises((OSError, ValueError), match=r"open|locking"):
