@@ -360,7 +360,7 @@ def npy_of_shape(shape):
         (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "claims 4294967295 bytes"),
         (npy_with("-" * 9000 + "1"), "header is damaged"),
         (npy_of_shape((0, 2**70)), "its shape is"),
-        (npy_of_shape((2**50,)), "truncated"),
+        (npy_of_shape((2**50,)) + bytes(4096), "truncated"),
     ],
     ids=["long", "deep", "empty but wide", "large"],
 )
