@@ -126,7 +126,7 @@ def _prctl(option: int, value: int) -> None:
 def _end_adopted(spared: set[int]) -> None:
     """End the job's remaining processes; each death hands this process the next generation.
 
-    They get some time first, since one of them may be removing an interrupted save's files.
+    They get some time first, since one of them may have its own clean-up to do.
     """
     deadline = time.monotonic() + GRACE_SECONDS
     asked: set[int] = set()

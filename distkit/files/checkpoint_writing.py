@@ -10,7 +10,7 @@ from distkit.devices.base import Array
 from distkit.files import manifest
 from distkit.files.access import Access, path_text
 from distkit.files.checksums import Checksums
-from distkit.files.leftovers import MANIFEST
+from distkit.files.leftovers import MANIFEST, clear
 from distkit.files.manifest import Entry, Manifest
 from distkit.files.staging import copy_permissions, publish, require_writable, stage, sync
 from distkit.files.state import Flattened
@@ -94,7 +94,10 @@ def _stage(access: Access, folder: str) -> str:
         os.mkdir(draft)
         open(os.path.join(draft, _data_name(draft)), "xb").close()
 
-    if not access.on_rank(0, prepare):
+    if access.on_rank(0, prepare):
+        # The first save worked beside the folder, where later ones would never look.
+        access.on_rank(0, lambda: clear(folder))
+    else:
         draft = stage(access, folder, make)
         # Another job may have made the checkpoint while this one waited for its turn.
         if not access.on_rank(0, prepare):

@@ -1,8 +1,4 @@
-"""Removing what a save leaves behind, however it ended.
-
-This file also runs as a script after the saving process was killed, so it imports only the
-standard library.
-"""
+"""Removing what a save leaves behind: when it ends or, if it was killed, when the next starts."""
 
 import contextlib
 import fcntl
@@ -10,7 +6,6 @@ import hashlib
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterator
 
 SUFFIX = ".distkit-tmp"
@@ -43,6 +38,13 @@ def workshop(target: str) -> Iterator[str]:
         _drop_unused_data(target)
         _remove(folder)
         os.close(fd)
+
+
+def clear(target: str) -> None:
+    """Remove the workshop of a killed save to `target`, if there is one."""
+    if os.path.exists(workshop_of(target)):
+        with contextlib.suppress(OSError), workshop(target):
+            pass
 
 
 def _claim(folder: str) -> int | None:
@@ -82,8 +84,3 @@ def _remove(path: str) -> None:
     shutil.rmtree(path, ignore_errors=True)
     with contextlib.suppress(OSError):
         os.unlink(path)
-
-
-if __name__ == "__main__":
-    with contextlib.suppress(OSError), workshop(sys.argv[1]):
-        pass

@@ -5,35 +5,10 @@ import errno
 import os
 import secrets
 import stat
-import subprocess
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from distkit.files import leftovers
 from distkit.files.access import Access
-
-# Waits for a line. The end of input without one means that the saving process is dead.
-_JANITOR = 'trap "" HUP INT TERM; read -r line || exec "$@"'
-
-
-@contextlib.contextmanager
-def _janitor(target: str) -> Iterator[None]:
-    """No handler runs on SIGKILL or MPI_Abort, so a shell stands by to clean up.
-
-    It has its own session, as launchers kill a rank's process group; and it keeps stderr open, as
-    they wait for that to close.
-    """
-    cleaner = [sys.executable, "-I", "-S", leftovers.__file__, target]
-    with subprocess.Popen(
-        ["/bin/sh", "-c", _JANITOR, "distkit", *cleaner],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        start_new_session=True,
-    ) as shell:
-        try:
-            yield
-        finally:
-            shell.communicate(b"\n")
 
 
 def stage(access: Access, target: str, make: Callable[[str], None]) -> str:
@@ -46,7 +21,6 @@ def stage(access: Access, target: str, make: Callable[[str], None]) -> str:
     def begin() -> str:
         if not os.path.isdir(os.path.dirname(target)):
             raise OSError(errno.ENOENT, "the folder to save in does not exist")
-        access.held.enter_context(_janitor(target))
         folder = access.held.enter_context(leftovers.workshop(target))
         name = secrets.token_hex(8)
         make(os.path.join(folder, name))

@@ -72,6 +72,12 @@ def leftovers(folder):
     return found - {"x.npy", "x.h5", "run", "run/manifest.json", *data[:1]}
 
 
+def assert_next_save_tidies(scenario, folder):
+    name, _, append = SCENARIOS[scenario]
+    save(folder / name, NEW, append)
+    assert leftovers(folder) == set()
+
+
 def save_until(scenario, folder, is_fatal):
     """`is_fatal(name)` is asked before each call; a fatal write is half done."""
 
@@ -94,7 +100,7 @@ def save_until(scenario, folder, is_fatal):
 
 
 def killed_at(number, scenario, folder):
-    """Whether a child process was killed at its call `number`; waits for its helpers too."""
+    """Whether a child process was killed at its call `number`."""
     read_end, write_end = os.pipe()
     if not (child := os.fork()):
         os.dup2(write_end, 2)
@@ -113,9 +119,10 @@ def kill_at_every_call(scenario, root):
         prepare(scenario, folder)
         killed = killed_at(number, scenario, folder)
         print(survivor(scenario, folder), flush=True)
-        assert leftovers(folder) == set()
         if not killed:
+            assert leftovers(folder) == set()
             return
+        assert_next_save_tidies(scenario, folder)
 
 
 def kill_one_rank(scenario, folder, rank, call):

@@ -1,8 +1,6 @@
-"""However a save is cut short, the old or the new data loads whole, and nothing else is left."""
+"""However a save is cut short, the old or the new data loads whole, and the next save tidies up."""
 
-import os
 import re
-import time
 
 import numpy as np
 import pytest
@@ -15,16 +13,6 @@ from support.ranks import run_python, run_script
 @pytest.fixture(autouse=True)
 def mesh():
     dk.init()
-
-
-def assert_tidied(folder):
-    """The launcher may return a moment before the clean-up is done."""
-    deadline = time.monotonic() + 30
-    while time.monotonic() < deadline and any(
-        name.endswith(".distkit-tmp") for _, folders, _ in os.walk(folder) for name in folders
-    ):
-        time.sleep(0.01)
-    assert interrupted.leftovers(folder) == set()
 
 
 @pytest.mark.parametrize("scenario", interrupted.SCENARIOS)
@@ -60,7 +48,7 @@ def test_a_rank_killed_during_a_save(scenario, rank, call, expected, tmp_path):
     assert done.returncode != 0
     assert "Traceback" not in done.stderr
     assert interrupted.survivor(scenario, folder) == expected
-    assert_tidied(folder)
+    interrupted.assert_next_save_tidies(scenario, folder)
 
 
 @pytest.mark.mpi
@@ -77,7 +65,13 @@ def test_an_abort_during_a_save(tmp_path):
     interrupted.prepare("npy", tmp_path / "out")
     assert run_script(source, tmp_path, 2).returncode != 0
     assert interrupted.survivor("npy", tmp_path / "out") == "old"
-    assert_tidied(tmp_path / "out")
+    interrupted.assert_next_save_tidies("npy", tmp_path / "out")
+
+
+def test_a_save_starts_no_process(tmp_path, monkeypatch):
+    monkeypatch.setattr("subprocess.Popen", lambda *args, **_: pytest.fail(f"started {args}"))
+    dk.save(tmp_path / "x.npy", [1])
+    dk.save_checkpoint(tmp_path / "run", 1)
 
 
 def test_the_next_save_removes_what_a_power_cut_left(tmp_path):

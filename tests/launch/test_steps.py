@@ -120,8 +120,11 @@ def test_a_job_ended_while_saving_leaves_the_earlier_output_alone(shell):
             time.sleep(0.005)
         launcher.terminate()
         assert launcher.wait(timeout=30) == 128 + signal.SIGTERM
-    assert set(os.listdir(shell.folder)) == before
+    assert set(os.listdir(shell.folder)) - {".out.npy.distkit-tmp"} == before
     assert (shell.folder / "out.npy").read_text() == "earlier"
+    shell.write("job.toml", f"[job]\n{FILES}" + step("unfold", "axis = 0", "size = 2"))
+    shell.succeed("job.toml")
+    assert set(os.listdir(shell.folder)) == before
 
 
 @pytest.mark.mpi
