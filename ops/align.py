@@ -58,4 +58,4 @@ def unstretch(slot: Slot, grad: Array) -> Array:
         return grad
     padded = (1,) * (grad.ndim - len(slot.shape)) + slot.shape
     axes = tuple(axis for axis, length in enumerate(grad.shape) if length != padded[axis])
-    return block_sum(grad, axes, accumulator(grad.dtype)).reshape(slot.shape)
+    return block_sum(slot.xp, grad, axes, accumulator(grad.dtype)).reshape(slot.shape)

@@ -58,7 +58,7 @@ def _total(x: Tensor, over: Reduction, dtype: np.dtype, divisor: int) -> Tensor:
     def kernel(slot: Slot, block: Array) -> Array:
         if overlaps(block):
             return window_sum(slot.device, block, over.axes, wide)
-        return block_sum(block, over.axes, wide)
+        return block_sum(slot.xp, block, over.axes, wide)
 
     def spread(slot: Slot, shape: Shape, grad: Array) -> Formula:
         device, share = slot.device, over.widened(grad, shape)
@@ -154,7 +154,7 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
             return sum_terms(slot.device, Term.SQUARED_GAP, pair, over.axes)
         gaps = xp.subtract(block, middle, out=slot.device.empty(block.shape, center_dtype))
         gaps = xp.square(gaps, out=gaps) if own.kind != "c" else gaps.real**2 + gaps.imag**2
-        return block_sum(gaps, over.axes, gaps.dtype)
+        return block_sum(slot.xp, gaps, over.axes, gaps.dtype)
 
     def slope(
         slot: Slot, shape: Shape, grad: Array, block: Array, middle: Array, value: Array

@@ -40,20 +40,20 @@ class _Cut(NamedTuple):
     other_axes: Shape
 
 
-def block_sum(x: Array, axes: Shape, dtype: np.dtype) -> Array:
+def block_sum(xp: Any, x: Array, axes: Shape, dtype: np.dtype) -> Array:
     """`x.sum(axes, dtype)`, with an error that does not grow with the number of terms."""
     cut = None
     if x.size > SHORT and dtype.char in _DOUBLE:
         # CuPy adds contiguous rows in a tree. Nothing is assumed of its order in any other view.
         cut = _cut(x.shape, x.strides, axes, isinstance(x, np.ndarray) or x.flags.c_contiguous)
     if cut is None:
-        return x.sum(axis=axes, dtype=dtype)
+        return xp.sum(x, axis=axes, dtype=dtype)
     before = (slice(None),) * cut.axis
     runs = x[(*before, slice(cut.covered))].reshape(cut.shape)
     sums = runs.sum(axis=cut.run_axes, dtype=dtype, keepdims=True)
     total = sums.sum(axis=cut.other_axes, dtype=_DOUBLE[dtype.char])
     if cut.covered < x.shape[cut.axis]:
-        total += block_sum(x[(*before, slice(cut.covered, None))], axes, dtype)
+        total += block_sum(xp, x[(*before, slice(cut.covered, None))], axes, dtype)
     return total.astype(dtype)
 
 

@@ -85,7 +85,7 @@ def test_the_first_nan_is_the_extreme(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int32", "float64"])
-@pytest.mark.parametrize("name", ["cumsum"])
+@pytest.mark.parametrize("name", ["sum", "cumsum"])
 def test_adding_complex_numbers_as_real_ones(name, dtype):
     z = np.array([[1.5 + 2j, 3j], [-4.5, 0], [7 - 1j, 0]])
     assert_same(getattr(dk, name)(dk.split_data(z), 0, dtype), getattr(np, name)(z, 0, dtype))
