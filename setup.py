@@ -1,8 +1,14 @@
-"""The C extensions; everything else is in pyproject.toml."""
+"""The packages and the C extensions; everything else is in pyproject.toml."""
 
 from glob import glob
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
+
+# Other packages own the top-level names `ops` and `launch`, so ours are installed under `distkit`.
+FOLDERS = {"distkit": "distkit", "distkit.ops": "ops", "distkit.launch": "launch"}
+PACKAGES = {*FOLDERS} | {
+    f"{top}.{name}" for top, folder in FOLDERS.items() for name in find_packages(folder)
+}
 
 FLAGS = [
     "-O3",
@@ -30,6 +36,8 @@ def extension(name: str, folder: str = "ops/kernels") -> Extension:
 
 
 setup(
+    packages=sorted(PACKAGES),
+    package_dir=FOLDERS,
     ext_modules=[
         *map(extension, ["random", "window", "calls"]),
         extension("board", "distkit/transports"),

@@ -20,7 +20,7 @@ from distkit.layout.layouts import balanced, split_layout
 from distkit.layout.placement import Placement
 from distkit.layout.plans import copy_plan, schedule
 from distkit.layout.spans import halo_spans
-from distkit.ops.joining import join_plan
+from distkit.ops.shape.joining import join_plan
 from distkit.ops.slicing import slice_plan
 
 TARGET = 1e-3

@@ -4,8 +4,9 @@ from distkit.errors import MismatchError, RankError, RankTimeoutError
 from distkit.files import load, load_checkpoint, save, save_checkpoint
 from distkit.generator import Generator
 from distkit.mesh import Mesh, get_mesh, init
-from distkit.ops import assignment, autograd, fft, protocols, ufuncs  # noqa: F401 (Tensor forwards to them)
-from distkit.ops.axes import broadcast_to, expand_dims, moveaxis, squeeze, swapaxes, transpose
+from distkit.ops import fft
+from distkit.ops.autograd import leaves  # noqa: F401 (Tensor forwards to it)
+from distkit.ops.autograd.recomputing import recompute
 from distkit.ops.creation import (
     arange,
     empty,
@@ -19,19 +20,40 @@ from distkit.ops.creation import (
     zeros,
     zeros_like,
 )
-from distkit.ops.extrema import all, allclose, any, argmax, argmin, array_equal, max, min
-from distkit.ops.indexing import take, take_along_axis
-from distkit.ops.joining import concat, pad, roll, stack
+from distkit.ops.elementwise import ufuncs
+from distkit.ops.elementwise.functions import (
+    angle,
+    astype,
+    clip,
+    copy,
+    imag,
+    isclose,
+    real,
+    round,
+    where,
+)
+from distkit.ops.elementwise.ufuncs import *  # noqa: F403
+from distkit.ops.indexing import assignment  # noqa: F401 (Tensor forwards to it)
+from distkit.ops.indexing.reading import take, take_along_axis
+from distkit.ops.interop import protocols  # noqa: F401 (Tensor forwards to it)
+from distkit.ops.interop.mapping import map_shards
 from distkit.ops.kernels import cpu_kernel
-from distkit.ops.mapping import map_shards
-from distkit.ops.pointwise import angle, astype, clip, copy, imag, isclose, real, round, where
-from distkit.ops.products import dot, matmul, tensordot
-from distkit.ops.random import get_generator, integers, normal, permutation, seed, uniform
-from distkit.ops.recomputing import recompute
-from distkit.ops.reshaping import ravel, reshape
+from distkit.ops.linalg.products import dot, matmul, tensordot
+from distkit.ops.random.distributions import (
+    get_generator,
+    integers,
+    normal,
+    permutation,
+    seed,
+    uniform,
+)
+from distkit.ops.reductions.extrema import all, allclose, any, argmax, argmin, array_equal, max, min
+from distkit.ops.reductions.sums import cumsum, logsumexp, mean, std, sum, var
+from distkit.ops.shape.axes import broadcast_to, expand_dims, moveaxis, squeeze, swapaxes, transpose
+from distkit.ops.shape.joining import concat, pad, roll, stack
+from distkit.ops.shape.reshaping import ravel, reshape
 from distkit.ops.slicing import flip, slice
 from distkit.ops.splitting import from_shards, gather, split_and_load, split_data
-from distkit.ops.sums import cumsum, logsumexp, mean, std, sum, var
 from distkit.ops.tensor_array import (
     TensorArray,
     array_length,
@@ -40,8 +62,7 @@ from distkit.ops.tensor_array import (
     create_array,
     tensor_array_to_tensor,
 )
-from distkit.ops.ufuncs import *  # noqa: F403
-from distkit.ops.windows import fold, sliding_window_view, unfold
+from distkit.ops.windows.views import fold, sliding_window_view, unfold
 from distkit.tape import no_grad
 from distkit.tensors import Tensor
 from distkit.training.batching import batches

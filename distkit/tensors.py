@@ -17,14 +17,14 @@ from distkit.storage.sharded import Sharded
 from distkit.tape import Node
 
 if TYPE_CHECKING:
-    import distkit.ops.assignment
-    import distkit.ops.autograd
-    import distkit.ops.calls
-    import distkit.ops.export
-    import distkit.ops.indexing
-    import distkit.ops.protocols
-    import distkit.ops.views
-    import distkit.ops.writing
+    import distkit.ops.autograd.leaves
+    import distkit.ops.core.calls
+    import distkit.ops.core.lost_writes
+    import distkit.ops.core.writing
+    import distkit.ops.indexing.assignment
+    import distkit.ops.indexing.reading
+    import distkit.ops.interop.export
+    import distkit.ops.interop.protocols
 
 _PLAIN_OPERANDS = frozenset({bool, int, float, complex, np.ndarray})
 
@@ -47,7 +47,7 @@ def _named(method: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
         if type(other) is not Tensor and type(other) not in _PLAIN_OPERANDS:
-            return ops.protocols.operate(name, self, other, reflected)
+            return ops.interop.protocols.operate(name, self, other, reflected)
         op = getattr(dk, name)
         return op(other, self) if reflected else op(self, other)
 
@@ -81,7 +81,9 @@ class Tensor:
         self._node = node
         self._grad: Tensor | None = None
         self._is_selection = False  # came from indexing or `view`
-        self._origin: Any = None  # for a result that NumPy would make a view: see ops/views.py
+        self._origin: Any = (
+            None  # for a result that NumPy would make a view: see ops/core/lost_writes.py
+        )
 
     # What every rank knows. None of this communicates.
 
@@ -121,7 +123,7 @@ class Tensor:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return ops.export.show(self)
+        return ops.interop.export.show(self)
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec and not self.ndim else format(str(self), spec)
@@ -140,7 +142,7 @@ class Tensor:
 
     def local(self) -> Any:
         """This rank's rows as one array, perhaps empty; for reading."""
-        return ops.export.local(self)
+        return ops.interop.export.local(self)
 
     def data_ptr(self) -> int:
         """The address of the first local shard; 0 if there is none."""
@@ -150,41 +152,41 @@ class Tensor:
 
     def numpy(self, root: int | None = None) -> Any:
         """An independent copy on the host of every rank, or of `root` alone (None elsewhere)."""
-        return ops.export.numpy(self, root)
+        return ops.interop.export.numpy(self, root)
 
     def item(self) -> Any:
         """The only element, as a Python number."""
-        return ops.export.item(self)
+        return ops.interop.export.item(self)
 
     def tolist(self) -> Any:
         return self.numpy().tolist()
 
     def __bool__(self) -> bool:
-        return ops.export.truth(self)
+        return ops.interop.export.truth(self)
 
     def __int__(self) -> int:
         return int(self.item())
 
     def __float__(self) -> float:
-        return float(ops.export.as_number(self))
+        return float(ops.interop.export.as_number(self))
 
     def __complex__(self) -> complex:
-        return complex(ops.export.as_number(self))
+        return complex(ops.interop.export.as_number(self))
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(self.item(), digits)
 
     def __index__(self) -> int:
-        return ops.export.as_index(self)
+        return ops.interop.export.as_index(self)
 
     def __iter__(self) -> Iterator[Tensor]:
-        return ops.export.iterate(self)
+        return ops.interop.export.iterate(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return ops.export.as_array(self, dtype, copy)
+        return ops.interop.export.as_array(self, dtype, copy)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
-        return ops.export.as_capsule(self, copy, options)
+        return ops.interop.export.as_capsule(self, copy, options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()
@@ -193,20 +195,20 @@ class Tensor:
         raise TypeError("a Tensor cannot be pickled; use x.numpy(), save or save_checkpoint")
 
     def __copy__(self) -> Tensor:
-        return ops.autograd.duplicate(self)
+        return ops.autograd.leaves.duplicate(self)
 
     def __deepcopy__(self, memo: Any) -> Tensor:
-        return ops.autograd.duplicate(self)
+        return ops.autograd.leaves.duplicate(self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return ops.protocols.call_ufunc(ufunc, method, inputs, kwargs)
+        return ops.interop.protocols.call_ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return ops.protocols.call_function(func, types, args, kwargs)
+        return ops.interop.protocols.call_function(func, types, args, kwargs)
 
     def __getattr__(self, name: str) -> Callable[..., Tensor]:
         """Every ufunc is a method too: `x.exp()`, `x.maximum(y)`."""
-        return ops.protocols.ufunc_method(self, name)
+        return ops.interop.protocols.ufunc_method(self, name)
 
     # Gradients.
 
@@ -220,7 +222,7 @@ class Tensor:
 
     def requires_grad_(self, flag: bool = True) -> Tensor:
         """Make this tensor a leaf that collects a gradient, or stop that. Returns it."""
-        return ops.autograd.set_requires_grad(self, flag)
+        return ops.autograd.leaves.set_requires_grad(self, flag)
 
     @property
     def grad(self) -> Any:
@@ -229,23 +231,23 @@ class Tensor:
 
     @grad.setter
     def grad(self, value: Any) -> None:
-        ops.autograd.set_grad(self, value)
+        ops.autograd.leaves.set_grad(self, value)
 
     def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
         """Add this tensor's gradient to the `grad` of every leaf that it came from."""
-        ops.autograd.backward(self, grad, retain_graph)
+        ops.autograd.leaves.backward(self, grad, retain_graph)
 
     def detach(self) -> Tensor:
         """The same value, with no history."""
-        return ops.views.derived(Tensor(self._data), self)
+        return ops.core.lost_writes.derived(Tensor(self._data), self)
 
     # Indexing and shapes.
 
     def __getitem__(self, index: Any) -> Tensor:
-        return ops.indexing.getitem(self, index)
+        return ops.indexing.reading.getitem(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        ops.assignment.setitem(self, index, value)
+        ops.indexing.assignment.setitem(self, index, value)
 
     def __contains__(self, value: Any) -> bool:
         return bool(dk.any(self == value))
@@ -254,15 +256,15 @@ class Tensor:
 
     @property
     def T(self) -> Tensor:
-        return ops.calls.unnoted(dk.transpose, self)
+        return ops.core.calls.unnoted(dk.transpose, self)
 
     @property
     def real(self) -> Tensor:
-        return ops.calls.unnoted(dk.real, self)
+        return ops.core.calls.unnoted(dk.real, self)
 
     @property
     def imag(self) -> Tensor:
-        return ops.calls.unnoted(dk.imag, self)
+        return ops.core.calls.unnoted(dk.imag, self)
 
     def transpose(self, *axes: Any) -> Tensor:
         return dk.transpose(self, _unpacked(axes) if axes else None)
@@ -272,15 +274,15 @@ class Tensor:
 
     def view(self, *shape: Any) -> Tensor:
         """`reshape`. As with any tensor, writing to the result never changes this one."""
-        return ops.indexing.as_selection(dk.reshape(self, _unpacked(shape)))
+        return ops.indexing.reading.as_selection(dk.reshape(self, _unpacked(shape)))
 
     def view_(self, *shape: Any) -> Tensor:
         """Rebind this tensor to its `view`, and return it."""
-        return ops.writing.replace("view_", self, dk.reshape, _unpacked(shape))
+        return ops.core.writing.replace("view_", self, dk.reshape, _unpacked(shape))
 
     def unfold_(self, axis: int, size: int, step: int = 1) -> Tensor:
         """Rebind this tensor to its `unfold`, and return it."""
-        return ops.writing.replace("unfold_", self, dk.unfold, axis, size, step)
+        return ops.core.writing.replace("unfold_", self, dk.unfold, axis, size, step)
 
     def normal_(self, mean: Any = 0.0, std: Any = 1.0, *, generator: Any = None) -> Tensor:
         """Fill this tensor with normal draws, and return it."""

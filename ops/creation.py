@@ -11,8 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.align import check_broadcast, spread
-from distkit.ops.base import (
+from distkit.ops.core.base import (
     as_tensor,
     checked_dtype,
     checked_shape,
@@ -20,8 +19,9 @@ from distkit.ops.base import (
     mesh_of,
     needs_grad,
 )
-from distkit.ops.calls import collective
-from distkit.ops.intake import plain_array
+from distkit.ops.core.broadcasting import check_broadcast, spread
+from distkit.ops.core.calls import collective
+from distkit.ops.core.intake import plain_array
 from distkit.ops.splitting import cut
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Slot, compute, copied

@@ -9,8 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import with_length
-from distkit.ops.base import as_tensor, linear
-from distkit.ops.calls import collective
+from distkit.ops.core.base import as_tensor, linear
+from distkit.ops.core.calls import collective
 from distkit.storage.sharded import Slot
 from distkit.tensors import Tensor
 

@@ -22,11 +22,11 @@ from distkit.layout.plans import (
 )
 from distkit.layout.spans import spans_within
 from distkit.mesh import Mesh
-from distkit.ops.base import as_tensor, checked_axes, move, needs_grad, record
-from distkit.ops.calls import collective
-from distkit.ops.shortcuts import formula_edge
-from distkit.ops.views import view
-from distkit.ops.window_sums import Formula
+from distkit.ops.core.base import as_tensor, checked_axes, move, needs_grad, record
+from distkit.ops.core.calls import collective
+from distkit.ops.core.lost_writes import view
+from distkit.ops.windows.shortcuts import formula_edge
+from distkit.ops.windows.sums import Formula
 from distkit.storage.exchange import exchange
 from distkit.storage.sharded import Slot
 from distkit.tensors import Tensor

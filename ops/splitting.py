@@ -13,7 +13,7 @@ from distkit.devices.choose import choose_devices
 from distkit.layout.layouts import Layout, Shape, rooted, split_layout, with_length
 from distkit.layout.spans import even_spans, spans_of
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.base import (
+from distkit.ops.core.base import (
     as_tensor,
     checked_dtype,
     checked_root,
@@ -23,8 +23,8 @@ from distkit.ops.base import (
     snapshot,
     whole,
 )
-from distkit.ops.calls import collective, note
-from distkit.ops.intake import plain_array
+from distkit.ops.core.calls import collective, note
+from distkit.ops.core.intake import plain_array
 from distkit.settings import shard_count
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded, Slot, compute

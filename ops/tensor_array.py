@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from distkit.ops.base import as_tensor, checked_dtype, snapshot
-from distkit.ops.joining import concat, stack
+from distkit.ops.core.base import as_tensor, checked_dtype, snapshot
+from distkit.ops.shape.joining import concat, stack
 from distkit.tensors import Tensor
 
 

@@ -20,7 +20,7 @@ RANKS = [None, *(pytest.param(ranks, marks=pytest.mark.mpi) for ranks in (2, 3))
 
 
 def run_page(page, folder, ranks=None):
-    env = {"DISTKIT_SEED": "0", "PYTHONPATH": str(ROOT / "examples")}
+    env = {"DISTKIT_SEED": "0", "PYTHONPATH": f"{ROOT}:{ROOT}/examples"}
     return run_python([ROOT / "tests/support/documents.py", page], ranks, cwd=folder, env=env)
 
 

@@ -14,7 +14,7 @@ def digests(ranks=None, devices=1, blas_threads=1, pinned=True):
         "DISTKIT_DEVICES": ",".join(["cpu"] * devices),
         "DISTKIT_NUM_SHARDS": "7" if pinned else "",
         "OPENBLAS_NUM_THREADS": str(blas_threads),
-        "PYTHONPATH": str(ROOT / "tests"),
+        "PYTHONPATH": f"{ROOT}:{ROOT}/tests",
     }
     done = run_python([PROGRAM], ranks, env=env, timeout=250)
     assert done.returncode == 0, done.stderr[-4000:]

@@ -20,8 +20,8 @@ from distkit.files.state import rebuilt
 from distkit.files.versions import load_one_version
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.base import checked_dtype
-from distkit.ops.calls import note
+from distkit.ops.core.base import checked_dtype
+from distkit.ops.core.calls import note
 from distkit.settings import shard_count
 from distkit.storage.sharded import Sharded, slots
 from distkit.tensors import Tensor

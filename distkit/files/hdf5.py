@@ -20,7 +20,7 @@ from distkit.files.staging import has_content, publish, stage_file, sync
 from distkit.files.tiles import Box, box_of, shifted, tile_shape, tiles
 from distkit.files.writing import check_appendable, own_tiles
 from distkit.layout.layouts import Layout, Shape, balanced, with_length
-from distkit.ops.indexing import getitem
+from distkit.ops.indexing.reading import getitem
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded
 from distkit.tensors import Tensor

@@ -17,8 +17,8 @@ from distkit.files.reading import Source
 from distkit.files.tiles import Box, as_bytes, box_of, runs_of, shifted, tiles
 from distkit.layout.layouts import balanced
 from distkit.mesh import Mesh
-from distkit.ops.calls import note
-from distkit.ops.indexing import getitem
+from distkit.ops.core.calls import note
+from distkit.ops.indexing.reading import getitem
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded, slots
 from distkit.tensors import Tensor

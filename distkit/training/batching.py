@@ -9,10 +9,10 @@ import numpy as np
 from distkit.devices.base import Array
 from distkit.layout.layouts import balanced
 from distkit.mesh import Mesh
-from distkit.ops.base import checked_dtype, mesh_of, relayout
-from distkit.ops.calls import note
-from distkit.ops.indexing import take
-from distkit.ops.intake import plain_array
+from distkit.ops.core.base import checked_dtype, mesh_of, relayout
+from distkit.ops.core.calls import note
+from distkit.ops.core.intake import plain_array
+from distkit.ops.indexing.reading import take
 from distkit.ops.kernels.random import epoch_order
 from distkit.ops.splitting import cut
 from distkit.storage.sharded import Slot, compute

@@ -10,8 +10,8 @@ from distkit.devices.base import Array, Device
 from distkit.devices.choose import choose_devices
 from distkit.devices.cpu import HOST
 from distkit.mesh import Mesh
-from distkit.ops.base import checked_dtype
-from distkit.ops.intake import unmasked
+from distkit.ops.core.base import checked_dtype
+from distkit.ops.core.intake import unmasked
 from distkit.tensors import Tensor
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13

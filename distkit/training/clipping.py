@@ -9,10 +9,10 @@ from distkit.devices.arrays import is_array
 from distkit.devices.base import Array
 from distkit.errors import warn
 from distkit.interrupts import Uninterrupted
-from distkit.ops.base import mesh_of
-from distkit.ops.calls import note
-from distkit.ops.reducing import Reduction
-from distkit.ops.writing import check_writable
+from distkit.ops.core.base import mesh_of
+from distkit.ops.core.calls import note
+from distkit.ops.core.writing import check_writable
+from distkit.ops.reductions.reducing import Reduction
 from distkit.storage.ordered import settle_all
 from distkit.tensors import Tensor
 from distkit.training.buffers import Buffer, buffer_of

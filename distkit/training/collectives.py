@@ -11,8 +11,8 @@ from distkit.devices.base import Array, Device
 from distkit.errors import MismatchError
 from distkit.layout.placement import Placement
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.base import checked_root
-from distkit.ops.calls import note
+from distkit.ops.core.base import checked_root
+from distkit.ops.core.calls import note
 from distkit.storage.buckets import buckets, is_own_bucket, packed, unpacked
 from distkit.storage.ordered import OrderedReduction
 from distkit.storage.sharded import accumulator

@@ -6,7 +6,7 @@ the rest: (length, checksum) for a long list, (start, stop, step) for a slice, a
 The values are None, or bytes that start with the first element: a sample of the elements or, with
 `whole`, a checksum of them all.
 
-Import it through ops/describing.py, which calls `configure`.
+Import it through ops/core/describing.py, which calls `configure`.
 """
 
 from collections.abc import Callable

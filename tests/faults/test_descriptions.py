@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.ops.describing import encode
+from distkit.ops.core.describing import encode
 from distkit.transports.reports import _show
 
 TABLE = np.arange(6000.0).reshape(20, 30, 10)

@@ -9,10 +9,12 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from distkit.devices.cpu import HOST
-from distkit.ops import strided, window_sums
-from distkit.ops.kernels import _window, window
+from distkit.ops.kernels import window
 from distkit.ops.kernels.window import Term, Window, gather
-from distkit.ops.window_sums import Formula, overlap_add, sum_terms, window_sum
+from distkit.ops.windows import strided
+from distkit.ops.windows import sums as window_sums
+from distkit.ops.windows.sums import Formula, overlap_add, sum_terms, window_sum
+from distkit.ops.windows.views import _window
 
 DTYPES = ["float32", "float64", "int64", "complex64", "complex128"]
 
@@ -65,7 +67,7 @@ def limits(request, monkeypatch):
     """Small arrays then also take the ways that are meant for large ones."""
     if request.param == "tiny limits":
         monkeypatch.setitem(strided.PART_SIZE, "cpu", 3000)
-        monkeypatch.setitem(window_sums.SUMS_AT_ONCE, "cpu", 500)
+        monkeypatch.setitem(sums.SUMS_AT_ONCE, "cpu", 500)
         monkeypatch.setattr(window_sums, "SHARING_TERMS", 8)
         monkeypatch.setattr(window_sums, "SHARED_RUN", 6)
         monkeypatch.setattr(window_sums, "CACHED_TERMS", 100)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.ops import derivatives, ufuncs
+from distkit.ops.elementwise import derivatives, ufuncs
 from support.arrays import assert_same, layouts
 
 INTS = np.arange(1, 6)

@@ -1,0 +1,1 @@
+"""Gradients: asking for them, and replaying the tape."""

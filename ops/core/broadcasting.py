@@ -1,0 +1,61 @@
+"""Broadcasting: the layout of an elementwise result, and operands cut to match it."""
+
+from collections.abc import Sequence
+
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout, Shape, balanced, broadcast_shape, replicated
+from distkit.ops.core.base import linear, relayout, whole
+from distkit.storage.sharded import Slot, accumulator
+from distkit.storage.summing import block_sum
+from distkit.tensors import Tensor
+
+
+def broadcast_layout(layouts: Sequence[Layout], shape: Shape | None = None) -> Layout:
+    """The layout of the first split operand, at the broadcast shape."""
+    if shape is None:
+        shape = broadcast_shape(*[layout.shape for layout in layouts])
+    split = [(x, x.split + len(shape) - x.ndim) for x in layouts if x.split is not None]
+    if not split:
+        return replicated(shape)
+    count = split[0][0].num_shards
+    for layout, axis in split:
+        # An axis of length 1 that is being stretched has no lengths to offer.
+        if layout.shape[axis - len(shape)] == shape[axis] and layout.num_shards == count:
+            return layout.reshaped(shape, axis)
+    return balanced(shape, split[0][1], count)
+
+
+def aligned(x: Tensor, layout: Layout) -> Tensor:
+    """`x`, such that its blocks broadcast against those of `layout`."""
+    if x._data.layout is layout:
+        return relayout(x, layout)
+    if layout.split is not None:
+        axis = layout.split - layout.ndim + x.ndim
+        if axis >= 0 and x.shape[axis] == layout.shape[layout.split]:
+            return relayout(x, layout.reshaped(x.shape, axis))
+    return whole(x)
+
+
+def spread(x: Tensor, layout: Layout) -> Tensor:
+    """`x` broadcast to `layout`, as views; `x` itself if it has that layout."""
+    x = aligned(x, layout)
+    return x if x._data.layout is layout else linear(x, layout, stretch, unstretch)
+
+
+def check_broadcast(op: str, shape: Shape, to: Shape) -> None:
+    fits = all(have in (1, want) for have, want in zip(reversed(shape), reversed(to)))
+    if not fits or len(shape) > len(to):
+        raise ValueError(f"{op}: cannot broadcast shape {shape} to {to}")
+
+
+def stretch(slot: Slot, block: Array) -> Array:
+    return slot.xp.broadcast_to(block, slot.shape)
+
+
+def unstretch(slot: Slot, grad: Array) -> Array:
+    """Sum `grad` over the axes along which the slot's block was broadcast."""
+    if grad.shape == slot.shape:
+        return grad
+    padded = (1,) * (grad.ndim - len(slot.shape)) + slot.shape
+    axes = tuple(axis for axis, length in enumerate(grad.shape) if length != padded[axis])
+    return block_sum(slot.xp, grad, axes, accumulator(grad.dtype)).reshape(slot.shape)

@@ -1,0 +1,114 @@
+"""Enters public calls in the journal that ranks compare before they communicate."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from distkit.mesh import Mesh, get_mesh
+from distkit.ops.core.describing import encode_call, user_frame
+from distkit.tensors import Tensor
+from distkit.transports.journal import Signature
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+inside_shard: ContextVar[bool] = ContextVar("distkit_inside_shard", default=False)
+# While `recompute` runs a function: the call that made each node of the tape, by the node's number.
+traced_calls: ContextVar[dict[int, bytes] | None] = ContextVar("distkit_traced_calls", default=None)
+
+
+def refuse_inside_shard(op: str) -> None:
+    if inside_shard.get():
+        raise RuntimeError(
+            f"{op}: a function that map_shards runs cannot call distkit, since ranks hold "
+            "different numbers of shards; use NumPy or CuPy on the arrays that it gets"
+        )
+
+
+def collective(fn: F) -> F:
+    """Mark a public op. A call with a split tensor, or with `split=`, is noted for the check.
+
+    Arguments are put in the signature's order and completed with the defaults, so that it does
+    not matter how a rank spells the call.
+    """
+    signature = _signature(fn)
+
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        result = fn(*args, **kwargs)
+        # An assignment returns nothing, and gives its first argument a new node.
+        made = args[0] if result is None and args else result
+        calls = traced_calls.get()
+        if calls is not None and type(made) is Tensor and made._node is not None:
+            calls[made._node.number] = encode_call(signature, args, kwargs, False)
+        return result
+
+    @functools.wraps(fn)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        if inside_shard.get():
+            refuse_inside_shard(fn.__name__)
+        run = fn if traced_calls.get() is None else traced
+        mesh: Any = _split_mesh(args) or (kwargs and _keyword_mesh(kwargs))
+        journal = mesh and mesh.transport.journal
+        if not journal or journal.busy:
+            return run(*args, **kwargs)
+        data = encode_call(signature, args, kwargs, mesh.check == "values")
+        journal.note(data, signature, user_frame(sys._getframe(1)))
+        journal.busy = True
+        try:
+            return run(*args, **kwargs)
+        finally:
+            journal.busy = False
+
+    return checked  # type: ignore[return-value]
+
+
+def unnoted(op: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`op(x)`, which must not communicate, hidden from the check so that one rank may call it."""
+    journal = x.mesh.transport.journal
+    if not journal or journal.busy:
+        return op(x)
+    journal.busy = True
+    try:
+        return op(x)
+    finally:
+        journal.busy = False
+
+
+def note(mesh: Mesh, op: str, /, **arguments: Any) -> None:
+    """Note a call by hand: for ops whose arguments rightly differ between ranks, and for state."""
+    refuse_inside_shard(op)
+    if journal := mesh.transport.journal:
+        signature = op, tuple(arguments), 0, ()
+        data = encode_call(signature, (), arguments, mesh.check == "values")
+        journal.note(data, signature, user_frame(sys._getframe(1)))
+
+
+def _signature(fn: Callable[..., Any]) -> Signature:
+    """Ops take no `**kwargs`, which the check would not see."""
+    found = [p for p in inspect.signature(fn).parameters.values() if p.kind != p.VAR_POSITIONAL]
+    leading = sum(p.kind != p.KEYWORD_ONLY for p in found)
+    defaults = tuple(None if p.default is p.empty else p.default for p in found)
+    return fn.__name__, tuple(p.name for p in found), leading, defaults
+
+
+def _split_mesh(values: Any) -> Any:
+    """The mesh of the first split tensor among `values`, or in a list among them."""
+    for value in values:
+        kind = type(value)
+        if kind is Tensor:
+            if value._data.layout.split is not None:
+                return value._data.mesh
+        elif (kind is list or kind is tuple) and (mesh := _list_mesh(value)):
+            return mesh
+    return None
+
+
+def _list_mesh(values: Any) -> Any:
+    """A list of numbers, which may be long, is passed over without a Python loop."""
+    return Tensor in map(type, values) and _split_mesh(values)
+
+
+def _keyword_mesh(kwargs: dict[str, Any]) -> Any:
+    return _split_mesh(kwargs.values()) or (kwargs.get("split") is not None and get_mesh())

@@ -1,0 +1,125 @@
+"""Elementwise ops that are not ufuncs: choosing, clipping, rounding, and a number's parts."""
+
+import functools
+import operator
+import warnings
+from typing import Any
+
+import numpy as np
+
+from distkit.ops.core.base import as_tensor, as_tensors, checked_dtype, linear, record, snapshot
+from distkit.ops.core.calls import collective
+from distkit.ops.core.lost_writes import view
+from distkit.ops.elementwise.applying import Elementwise, apply, apply_into, from_function
+from distkit.storage.sharded import copied
+from distkit.tensors import Tensor
+
+_WHERE = from_function("where", lambda xp, condition, x, y: xp.where(condition, x, y))
+_CLIP = Elementwise("clip", lambda xp, out, x, low, high: xp.clip(x, low, high, out=out))
+_ANGLE = from_function("angle", lambda xp, z: xp.angle(z))
+
+
+def select(condition: Any, x: Any, y: Any) -> Tensor:
+    return apply(_WHERE, condition, x, y)
+
+
+@collective
+def where(condition: Any, x: Any, y: Any) -> Tensor:
+    """`x` where `condition` holds and `y` elsewhere."""
+    return select(condition, x, y)
+
+
+@collective
+def clip(
+    x: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Tensor:
+    """Limit `x` to the bounds, which broadcast; None is no bound. On one, `x` has the gradient."""
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise ValueError("clip: give each bound once, as a_min and a_max or as min and max")
+    low, high = (a_min if min is None else min), (a_max if max is None else max)
+    x = as_tensors(x, *(bound for bound in (low, high) if type(bound) is Tensor))[0]
+    least, most = extremes(x.dtype)
+    bounds = least if low is None else low, most if high is None else high
+    return apply(_CLIP, x, *bounds) if out is None else apply_into(_CLIP, out, x, *bounds)
+
+
+def extremes(dtype: np.dtype) -> tuple[Any, Any]:
+    """The least and the greatest value of `dtype`."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    if dtype.kind == "c":
+        return complex(-np.inf, -np.inf), complex(np.inf, np.inf)
+    return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+
+
+@functools.cache
+def _rounding(decimals: int) -> Elementwise:
+    return from_function("round", lambda xp, x: xp.round(x, decimals))
+
+
+@collective
+def round(x: Any, decimals: int = 0) -> Tensor:
+    """Round to `decimals` places, halves to even."""
+    return apply(_rounding(operator.index(decimals)), x)
+
+
+@functools.lru_cache(maxsize=64)
+def _closeness(rtol: float, atol: float, equal_nan: bool) -> Elementwise:
+    return from_function("isclose", lambda xp, a, b: xp.isclose(a, b, rtol, atol, equal_nan))
+
+
+@collective
+def isclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`, element by element."""
+    return apply(_closeness(float(rtol), float(atol), bool(equal_nan)), a, b)
+
+
+@collective
+def angle(z: Any) -> Tensor:
+    """The argument of a complex number, in radians."""
+    return apply(_ANGLE, z)
+
+
+@collective
+@view
+def real(x: Any) -> Tensor:
+    """The real part."""
+    x = as_tensor(x)
+    dtype = np.empty(0, x.dtype).real.dtype
+    return linear(x, x._data.layout, lambda slot, z: z.real, lambda slot, grad: grad, dtype)
+
+
+@collective
+@view
+def imag(x: Any) -> Tensor:
+    """The imaginary part; zeros for a real tensor."""
+    x = as_tensor(x)
+    dtype = np.empty(0, x.dtype).real.dtype
+    return linear(x, x._data.layout, lambda slot, z: z.imag, lambda slot, grad: 1j * grad, dtype)
+
+
+@collective
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tensor:
+    """`x` as `dtype`. Tensors are values, so `copy=False` only saves work."""
+    x, dtype = as_tensor(x), checked_dtype(dtype)
+    if x.dtype.kind == "c" and dtype.kind in "fiu":
+        text = "Casting complex values to real discards the imaginary part"
+        warnings.warn(text, np.exceptions.ComplexWarning, stacklevel=3)
+    if dtype == x.dtype and not copy:
+        return snapshot(x)
+    return record(copied(x._data, dtype), (x, lambda grad: grad))
+
+
+@collective
+def copy(x: Any) -> Tensor:
+    """A C-ordered copy, through which gradients flow."""
+    x = as_tensor(x)
+    return astype(x, x.dtype)

@@ -1,0 +1,170 @@
+"""`x[...] = value`. The value is aligned to the target, and the target stays in its layout."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout, Shape
+from distkit.layout.plans import whole
+from distkit.ops.core.base import as_tensor, cast, lend, mesh_of, snapshot
+from distkit.ops.core.broadcasting import aligned, check_broadcast, spread
+from distkit.ops.core.calls import collective
+from distkit.ops.core.writing import check_writable, overwrite
+from distkit.ops.elementwise.functions import select
+from distkit.ops.indexing.parsing import Selection, parse
+from distkit.ops.indexing.points import Points, points_shape
+from distkit.ops.indexing.reading import boxed, final_order, point_indices
+from distkit.ops.shape.axes import permuted, regrouped
+from distkit.ops.slicing import ascending, local_boxes, slice_plan, sliced, tidy
+from distkit.storage.sharded import Kernel, Sharded, Slot, copied
+from distkit.tensors import Tensor
+
+
+@collective
+def setitem(x: Tensor, index: Any, value: Any) -> None:
+    if x._is_selection:
+        raise ValueError(
+            "cannot assign into the result of indexing or view: unlike in NumPy, it would not "
+            "write through to the original. Index once, as in x[i, j] = v, or take a .copy()."
+        )
+    check_writable("assignment", x)
+    selection = parse(x, index)
+    if type(value) is Tensor and value._is_selection and value.size < x.size:
+        # In `x[1] = x[0]` the value views `x`, which would then be copied whole.
+        value._data = copied(value._data)
+    if isinstance(value, np.floating) and x.dtype.kind in "iu":
+        value = int(value)  # refuses NaN and infinity, as NumPy does; a cast would make up a number
+    value = cast(lend(value, mesh_of([x, value]), x.dtype), x.dtype)
+    if value is x:
+        value = snapshot(x)
+    if selection.arrays:
+        _assign_points(x, selection, as_tensor(value, borrow=True))
+    else:
+        _assign_box(x, selection, value)
+
+
+class _Region:
+    """A selection's box within a tensor's shards, for a box that moves no data when cut out."""
+
+    def __init__(self, x: Tensor, selection: Selection) -> None:
+        self.selection = selection
+        plan = slice_plan(x._data.layout, tidy(selection.box), False)
+        self.places = local_boxes(plan, x.mesh)
+        axis = None if x.split is None else selection.sources.index(x.split)
+        self.layout: Layout = plan.target.reshaped(selection.shape, axis)
+
+    def write(
+        self,
+        x: Tensor,
+        value: Tensor,
+        kernel: Kernel,
+        operands: Callable[[Any], tuple[Any, ...]],
+        read: Callable[[Tensor], Sharded],
+    ) -> None:
+        """Run `kernel(slot, region, *operands(value))` on a view of each shard's part of the box.
+
+        The value's gradient is `read` from the box of the result's; `x`'s is zero where written.
+        """
+
+        def on_region(slot: Slot, block: Array, *args: Any) -> None:
+            if slot.index in self.places:
+                shape = self.layout.block_shape(slot.index)
+                kernel(slot, block[self.places[slot.index]].reshape(shape), *args)
+
+        def cleared(grad: Sharded) -> Sharded:
+            rest = Tensor(grad)
+            overwrite(rest, on_region, *operands(0), keep=True)
+            return rest._data
+
+        def picked(grad: Sharded) -> Sharded:
+            return read(boxed(Tensor(grad), self.selection))
+
+        edges = (x, cleared), (value, picked)
+        overwrite(x, on_region, *operands(value._data), keep=True, edges=edges)
+
+
+def _fitted(value: Tensor, shape: Shape) -> Tensor:
+    """`value` with as many axes as `shape`, to which it broadcasts."""
+    extra = value.ndim - len(shape)
+    if extra > 0 and set(value.shape[:extra]) == {1}:
+        value = value.squeeze(tuple(range(extra)))
+    check_broadcast("assignment", value.shape, shape)
+    return value.expand_dims(tuple(range(-extra))) if extra < 0 else value
+
+
+def _assign_box(x: Tensor, selection: Selection, value: Tensor) -> None:
+    value, axes = _fitted(value, selection.shape), tuple(range(x.ndim))
+    if (sources := selection.sources) != axes:
+        value = as_tensor(value, borrow=True)
+        if value.split is not None and sources[value.split] is None:
+            value = value.gather()
+        shape = tuple(value.shape[sources.index(i)] if i in sources else 1 for i in axes)
+        value = regrouped(value, shape, None if value.split is None else sources[value.split])
+    # Reverse the value rather than the target, whose rows then stay in their shards.
+    ways = [-1 if rows.step < 0 and n > 1 else 1 for rows, n in zip(selection.box, value.shape)]
+    if -1 in ways:
+        value = sliced(value, tuple(rows[::way] for rows, way in zip(whole(value.shape), ways)))
+    box = tuple(map(ascending, selection.box))
+    region = _Region(x, Selection(box, tuple(map(len, box)), axes, {}, 0))
+
+    def kernel(slot: Slot, part: Array, new: Any) -> None:
+        part[...] = new
+
+    region.write(x, spread(value, region.layout), kernel, lambda new: (new,), lambda g: g._data)
+
+
+def _assign_points(x: Tensor, selection: Selection, value: Tensor) -> None:
+    if x.split is not None and (
+        x.split not in selection.sources or selection.box[x.split].step < 0
+    ):
+        # Cutting this box out moves it, so it is changed there and then put back.
+        part = boxed(x, selection)
+        axes = tuple(range(part.ndim))
+        within = selection._replace(box=whole(part.shape), sources=axes)
+        _assign_points(part, within, value)
+        _assign_box(x, selection, part)
+        return
+    region, (mask, *others) = _Region(x, selection), selection.arrays.values()
+    if mask.dtype == bool and not others and not value.ndim:
+        _fill_masked(x, region, value)
+    else:
+        _put(x, region, value)
+
+
+def _fill_masked(x: Tensor, region: _Region, value: Tensor) -> None:
+    """One mask and one number need no list of points."""
+    ((axis, mask),) = region.selection.arrays.items()
+    mask = mask.expand_dims((*range(axis), *range(axis + mask.ndim, region.layout.ndim)))
+    mask = aligned(mask, region.layout)
+
+    def kernel(slot: Slot, part: Array, new: Any, where: Array) -> None:
+        slot.xp.copyto(part, new, casting="unsafe", where=where)
+
+    def read(grad: Tensor) -> Sharded:
+        return select(spread(mask, region.layout), grad, 0)._data
+
+    region.write(x, spread(value, region.layout), kernel, lambda new: (new, mask), read)
+
+
+def _put(x: Tensor, region: _Region, value: Tensor) -> None:
+    front, indices = point_indices(region.selection)
+    source = region.layout.transposed(front)
+    grid = points_shape(indices)
+    shape = grid + source.shape[len(indices) :]
+    order = final_order(region.selection, len(grid), len(shape))
+    value = _fitted(value, tuple(shape[axis] for axis in order))
+    value = permuted(value, tuple(map(order.index, range(len(shape)))))
+    points = Points(source, indices, in_order=True)
+
+    def kernel(slot: Slot, part: Array, coordinates: Array, new: Any) -> None:
+        points.write(slot, part.transpose(front), coordinates, new)
+
+    def operands(new: Any) -> tuple[Any, ...]:
+        return points.coordinates, points.to_owners(new) if type(new) is Sharded else new
+
+    def read(grad: Tensor) -> Sharded:
+        return points.read(permuted(grad, front)._data, survivors_only=True)
+
+    region.write(x, spread(value, points.layout), kernel, operands, read)

@@ -1,0 +1,223 @@
+"""Reading and writing at the points that index arrays and masks name."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout, Shape, balanced, replicated, split_layout
+from distkit.layout.spans import spans_of
+from distkit.ops.core.base import gradient_form, record, relayout
+from distkit.ops.core.broadcasting import broadcast_layout, spread
+from distkit.ops.indexing.parsing import out_of_bounds
+from distkit.ops.shape.reshaping import ravel
+from distkit.storage.route import Leg, Route
+from distkit.storage.sharded import Sharded, Slot, accumulator, compute, copied, per_block, ragged
+from distkit.storage.summing import add_at
+from distkit.tensors import Tensor
+
+INDEX = np.dtype(np.intp)
+
+
+def true_positions(mask: Tensor) -> list[Tensor]:
+    """`np.nonzero`: an index tensor per axis, with the points in C order across shards."""
+    shape = mask.shape
+    if mask.split:
+        # The axes before the split one may be too short to deal out, so all are strung together.
+        mask = ravel(mask)
+    mesh, source = mask.mesh, mask._data.layout
+
+    def kernel(slot: Slot, block: Array) -> Sequence[Array]:
+        first, *rest = slot.xp.nonzero(block)
+        first = first + slot.start
+        return [first, *rest] if block.ndim == len(shape) else slot.xp.unravel_index(first, shape)
+
+    found = per_block(mesh, source, kernel, mask._data)
+    counts = [len(axes[0]) for axes in found]
+    if source.is_replicated:
+        layout = replicated((counts[0],))
+    else:
+        counts = [count for own in mesh.transport.share(counts) for count in own]
+        layout = split_layout((sum(counts),), 0, spans_of(counts))
+    return [
+        Tensor(Sharded(mesh, layout, INDEX, [axes[i] for axes in found])) for i in range(len(shape))
+    ]
+
+
+def check_bounds(index: Tensor, axis: int | None, length: int) -> None:
+    """Raise on every rank if any index is out of range."""
+
+    def offenders(slot: Slot, block: Array) -> list[int]:
+        ends = (int(block.min()), int(block.max())) if block.size else ()
+        return [end for end in ends if not -length <= end < length]
+
+    found = per_block(index.mesh, index._data.layout, offenders, index._data)
+    everywhere = [found] if index.split is None else index.mesh.transport.share(found)
+    for bad in (value for own in everywhere for shard in own for value in shard):
+        raise out_of_bounds(bad, axis, length)
+
+
+def points_shape(indices: Sequence[Tensor]) -> Shape:
+    return common_shape([index.shape for index in indices])
+
+
+def common_shape(shapes: Sequence[Shape]) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " ".join(map(str, shapes))
+        raise IndexError(f"index arrays of shapes {listed} cannot be broadcast together") from None
+
+
+class Points:
+    """The points that `indices` name on the leading axes of an array of layout `source`.
+
+    `layout` is that of the values at the points, as the indexing shards see them. If the split axis
+    is among the indexed ones, a route leads from those to the shards of `source`. `in_order` keeps
+    the points in C order across shards. With the values' `itemsize`, the route may take several
+    legs, and only `read` and `scatter_add` can be used.
+    """
+
+    def __init__(
+        self, source: Layout, indices: Sequence[Tensor], in_order: bool = False, itemsize: int = 0
+    ) -> None:
+        self.source, self.mesh = source, indices[0].mesh
+        self.route: Route | None = None
+        grid, self.layout = _layouts(source, indices, in_order)
+        # As the shards of `source` see them; but as the askers do if there are several legs.
+        self.coordinates = _stacked([spread(index, grid) for index in indices], source.shape)
+        self.held_in = self.layout
+        if source.split is not None and source.split < len(indices):
+            row = itemsize * math.prod(source.shape[len(indices) :])
+            point_bytes = row + len(indices) * INDEX.itemsize if itemsize else None
+            self.route = Route(self.coordinates, source.split, source.spans, point_bytes)
+            self.held_in = ragged(source.num_shards)
+            if len(self.route.legs) == 1:
+                self.coordinates = self.to_owners(self.coordinates)
+
+    def to_owners(self, values: Sharded) -> Sharded:
+        if not self.route:
+            return values
+        (leg,) = self.route.legs
+        return leg.to_owners(values)
+
+    def _legs(self, route: Route) -> Iterator[tuple[Leg, Sharded]]:
+        """Each leg, with its points as their owners see them."""
+        for leg in route.legs:
+            yield leg, leg.to_owners(self.coordinates) if len(route.legs) > 1 else self.coordinates
+
+    def index(self, slot: Slot, coordinates: Array) -> tuple[Array, ...]:
+        """The points as an index into a block of the source."""
+        columns = [coordinates[..., axis] for axis in range(coordinates.shape[-1])]
+        if self.route and self.source.split is not None:
+            columns[self.source.split] = (
+                columns[self.source.split] - self.source.spans.starts[slot.index]
+            )
+        return tuple(columns)
+
+    def read(self, data: Sharded, survivors_only: bool = False) -> Sharded:
+        """The values at the points. `survivors_only` zeroes those that a later point overwrites."""
+
+        def kernel(slot: Slot, block: Array, coordinates: Array) -> Array:
+            index = self.index(slot, coordinates)
+            values = slot.xp.ascontiguousarray(block[index])
+            if survivors_only:
+                values[~_survivors(slot.xp, index, block.shape)] = 0
+            return values
+
+        def found(coordinates: Sharded) -> Sharded:
+            heavy = self.layout.size > 1 << 15
+            return compute(
+                self.mesh, self.held_in, data.dtype, kernel, data, coordinates, heavy=heavy
+            )
+
+        if not self.route:
+            return found(self.coordinates)
+        result = compute(self.mesh, self.layout, data.dtype, Slot.empty, data.dtype)
+        for leg, coordinates in self._legs(self.route):
+            leg.to_askers(found(coordinates), result)
+        return result
+
+    def write(self, slot: Slot, block: Array, coordinates: Array, values: Any) -> None:
+        """A kernel. Of several values for one point, the last stays."""
+        index = self.index(slot, coordinates)
+        if slot.device.kind != "cpu" and np.ndim(values):
+            # GPU threads race, so only the values that would stay may be written.
+            last = _survivors(slot.xp, index, block.shape)
+            index, values = tuple(column[last] for column in index), values[last]
+        block[index] = values
+
+    def scatter_add(self, values: Sharded) -> Sharded:
+        """The adjoint of `read`."""
+
+        def kernel(slot: Slot, total: Array, coordinates: Array, block: Array) -> None:
+            add_at(slot.device, total, self.index(slot, coordinates), block)
+
+        layout, dtype = gradient_form(self.source, values.dtype, self.layout)
+        wide = accumulator(dtype)
+        total = compute(self.mesh, layout, wide, Slot.zeros, wide)
+        if not self.route:
+            per_block(self.mesh, layout, kernel, total, self.coordinates, values)
+        else:
+            for leg, coordinates in self._legs(self.route):
+                per_block(self.mesh, layout, kernel, total, coordinates, leg.to_owners(values))
+        return total if wide == dtype else copied(total, dtype)
+
+
+def _layouts(source: Layout, indices: Sequence[Tensor], in_order: bool) -> tuple[Layout, Layout]:
+    """The layouts of the broadcast indices and of the values at them."""
+    shape, picked = points_shape(indices), len(indices)
+    values = shape + source.shape[picked:]
+    if source.split is not None and source.split >= picked:
+        return replicated(shape), source.reshaped(values, source.split - picked + len(shape))
+    grid = broadcast_layout([index._data.layout for index in indices], shape)
+    if source.split is None:
+        grid = replicated(shape) if in_order else grid
+    elif grid.num_shards != source.num_shards or (in_order and grid.split):
+        grid = balanced(shape, 0 if in_order else grid.split or 0, source.num_shards)
+    elif math.prod(source.shape[picked:]) > 1 and _is_lopsided(grid):
+        # Each index stands for a row of values, so it is the indices that move.
+        grid = balanced(shape, grid.split, source.num_shards)
+    return grid, grid.reshaped(values, grid.split)
+
+
+def _is_lopsided(layout: Layout) -> bool:
+    counts = layout.spans.counts
+    return max(counts) > 2 * math.ceil(sum(counts) / len(counts))
+
+
+def _stacked(indices: Sequence[Tensor], lengths: Shape) -> Sharded:
+    """Indices of one layout as points along a new last axis, none of them negative."""
+    grid = indices[0]._data.layout
+
+    def kernel(slot: Slot, *blocks: Array) -> Array:
+        points = slot.empty(INDEX)
+        for axis, block in enumerate(blocks):
+            column = points[..., axis]
+            column[...] = block
+            column += (column < 0) * lengths[axis]
+        return points
+
+    layout = grid.reshaped((*grid.shape, len(indices)), grid.split)
+    return compute(indices[0].mesh, layout, INDEX, kernel, *(index._data for index in indices))
+
+
+def _survivors(xp: Any, index: tuple[Array, ...], shape: Shape) -> Array:
+    """Which points are not named again later."""
+    flat = sum(column * math.prod(shape[i + 1 : len(index)]) for i, column in enumerate(index))
+    flat = xp.asarray(flat).reshape(-1)
+    order = xp.argsort(flat, kind="stable")
+    ordered, last = flat[order], xp.ones(flat.shape, bool)
+    last[order[:-1]] = ordered[:-1] != ordered[1:]
+    return last.reshape(index[0].shape)
+
+
+def pick(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    """`x[*indices]` for checked indices. Picking from the split axis gives a balanced result."""
+    points = Points(x._data.layout, indices, itemsize=x.dtype.itemsize)
+    result = record(points.read(x._data), (x, points.scatter_add))
+    if not points.route:
+        return result
+    return relayout(result, balanced(result.shape, result.split, x._data.layout.num_shards))

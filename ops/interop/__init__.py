@@ -1,0 +1,1 @@
+"""Tensors and the world outside: arrays, NumPy's dispatch, and the user's own functions."""

@@ -1,0 +1,114 @@
+"""A tensor's value outside distkit: arrays, numbers and text."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.arrays import read_only
+from distkit.devices.base import Array
+from distkit.devices.cpu import HOST
+from distkit.errors import warn
+from distkit.layout.layouts import replicated, rooted, with_length
+from distkit.ops.core.base import checked_root
+from distkit.ops.core.calls import collective
+from distkit.storage.exchange import relaid
+from distkit.tape import can_replay, recording
+from distkit.tensors import Tensor
+
+
+def refuse_hidden_gather(what: str) -> TypeError:
+    return TypeError(
+        f"{what} would quietly bring all shards together. Say what you want: x.numpy() for a "
+        "host array, gather(x) for a replicated tensor, or x.local_shards for this rank's part."
+    )
+
+
+@collective
+def numpy(x: Tensor, root: int | None = None) -> np.ndarray | None:
+    if root is not None:
+        root = checked_root("numpy", root, x.mesh)
+    if x.split is None:
+        return HOST.clone(x._data.blocks[0]) if root in (None, x.mesh.rank) else None
+    blocks = relaid(x._data, replicated(x.shape) if root is None else rooted(x.shape, root)).blocks
+    return HOST.put(blocks[0]) if blocks else None
+
+
+def item(x: Tensor) -> Any:
+    if x.size != 1:
+        raise ValueError(f"only a tensor of one element is a number; this has shape {x.shape}")
+    return (x._data.blocks[0] if x.split is None else x.numpy()).item()
+
+
+def _warn_of_lost_gradient(x: Tensor) -> None:
+    """For the conversions that other libraries make unasked."""
+    if x._node is not None and recording.get() and can_replay(x._node):
+        warn(
+            "a tensor that needs a gradient was converted to a plain array or number, so no "
+            "gradient flows through the result. Use distkit's ops (dk.stack for a list of "
+            "tensors, map_shards with a vjp for another library's function), or write "
+            "x.detach(), x.item() or x.numpy() if the value is all you want."
+        )
+
+
+def as_number(x: Tensor) -> Any:
+    value = item(x)
+    _warn_of_lost_gradient(x)
+    return value
+
+
+def truth(x: Tensor) -> bool:
+    if x.size != 1:
+        raise ValueError(f"the truth of a tensor of shape {x.shape} is ambiguous; use any or all")
+    return bool(item(x))
+
+
+def as_index(x: Tensor) -> int:
+    if x.ndim or x.dtype.kind not in "iu":
+        raise TypeError(f"only a 0-d integer tensor is an index, not {x.dtype} {x.shape}")
+    return int(item(x))
+
+
+def as_array(x: Tensor, dtype: Any, copy: bool | None) -> np.ndarray:
+    if x.split is not None:
+        raise refuse_hidden_gather("Converting a split tensor to an array")
+    if copy is False:
+        raise ValueError("a tensor cannot become an array without a copy; see x.local_shards")
+    _warn_of_lost_gradient(x)
+    return np.asarray(x.numpy(), dtype)
+
+
+def as_capsule(x: Tensor, copy: bool | None, options: dict[str, Any]) -> Any:
+    """DLPack, by which PyTorch reads other libraries' arrays: the copy that `as_array` gives."""
+    if copy is False:
+        raise BufferError("a tensor cannot be exported without a copy; see x.local_shards")
+    return as_array(x, None, None).__dlpack__(**options)
+
+
+def iterate(x: Tensor) -> Iterator[Tensor]:
+    if x.split == 0:
+        raise refuse_hidden_gather("Iterating over the split axis")
+    return (x[row] for row in range(len(x)))
+
+
+def local(x: Tensor) -> Array:
+    blocks, axis, device = x._data.blocks, x.split, x.mesh.devices[0]
+    if len(blocks) == 1 or axis is None:
+        return read_only(blocks[0])
+    length = sum(block.shape[axis] for block in blocks)
+    result, start = device.empty(with_length(x.shape, axis, length), x.dtype), 0
+    for block in blocks:
+        stop = start + block.shape[axis]
+        device.copy(result[(slice(None),) * axis + (slice(start, stop),)], block)
+        start = stop
+    return read_only(result)
+
+
+def show(x: Tensor) -> str:
+    """Never communicates, so a split tensor shows its layout and not its values."""
+    notes = f"dtype={x.dtype}" + ", requires_grad=True" * x.requires_grad
+    if x.split is not None:
+        counts = x._data.layout.spans.text
+        return f"Tensor(shape={x.shape}, split={x.split}, counts={counts}, {notes})"
+    values = np.array2string(HOST.put(x._data.blocks[0]), separator=", ", prefix="Tensor(")
+    return f"Tensor({values}, {notes})"

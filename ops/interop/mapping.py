@@ -1,0 +1,196 @@
+"""`map_shards`: the user's own function on each shard, with halos and a gradient."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.arrays import is_array, is_unshared, read_only
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout, Shape, replicated, split_layout, with_length
+from distkit.layout.spans import halo_spans
+from distkit.mesh import Mesh
+from distkit.ops.core.base import (
+    as_tensor,
+    checked_dtype,
+    gradient_form,
+    mesh_of,
+    needs_grad,
+    relayout,
+)
+from distkit.ops.core.calls import collective, inside_shard
+from distkit.ops.core.intake import mask_error, unmasked
+from distkit.storage.sharded import Sharded, Slot, compute, fixed_blas, per_block
+from distkit.tape import Node
+from distkit.tensors import Tensor
+
+
+@collective
+def map_shards(
+    fn: Callable[..., Any], *tensors: Any, halo: int = 0, vjp: Callable[..., Any] | None = None
+) -> Tensor:
+    """Run `fn` on each non-empty shard of the aligned `tensors`, as NumPy or CuPy arrays.
+
+    `fn` keeps the split axis and its length, may change the dtype and the other axes, and may
+    neither write to its arguments nor call distkit. Replicated arguments arrive whole.
+
+    Args:
+        halo: each shard arrives with this many neighbouring rows on both sides (fewer at the
+            array's ends), and the result is trimmed.
+        vjp: `vjp(grad, *shards)` gets the same extended shards, and `grad` with zeros in the halo,
+            and returns a gradient, or None, per argument. Halo gradients are sent home, and those
+            of replicated arguments are summed.
+    """
+    if not tensors or operator.index(halo) < 0:
+        raise ValueError(f"map_shards: needs at least one tensor, and halo={halo} not negative")
+    mesh = mesh_of(tensors)
+    values = [x if isinstance(x, int | float | complex) else as_tensor(x, mesh) for x in tensors]
+    split = [x._data.layout for x in values if type(x) is Tensor and x.split is not None]
+    job = _Job(mesh, split[0] if split else replicated(()), halo)
+    inputs = [job.extended(x) if type(x) is Tensor else x for x in values]
+    operands = [x._data if type(x) is Tensor else x for x in inputs]
+    result = job.forward(fn, operands)
+    if result.dtype.kind not in "fc" or not needs_grad(*inputs):
+        return Tensor(result)
+    nodes = {i: x._node for i, x in enumerate(inputs) if type(x) is Tensor and x._node}
+
+    def adjoint(grad: Sharded) -> Iterator[tuple[Node, Sharded]]:
+        if vjp is None:
+            raise RuntimeError("backward: this map_shards call has no gradient; give it a vjp")
+        return zip(nodes.values(), job.backward(vjp, grad, operands, list(nodes)))
+
+    return Tensor(result, Node(result.dtype, tuple(nodes.values()), adjoint))
+
+
+class _Job:
+    """The shards of `layout`, each extended by a halo."""
+
+    def __init__(self, mesh: Mesh, layout: Layout, halo: int) -> None:
+        self.mesh, self.layout, self.axis = mesh, layout, layout.split
+        self.reach: Any = None if self.axis is None else halo_spans(layout.spans, halo)
+
+    def extended(self, x: Tensor) -> Tensor:
+        if x.split is None or self.axis is None:
+            return x
+        length = self.layout.shape[self.axis]
+        axes = (self.axis, x.split) if x.ndim == self.layout.ndim else (x.split, self.axis)
+        for axis in axes:
+            if x.shape[axis : axis + 1] == (length,):
+                return relayout(x, split_layout(x.shape, axis, self.reach))
+        raise ValueError(f"map_shards: {x._data.layout} cannot be aligned with {self.layout}")
+
+    def _runs(self, slot: Slot) -> bool:
+        """If all shards are empty the first runs all the same, to reveal the result's form."""
+        if self.axis is None or self.layout.spans.count(slot.index):
+            return True
+        return slot.index == 0 and not self.layout.shape[self.axis]
+
+    def _own_rows(self, slot: Slot) -> tuple[Any, ...]:
+        if self.axis is None:
+            return (...,)
+        start = slot.start - self.reach.starts[slot.index]
+        return (slice(None),) * self.axis + (slice(start, start + slot.shape[self.axis]),)
+
+    def _each(self, kernel: Callable[..., Any], *operands: Any) -> list[Any]:
+        def guarded(slot: Slot, *blocks: Any) -> Any:
+            if not self._runs(slot):
+                return None
+            token = inside_shard.set(True)
+            try:
+                return kernel(slot, *(read_only(a) if is_array(a) else a for a in blocks))
+            finally:
+                inside_shard.reset(token)
+
+        with fixed_blas(self.mesh):
+            return per_block(self.mesh, self.layout, guarded, *operands, heavy=True)
+
+    def _everywhere(self, fn: Callable[[], Any]) -> list[Any]:
+        return [fn()] if self.axis is None else self.mesh.transport.together(fn)
+
+    def forward(self, fn: Callable[..., Any], operands: Sequence[Any]) -> Sharded:
+        results = self._each(lambda slot, *blocks: _result(slot, [fn(*blocks)]), *operands)
+        shards = self.mesh.placement.local_blocks(self.layout)
+        forms = self._everywhere(
+            lambda: {self._form(shard, a) for shard, a in zip(shards, results) if a is not None}
+        )
+        (shape, dtype), *others = sorted(set().union(*forms))
+        if others:
+            raise ValueError(
+                "map_shards: fn must return one dtype, and one shape apart from the split axis; "
+                f"got {dtype} {shape} and {others[0][1]} {others[0][0]}"
+            )
+        layout, dtype = self.layout.reshaped(shape, self.axis), np.dtype(dtype)
+
+        def trim(slot: Slot) -> Array:
+            block = results[slot.position]
+            return slot.empty(dtype) if block is None else block[self._own_rows(slot)]
+
+        return compute(self.mesh, layout, dtype, trim)
+
+    def _form(self, shard: int, result: Array) -> tuple[Shape, str]:
+        """The whole result's shape and dtype, going by one shard's."""
+        if np.ma.isMaskedArray(result):
+            raise mask_error()
+        dtype = checked_dtype(result.dtype).name
+        if self.axis is None:
+            return result.shape, dtype
+        if result.shape[self.axis : self.axis + 1] != (self.reach.count(shard),):
+            raise ValueError(
+                f"map_shards: fn must keep the length of the split axis {self.axis}; it got "
+                f"{self.reach.count(shard)} rows and returned shape {result.shape}"
+            )
+        return with_length(result.shape, self.axis, self.layout.shape[self.axis]), dtype
+
+    def backward(
+        self, vjp: Callable[..., Any], grad: Sharded, operands: Sequence[Any], wanted: list[int]
+    ) -> Iterator[Sharded]:
+        def kernel(slot: Slot, own: Array, *blocks: Any) -> list[Array]:
+            rows = self.reach and self.reach.count(slot.index)
+            shape = own.shape if self.axis is None else with_length(own.shape, self.axis, rows)
+            padded = slot.device.zeros(shape, own.dtype)
+            padded[self._own_rows(slot)] = own
+            grads = _one_per_argument(vjp(padded, *blocks), len(blocks))
+            return [_checked_grad(slot, grads, i, blocks[i]) for i in wanted]
+
+        results = self._each(kernel, grad, *operands)
+
+        def collect(slot: Slot, position: int, dtype: np.dtype) -> Array:
+            grads = results[slot.position]
+            return slot.zeros(dtype) if grads is None else grads[position]
+
+        for position, data in enumerate(operands[i] for i in wanted):
+            layout, dtype = gradient_form(data.layout, data.dtype, self.layout)
+            yield compute(self.mesh, layout, dtype, collect, position, dtype)
+
+
+def _result(slot: Slot, holder: list[Any]) -> Array:
+    """One with masked elements is left for `_form`, whose refusal reaches every rank."""
+    is_masked = np.ma.isMaskedArray(holder[0]) and np.ma.is_masked(holder[0])
+    return holder[0] if is_masked else _adopted(slot, holder)
+
+
+def _adopted(slot: Slot, holder: list[Any]) -> Array:
+    """The user's array in `holder`; copied unless it is C-ordered and nobody else has it."""
+    holder[0] = slot.device.put(unmasked(holder[0]))
+    return holder[0] if is_unshared(holder, 0) else slot.device.clone(holder[0])
+
+
+def _one_per_argument(grads: Any, count: int) -> list[Any]:
+    listed = list(grads) if isinstance(grads, tuple | list) else [grads]
+    if len(listed) != count:
+        raise ValueError(f"map_shards: vjp returned {len(listed)} gradients for {count} arguments")
+    return listed
+
+
+def _checked_grad(slot: Slot, grads: list[Any], position: int, argument: Array) -> Array:
+    if grads[position] is None:
+        return slot.device.zeros(argument.shape, argument.dtype)
+    holder, grads[position] = [grads[position]], None
+    grad = _adopted(slot, holder)
+    if grad.shape != argument.shape:
+        raise ValueError(
+            f"map_shards: vjp returned shape {grad.shape} for argument {position}, which has "
+            f"shape {argument.shape}"
+        )
+    return grad

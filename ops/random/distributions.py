@@ -1,0 +1,202 @@
+"""Random tensors. A value depends on the seed, the draw and its index, never on the split."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distkit.generator import Generator
+from distkit.mesh import get_mesh
+from distkit.ops.core.base import cast
+from distkit.ops.core.calls import collective
+from distkit.ops.elementwise.functions import extremes
+from distkit.ops.random import samplers
+from distkit.ops.random.drawing import Draw
+from distkit.tape import no_grad
+from distkit.tensors import Tensor
+
+
+def get_generator() -> Generator:
+    """Return the default mesh's generator, which draws use unless they are given another."""
+    return get_mesh().generator
+
+
+def seed(n: int) -> None:
+    """Reset the default generator to `Generator(n)`'s state. Every rank must pass the same `n`."""
+    get_generator().state = {"seed": n, "draws": 0}
+
+
+@collective
+def normal(
+    mean: Any = 0.0,
+    std: Any = 1.0,
+    shape: Any = None,
+    *,
+    size: Any = None,
+    dtype: Any = None,
+    split: int | None = None,
+    out: Any = None,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Draw from a normal distribution: the same values on any mesh, however they are split.
+
+    Args:
+        mean, std: scalars or tensors, which broadcast and get gradients. Complex noise has
+            variance `std**2 / 2` in each part.
+        shape, size: two names for the shape; else `out`'s, else the parameters' broadcast.
+        dtype: else `out`'s, else that of the float or complex array parameters, else float64.
+        split: the axis to split. `out`'s layout comes first, the first split parameter's last.
+        out: filled and returned. A call that is refused leaves it and the generator untouched.
+        generator: else the default one.
+    """
+    draw = Draw("normal", (mean, std), shape, size, split, out, generator)
+    mean, std = draw.parameters
+    _require_kind("normal", "std", std, "biuf", "real")
+    dtype = draw.dtype(dtype, _float_dtype(mean, std), "fc", "normal values")
+    if _kind(mean) == "c" and dtype.kind != "c":
+        raise ValueError(f"normal: a complex mean needs a complex dtype or out, not {dtype}")
+    if _anywhere(operator.lt, std, 0):
+        raise ValueError(f"normal: std must not be negative, but {_some(std)}")
+    work = samplers.working_dtype(dtype)
+    parameters = _as(mean, work), _as(std, np.finfo(work).dtype)
+    rules = samplers.mean_gradient, samplers.std_gradient
+    return draw.run(dtype, samplers.normal, parameters, rules)
+
+
+@collective
+def uniform(
+    low: Any = 0.0,
+    high: Any = 1.0,
+    shape: Any = None,
+    *,
+    size: Any = None,
+    dtype: Any = None,
+    split: int | None = None,
+    out: Any = None,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Draw evenly from [low, high), with both rounded to the dtype. `high` itself never comes.
+
+    The bounds broadcast and get gradients; the other arguments are as for `normal`.
+    """
+    draw = Draw("uniform", (low, high), shape, size, split, out, generator)
+    for name, bound in zip(("low", "high"), draw.parameters):
+        _require_kind("uniform", name, bound, "biuf", "real")
+    dtype = draw.dtype(dtype, _float_dtype(*draw.parameters), "f", "uniform values")
+    with np.errstate(all="ignore"):
+        low, high = (_as(_as(x, dtype), samplers.working_dtype(dtype)) for x in draw.parameters)
+        if _anywhere(lambda a, b: ~np.isfinite(b - a), low, high):
+            raise OverflowError(
+                f"uniform: low, high and high - low must be finite in {dtype}, "
+                f"but {_some(*draw.parameters)}"
+            )
+    if _anywhere(operator.ge, low, high):
+        raise ValueError(f"uniform: low must be below high in {dtype}, but {_some(low, high)}")
+    rules = samplers.low_gradient, samplers.high_gradient
+    return draw.run(dtype, samplers.uniform, (low, high), rules)
+
+
+@collective
+def integers(
+    low: Any,
+    high: Any = None,
+    shape: Any = None,
+    *,
+    size: Any = None,
+    dtype: Any = None,
+    split: int | None = None,
+    out: Any = None,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Draw integers evenly from [low, high), or from [0, low) if there is no `high`.
+
+    The bounds broadcast. The dtype is int64 by default and does not affect the values; the other
+    arguments are as for `normal`.
+    """
+    bounds = (0, low) if high is None else (low, high)
+    draw = Draw("integers", bounds, shape, size, split, out, generator)
+    for name, bound in zip(("low", "high"), draw.parameters):
+        _require_kind("integers", name, bound, "biu", "an integer")
+    low, high = (x if type(x) is Tensor else int(x) for x in draw.parameters)
+    dtype = draw.dtype(dtype, np.int64, "biu", "random integers")
+    least, most = extremes(dtype)
+    if _anywhere(lambda a, b: (a < least) | (b > most + 1), low, high):
+        raise ValueError(
+            f"integers: {dtype} needs low >= {least:d} and high <= {most + 1}, "
+            f"but {_some(low, high)}"
+        )
+    if _anywhere(operator.ge, low, high):
+        raise ValueError(f"integers: low must be below high, but {_some(low, high)}")
+    return draw.run(dtype, samplers.integers, (low, high))
+
+
+@collective
+def permutation(
+    n: int,
+    shape: Any = None,
+    *,
+    size: Any = None,
+    dtype: Any = None,
+    split: int | None = None,
+    out: Any = None,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Return range(n) in random order. Each rank computes its own part, and nothing travels.
+
+    The shape can only be (n,); the other arguments are as for `integers`.
+    """
+    try:
+        n = operator.index(n)
+    except TypeError:
+        raise TypeError(
+            f"permutation: n must be an integer, not {type(n).__name__}; "
+            "to shuffle an array, write x[dk.permutation(len(x))]"
+        ) from None
+    if n < 0:
+        raise ValueError(f"permutation: n must not be negative, but it is {n}")
+    shape = n if shape is None and size is None else shape
+    draw = Draw("permutation", (), shape, size, split, out, generator)
+    if draw.layout.shape != (n,):
+        raise ValueError(f"permutation: the shape is ({n},), not {draw.layout.shape}")
+    dtype = draw.dtype(dtype, np.int64, "iu", "a permutation")
+    if n - 1 > min(extremes(dtype)[1], 2**63 - 1):
+        raise ValueError(f"permutation: n={n} is too large for {dtype}")
+    return draw.run(dtype, samplers.permutation, (n,))
+
+
+def _kind(x: Any) -> str:
+    # NumPy has no dtype for the largest of Python's integers.
+    return "i" if isinstance(x, int) else np.dtype(getattr(x, "dtype", type(x))).kind
+
+
+def _require_kind(op: str, name: str, x: Any, kinds: str, wanted: str) -> None:
+    if _kind(x) not in kinds:
+        found = getattr(x, "dtype", type(x).__name__)
+        raise TypeError(f"{op}: {name} must be {wanted}, not {found}")
+
+
+def _float_dtype(*parameters: Any) -> np.dtype:
+    """Python's scalars have no say in the precision, but a complex one makes the result complex."""
+    typed = [x.dtype for x in parameters if hasattr(x, "dtype") and x.dtype.kind in "fc"]
+    weak = 0j if any(_kind(x) == "c" for x in parameters) else 0.0
+    return np.result_type(*typed, weak)
+
+
+def _as(x: Any, dtype: np.dtype) -> Any:
+    return cast(x, dtype) if type(x) is Tensor else dtype.type(x)
+
+
+def _anywhere(test: Callable[..., Any], *parameters: Any) -> bool:
+    """Whether `test` holds for any element. Every rank gets the same answer."""
+    if not any(type(x) is Tensor for x in parameters):
+        return bool(test(*parameters))
+    with no_grad():
+        return bool(test(*parameters).any().item())
+
+
+def _some(*parameters: Any) -> str:
+    """The end of an error message about `parameters`."""
+    if any(type(x) is Tensor for x in parameters):
+        return "some elements break that"
+    return f"got {' and '.join(map(str, parameters))}"

@@ -1,0 +1,181 @@
+"""What all random ops share: the result's shape, dtype and layout, `out`, and the generator."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from distkit.devices.arrays import is_array
+from distkit.devices.base import Array
+from distkit.generator import Generator
+from distkit.interrupts import Uninterrupted
+from distkit.layout.layouts import Layout, Shape, balanced
+from distkit.ops.core.base import (
+    Edge,
+    as_tensor,
+    checked_dtype,
+    checked_shape,
+    gradient_form,
+    mesh_of,
+    needs_grad,
+    record,
+)
+from distkit.ops.core.broadcasting import aligned, broadcast_layout, check_broadcast, unstretch
+from distkit.ops.core.calls import note
+from distkit.ops.core.writing import check_writable, overwrite
+from distkit.ops.kernels.random import Box, Source, Stream
+from distkit.storage.sharded import Sharded, Slot, compute
+from distkit.tensors import Tensor
+
+# fill(source, out, *parameters) writes one block.
+Fill = Callable[..., None]
+# rule(source, grad) is one parameter's gradient, before it is summed over broadcast axes. It draws
+# the noise again, so the tape keeps no array.
+Rule = Callable[[Source, Array], Array]
+
+_SCALARS = (int, float, complex, np.number, np.bool_)
+
+
+class Draw:
+    """One call of a random op. Nothing changes before `run`, so any check may still refuse it.
+
+    `parameters` are the given ones, each as a scalar or a tensor.
+    """
+
+    def __init__(
+        self,
+        op: str,
+        parameters: Sequence[Any],
+        shape: Any,
+        size: Any,
+        split: int | None,
+        out: Any,
+        generator: Generator | None,
+    ) -> None:
+        if shape is not None and size is not None:
+            raise TypeError(f"{op}: size is an alias of shape; give only one of them")
+        if not isinstance(generator, Generator | None):
+            kind = f"{type(generator).__module__}.{type(generator).__name__}"
+            raise TypeError(f"{op}: generator must be a dk.Generator(seed), not a {kind}")
+        self.op = op
+        self.mesh = mesh_of([out, *parameters])
+        self.generator = generator or self.mesh.generator
+        self.parameters: list[Any] = [
+            x if isinstance(x, _SCALARS) else as_tensor(x, self.mesh, borrow=True)
+            for x in parameters
+        ]
+        self.given_out = out
+        self.out = None if out is None else self._target(out)
+        layouts = [x._data.layout for x in self.parameters if type(x) is Tensor]
+        full_shape = self._shape(size if shape is None else shape, layouts)
+        self.layout = self._layout(full_shape, split, layouts)
+        # A replicated draw is not collective. If only some ranks make it, the next split one fails.
+        if any(layout.split is not None for layout in (self.layout, *layouts)):
+            note(self.mesh, op, generator=self.generator)
+
+    def _target(self, out: Any) -> Tensor:
+        if type(out) is Tensor:
+            check_writable(self.op, out)
+            return out
+        if not is_array(out):
+            raise TypeError(
+                f"{self.op}: out must be a tensor or an array, not {type(out).__name__}"
+            )
+        if not getattr(out.flags, "writeable", True):
+            raise ValueError(f"{self.op}: out is read-only")
+        tensors = [x for x in self.parameters if type(x) is Tensor]
+        if needs_grad(*tensors) or any(x.split is not None for x in tensors):
+            raise TypeError(
+                f"{self.op}: a plain array cannot take a result that is split or needs a "
+                "gradient; pass a tensor as out"
+            )
+        return as_tensor(out, self.mesh)
+
+    def _shape(self, given: Any, layouts: list[Layout]) -> Shape:
+        if given is None and self.out is None:
+            return np.broadcast_shapes(*(layout.shape for layout in layouts))
+        shape = self.out.shape if given is None and self.out is not None else checked_shape(given)
+        if self.out is not None and self.out.shape != shape:
+            raise ValueError(f"{self.op}: the shape is {shape}, but out has shape {self.out.shape}")
+        for layout in layouts:
+            check_broadcast(self.op, layout.shape, shape)
+        return shape
+
+    def _layout(self, shape: Shape, split: int | None, layouts: list[Layout]) -> Layout:
+        axis = None if split is None else normalize_axis_index(split, len(shape), self.op)
+        if self.out is not None:
+            return self.out._data.layout
+        if axis is not None:
+            return balanced(shape, axis, self.mesh.num_shards)
+        return broadcast_layout(layouts, shape)
+
+    def dtype(self, given: Any, default: Any, kinds: str, values: str) -> np.dtype:
+        """`given`, else `out`'s, else `default`. It must be of one of `kinds`, to hold `values`."""
+        if self.out is None:
+            dtype = checked_dtype(default if given is None else given)
+            if dtype.kind not in kinds:
+                raise TypeError(f"{self.op}: dtype {dtype} cannot hold {values}")
+            return dtype
+        dtype = self.out.dtype
+        if given is not None and checked_dtype(given) != dtype:
+            raise ValueError(f"{self.op}: dtype is {np.dtype(given)}, but out has dtype {dtype}")
+        if dtype.kind not in kinds:
+            raise ValueError(f"{self.op}: out has dtype {dtype}, which cannot hold {values}")
+        return dtype
+
+    def run(
+        self, dtype: np.dtype, fill: Fill, parameters: Sequence[Any], rules: Sequence[Rule] = ()
+    ) -> Any:
+        """Take the generator's next draw, and return the result or the filled `out`."""
+        values = [aligned(x, self.layout) if type(x) is Tensor else x for x in parameters]
+        if self.out is None:
+            return self._fill(dtype, fill, values, rules)
+        # The generator and `out` change together or not at all.
+        with Uninterrupted():
+            return self._fill(dtype, fill, values, rules)
+
+    def _fill(self, dtype: np.dtype, fill: Fill, values: list[Any], rules: Sequence[Rule]) -> Any:
+        layout = self.layout
+        source = _sources(layout, Stream(*self.generator._next_draw()))
+        edges = [_edge(x, rule, source, layout) for x, rule in zip(values, rules) if needs_grad(x)]
+
+        def write(slot: Slot, out: Array, *blocks: Any) -> Array:
+            fill(source(slot.xp, slot.index), out, *blocks)
+            return out
+
+        def create(slot: Slot, *blocks: Any) -> Array:
+            return write(slot, slot.empty(dtype), *blocks)
+
+        if self.out is None:
+            operands = [x._data if type(x) is Tensor else x for x in values]
+            return record(compute(self.mesh, layout, dtype, create, *operands), *edges)
+        overwrite(self.out, write, *values, edges=edges)
+        if self.given_out is not self.out:
+            on_host = isinstance(self.given_out, np.ndarray)
+            self.given_out[...] = self.out.numpy() if on_host else self.out.local()
+        return self.given_out
+
+
+def _sources(layout: Layout, stream: Stream) -> Callable[[Any, int], Source]:
+    """From an array library and a block's number to that block's part of `stream`."""
+
+    def source(xp: Any, index: int) -> Source:
+        if layout.split is None:
+            return Source(xp, stream, Box(0, layout.size, layout.size))
+        start, count = layout.spans.starts[index], layout.spans.counts[index]
+        return Source(xp, stream, Box.of_shard(layout.shape, layout.split, start, start + count))
+
+    return source
+
+
+def _edge(x: Tensor, rule: Rule, source: Callable[[Any, int], Source], layout: Layout) -> Edge:
+    mesh, (back, dtype) = x.mesh, gradient_form(x._data.layout, x.dtype, layout)
+
+    def kernel(slot: Slot, grad: Array) -> Array:
+        return unstretch(slot, rule(source(slot.xp, slot.index), grad))
+
+    def adjoint(grad: Sharded) -> Sharded:
+        return compute(mesh, back, dtype, kernel, grad)
+
+    return x, adjoint

@@ -1,0 +1,180 @@
+"""Reductions that choose: min, max, their positions, any and all; and comparing whole tensors."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.base import Array
+from distkit.layout.layouts import Shape, with_length
+from distkit.ops.core.base import as_tensor, as_tensors, needs_grad, record
+from distkit.ops.core.calls import collective
+from distkit.ops.elementwise import ufuncs
+from distkit.ops.elementwise.functions import extremes, isclose
+from distkit.ops.indexing.points import INDEX
+from distkit.ops.reductions.reducing import Reduction
+from distkit.ops.windows.shortcuts import formula_edge
+from distkit.ops.windows.strided import Box, parts
+from distkit.ops.windows.sums import Formula
+from distkit.storage.ordered import settle
+from distkit.storage.sharded import Sharded, Slot, compute
+from distkit.tensors import Tensor
+
+_BOOL = np.dtype(bool)
+
+
+def _best(data: Sharded, over: Reduction, name: str) -> Sharded:
+    """`name` is "min" or "max". An empty shard offers a value that cannot win."""
+    neutral = extremes(data.dtype)[name == "min"]
+
+    def kernel(slot: Slot, block: Array) -> Array:
+        if not block.size:
+            return slot.xp.full(slot.shape, neutral, data.dtype)
+        return getattr(block, name)(axis=over.axes)
+
+    return over.run(data.dtype, f"{name}imum", kernel, data)
+
+
+def _hits(block: Array, best: Array) -> Array:
+    """NaN wins any comparison, yet is not equal to itself."""
+    equal = block == best
+    return equal | (block != block) if block.dtype.kind in "fc" else equal
+
+
+def _extreme(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
+    x = as_tensor(x, borrow=True)
+    over, data = Reduction(x, axis, keepdims), x._data
+    over.require_elements(name)
+    best = _best(data, over, name)
+
+    if not needs_grad(x):
+        return Tensor(best)
+
+    def count(slot: Slot, block: Array, value: Array) -> Array:
+        winners = slot.xp.broadcast_to(over.widened(value, block.shape), block.shape)
+        ties = over.widened(slot.zeros(INDEX), block.shape)
+        for box in parts(slot.device, block.shape):
+            place = tuple(slice(None) if i in over.axes else rows for i, rows in enumerate(box))
+            ties[place] += _hits(block[box], winners[box]).sum(axis=over.axes, keepdims=True)
+        return ties
+
+    def share(slot: Slot, shape: Shape, each: Array, block: Array, value: Array) -> Formula:
+        shares, winners = (
+            slot.xp.broadcast_to(over.widened(a, shape), shape) for a in (each, value)
+        )
+
+        def part(box: Box) -> Array:
+            return slot.xp.where(_hits(block[box], winners[box]), shares[box], 0)
+
+        return Formula(shape, each.dtype, part)
+
+    source, spread = formula_edge(x, over.source, share, data, best)
+
+    def adjoint(grad: Sharded) -> Sharded:
+        ties = over.run(INDEX, "add", count, data, best)
+        return spread(
+            compute(grad.mesh, grad.layout, grad.dtype, lambda _, g, n: g / n, grad, ties)
+        )
+
+    return record(best, (source, adjoint))
+
+
+@collective
+def min(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The least value over `axis`, or all axes; NaN if there is one. Ties share the gradient."""
+    return _extreme("min", x, axis, keepdims)
+
+
+@collective
+def max(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The greatest value over `axis`, or all axes; NaN if there is one. Ties share the gradient."""
+    return _extreme("max", x, axis, keepdims)
+
+
+def _position(name: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
+    x = as_tensor(x, borrow=True)
+    over, layout = (
+        Reduction(x, axis if axis is None else operator.index(axis), keepdims),
+        x._data.layout,
+    )
+    over.require_elements(f"arg{name}")
+    along = over.axes[0] if axis is not None and x.ndim else None
+
+    def find(slot: Slot, block: Array) -> Array:
+        return getattr(slot.xp, f"arg{name}")(block, along) if block.size else slot.zeros(INDEX)
+
+    if layout.split is None or layout.split not in over.axes:
+        return Tensor(over.run(INDEX, "minimum", find, x._data))
+    # Every shard that has the winning value offers its first place, and the least place wins.
+    places = over.local(INDEX, find, x._data)
+    values = over.local(x.dtype, _value_at(name, along), x._data, places)
+    best = settle(values, f"{name}imum")
+    inner = math.prod(layout.shape[layout.split + 1 :]) if along is None else 1
+    length = layout.shape[layout.split]
+
+    def offer(slot: Slot, place: Array, value: Array, winner: Array) -> Array:
+        start, held = layout.spans.starts[slot.index], layout.spans.count(slot.index)
+        lap, within = slot.xp.divmod(place, (held or 1) * inner)
+        wins = _hits(value, winner) & bool(held)
+        return slot.xp.where(wins, (lap * length + start) * inner + within, over.count)
+
+    return Tensor(over.run(INDEX, "minimum", offer, places, values, best))
+
+
+def _value_at(name: str, along: int | None) -> Any:
+    def kernel(slot: Slot, block: Array, place: Array) -> Array:
+        xp = slot.xp
+        if not block.size:
+            return xp.full(slot.shape, extremes(block.dtype)[name == "min"], block.dtype)
+        if along is None:
+            return block[xp.unravel_index(place.reshape(1), block.shape)]
+        return xp.take_along_axis(block, place.reshape(with_length(block.shape, along, 1)), along)
+
+    return kernel
+
+
+@collective
+def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The first position of the least value along `axis`, or in the flattened tensor."""
+    return _position("min", x, axis, keepdims)
+
+
+@collective
+def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The first position of the greatest value along `axis`, or in the flattened tensor."""
+    return _position("max", x, axis, keepdims)
+
+
+@collective
+def any(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Whether some element is true, over `axis` or all axes."""
+    x = as_tensor(x, borrow=True)
+    over = Reduction(x, axis, keepdims)
+    return Tensor(over.run(_BOOL, "logical_or", lambda _, a: a.any(axis=over.axes), x._data))
+
+
+@collective
+def all(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Whether every element is true, over `axis` or all axes."""
+    x = as_tensor(x, borrow=True)
+    over = Reduction(x, axis, keepdims)
+    return Tensor(over.run(_BOOL, "logical_and", lambda _, a: a.all(axis=over.axes), x._data))
+
+
+@collective
+def array_equal(x: Any, y: Any, equal_nan: bool = False) -> bool:
+    """Whether shapes and all elements are equal: one Python bool, the same on every rank."""
+    x, y = (value.detach() for value in as_tensors(x, y, borrow=True))
+    if x.shape != y.shape:
+        return False
+    same = ufuncs.equal(x, y)
+    return bool(all(same | ((x != x) & (y != y)) if equal_nan else same))
+
+
+@collective
+def allclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds everywhere: one Python bool, the same on every rank."""
+    return bool(all(isclose(a, b, rtol, atol, equal_nan)))

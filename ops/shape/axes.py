@@ -1,0 +1,115 @@
+"""Ops that add, drop, stretch or reorder axes. Shards stay where they are."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout, Shape
+from distkit.ops.core.base import as_tensor, checked_shape, linear, snapshot, whole
+from distkit.ops.core.broadcasting import broadcast_layout, check_broadcast, spread
+from distkit.ops.core.calls import collective
+from distkit.ops.core.lost_writes import view
+from distkit.storage.sharded import Slot
+from distkit.tensors import Tensor
+
+
+def _reshape_block(slot: Slot, block: Array) -> Array:
+    return block.reshape(slot.shape)
+
+
+def reblocked(x: Tensor, layout: Layout) -> Tensor:
+    """`x` in a `layout` whose blocks hold the same elements, in the same order."""
+    return linear(x, layout, _reshape_block, _reshape_block)
+
+
+def regrouped(x: Tensor, shape: Shape, axis: int | None) -> Tensor:
+    """`x` reshaped block by block; the split axis, of unchanged lengths, becomes `axis`."""
+    return reblocked(x, x._data.layout.reshaped(shape, axis))
+
+
+def permuted(x: Tensor, order: tuple[int, ...]) -> Tensor:
+    """`transpose` by a checked order; `x` itself if that changes nothing."""
+    if order == tuple(range(x.ndim)):
+        return x
+    layout = x._data.layout.transposed(order)
+    inverse = tuple(map(order.index, range(x.ndim)))
+    result = linear(x, layout, lambda _, a: a.transpose(order), lambda _, g: g.transpose(inverse))
+    if x._node and result._node and x._node.shortcut:
+        result._node.shortcut = x._node.shortcut.transposed(order)
+    return result
+
+
+def fresh(result: Tensor, x: Tensor) -> Tensor:
+    """A public op's result is never the very tensor that it was given."""
+    return snapshot(result) if result is x else result
+
+
+@collective
+@view
+def transpose(x: Any, axes: Any = None) -> Tensor:
+    """Reorder the axes; reverse them unless `axes` is given."""
+    x = as_tensor(x)
+    order = tuple(range(x.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
+    if len(order) != x.ndim:
+        raise ValueError(f"transpose: axes={axes} does not name all {x.ndim} axes")
+    return fresh(permuted(x, order), x)
+
+
+@collective
+@view
+def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
+    """Move the axes `source` to the places `destination`; the others keep their order."""
+    x = as_tensor(x)
+    # NumPy checks the arguments, and turns an empty array of shape (0, 1, 2, ...) into the order.
+    order = np.moveaxis(np.empty(range(x.ndim), bool), source, destination).shape
+    return fresh(permuted(x, order), x)
+
+
+@collective
+@view
+def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
+    """Exchange two axes."""
+    x = as_tensor(x)
+    first, second = (normalize_axis_index(axis, x.ndim) for axis in (axis1, axis2))
+    order = list(range(x.ndim))
+    order[first], order[second] = second, first
+    return fresh(permuted(x, tuple(order)), x)
+
+
+@collective
+@view
+def expand_dims(x: Any, axis: Any) -> Tensor:
+    """Insert axes of length 1 at the places `axis` of the result."""
+    x = as_tensor(x)
+    ndim = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    new = normalize_axis_tuple(axis, ndim)
+    kept = [place for place in range(ndim) if place not in new]
+    shape = tuple(1 if place in new else x.shape[kept.index(place)] for place in range(ndim))
+    return regrouped(x, shape, None if x.split is None else kept[x.split])
+
+
+@collective
+@view
+def squeeze(x: Any, axis: Any = None) -> Tensor:
+    """Drop axes of length 1. If the split axis is one of them, the result is replicated."""
+    x = as_tensor(x)
+    ones = [place for place, length in enumerate(x.shape) if length == 1]
+    dropped = ones if axis is None else normalize_axis_tuple(axis, x.ndim)
+    if not set(dropped) <= set(ones):
+        raise ValueError(f"squeeze: axis={axis} of shape {x.shape} does not have length 1")
+    if x.split in dropped:
+        x = whole(x)
+    kept = [place for place in range(x.ndim) if place not in dropped]
+    shape = tuple(x.shape[place] for place in kept)
+    return regrouped(x, shape, None if x.split is None else kept.index(x.split))
+
+
+@collective
+@view
+def broadcast_to(x: Any, shape: Any) -> Tensor:
+    """Stretch `x` to `shape`, without copying."""
+    x, shape = as_tensor(x), checked_shape(shape)
+    check_broadcast("broadcast_to", x.shape, shape)
+    return fresh(spread(x, broadcast_layout([x._data.layout], shape)), x)

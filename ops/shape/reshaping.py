@@ -1,0 +1,100 @@
+"""`reshape`: C order is kept, and data stays in its shard where the boundaries allow."""
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from distkit.layout.layouts import Layout, Shape, balanced, split_layout
+from distkit.layout.plans import Piece, Plan
+from distkit.layout.spans import spans_between, spans_within
+from distkit.ops.core.base import as_tensor, move, relayout, whole
+from distkit.ops.core.calls import collective
+from distkit.ops.core.lost_writes import view
+from distkit.ops.shape.axes import reblocked, regrouped
+from distkit.tensors import Tensor
+
+
+@collective
+@view
+def reshape(x: Any, shape: Any, order: str = "C") -> Tensor:
+    """The same elements, in C order, under another shape; one length may be -1.
+
+    A row of the result's split axis belongs to the shard of its first element. If the split axis
+    is merged into an earlier one, the result is balanced.
+    """
+    x = as_tensor(x)
+    if order != "C":
+        raise ValueError(f"reshape: only order='C' is supported, not {order!r}")
+    shape = _resolved(shape, x)
+    if x.split is None or not shape:
+        return regrouped(whole(x), shape, None)
+    if shape == x.shape:
+        return regrouped(x, shape, x.split)
+    if not x.size:
+        layout = balanced(shape, min(x.split, len(shape) - 1), x._data.layout.num_shards)
+        return reblocked(x, layout)
+    return _reshape_split(x, x.split, shape)
+
+
+@collective
+def ravel(x: Any) -> Tensor:
+    """All elements, in C order, along one axis."""
+    return reshape(x, -1)
+
+
+def _resolved(shape: Any, x: Tensor) -> Shape:
+    dims = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+    known = math.prod(dim for dim in dims if dim != -1)
+    if dims.count(-1) == 1 and known > 0:
+        dims = tuple(x.size // known if dim == -1 else dim for dim in dims)
+    if math.prod(dims) != x.size or any(dim < 0 for dim in dims):
+        raise ValueError(f"reshape: cannot give shape {shape} to a tensor of shape {x.shape}")
+    return dims
+
+
+def _counterpart(old: Shape, split: int, new: Shape) -> tuple[int, int]:
+    """The last axis of `old`, up to `split`, at which an axis of `new` starts; and that axis."""
+    for axis in range(split, -1, -1):
+        before = math.prod(old[:axis])
+        found = [j for j in range(len(new)) if math.prod(new[:j]) == before]
+        if found:
+            return axis, min(found, key=lambda j: (new[j] != old[axis], new[j] == 1))
+    raise AssertionError("axis 0 always has a counterpart")
+
+
+def _reshape_split(x: Tensor, split: int, shape: Shape) -> Tensor:
+    old_axis, axis = _counterpart(x.shape, split, shape)
+    count = x._data.layout.num_shards
+    outer, laps = math.prod(shape[:axis]), math.prod(x.shape[old_axis:split])
+    row, new_row = math.prod(x.shape[split + 1 :]), math.prod(shape[axis + 1 :])
+    if laps == 1 and row == new_row:
+        return regrouped(x, shape, axis)
+    # Seen as (outer, laps, lap), the result strings the laps together.
+    lap = x.shape[split] * row
+    elements = spans_between(*(x._data.layout.spans.bounds * row))
+    source = reblocked(x, split_layout((outer, laps, lap), 2, elements))
+    if laps == 1:
+        target = split_layout(shape, axis, spans_within(elements, range(0, lap, new_row)))
+    else:
+        target = balanced(shape, axis, count)
+    line = split_layout((outer, 1, laps * lap), 2, spans_between(*(target.spans.bounds * new_row)))
+    return reblocked(_strung(source, line), target)
+
+
+def _strung(source: Tensor, line: Layout) -> Tensor:
+    outer, laps, lap = source.shape
+    if laps > 4 * line.num_shards:
+        # Too many for a piece each, and enough to deal out whole.
+        source = relayout(source, balanced(source.shape, 1, line.num_shards))
+        held = spans_between(*(source._data.layout.spans.bounds * lap))
+        return relayout(reblocked(source, split_layout(line.shape, 2, held)), line)
+    pieces = tuple(
+        Piece(
+            0,
+            (range(outer), range(i, i + 1), range(lap)),
+            (range(outer), range(1), range(i * lap, (i + 1) * lap)),
+        )
+        for i in range(laps)
+    )
+    return move(Plan((source._data.layout,), line, pieces), [source])

@@ -1,0 +1,1 @@
+"""Sliding windows, and computing on them without expanding them."""

@@ -1,0 +1,174 @@
+"""Sliding windows, which are strided views, and their adjoint, overlap-add."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout, Shape, balanced, split_layout, with_length
+from distkit.layout.plans import copy_plan
+from distkit.layout.spans import spans_within, window_spans
+from distkit.ops.core.base import as_tensor, cast, linear, move, relayout
+from distkit.ops.core.calls import collective
+from distkit.ops.core.lost_writes import view
+from distkit.ops.kernels.window import Window
+from distkit.ops.shape.axes import permuted
+from distkit.ops.windows.shortcuts import Shortcut
+from distkit.ops.windows.strided import recast
+from distkit.ops.windows.sums import Formula, overlap_add
+from distkit.storage.sharded import Slot, accumulator
+from distkit.tensors import Tensor
+
+
+def _window(op: str, shape: Shape, axis: Any, size: Any, step: Any) -> Window:
+    axis = normalize_axis_index(axis, len(shape), op)
+    size, step, length = operator.index(size), operator.index(step), shape[axis]
+    if size < 1 or step < 1:
+        raise ValueError(f"{op}: size={size} and step={step} must both be at least 1")
+    if size > length:
+        raise ValueError(
+            f"{op}: size={size} exceeds length {length} of axis {axis}; "
+            "shrink the window or pad the input"
+        )
+    # Any longer step also gives one window, and might overflow a stride.
+    return Window(axis, size, min(step, length))
+
+
+def _windowed_shape(shape: Shape, windows: list[Window]) -> Shape:
+    for window in windows:
+        shape = with_length(shape, window.axis, window.fitting(shape[window.axis]))
+    return (*shape, *(window.size for window in windows))
+
+
+def _view(slot: Slot, block: Array, windows: list[Window]) -> Array:
+    strides = block.strides
+    for axis, _, step in windows:
+        strides = with_length(strides, axis, strides[axis] * step)
+    strides += tuple(block.strides[window.axis] for window in windows)
+    return slot.xp.lib.stride_tricks.as_strided(block, slot.shape, strides)
+
+
+def _overlap_add(slot: Slot, values: Array, windows: list[Window]) -> Array:
+    """The adjoint of `_view`."""
+    return overlap_add(slot.device, Formula.of(values), slot.shape, windows)
+
+
+def _reach(windowed: Layout, shape: Shape, windows: list[Window]) -> Layout:
+    """The layout, of `shape`, in which each shard has just the rows under its windows."""
+    for axis, size, step in windows:
+        if axis == windowed.split:
+            return split_layout(shape, axis, window_spans(windowed.spans, size, step))
+    return windowed.reshaped(shape, windowed.split)
+
+
+def _slide(x: Tensor, windows: list[Window]) -> Tensor:
+    """Windows along distinct axes, with their own axes last."""
+    shape = _windowed_shape(x.shape, windows)
+    layout = x._data.layout.reshaped(shape, x.split)
+    for axis, _, step in windows:
+        if axis == x.split:
+            starts = range(0, shape[axis] * step, step)
+            layout = split_layout(shape, axis, spans_within(x._data.layout.spans, starts))
+    x = relayout(x, _reach(layout, x.shape, windows))
+    result = linear(
+        x, layout, lambda s, a: _view(s, a, windows), lambda s, g: _overlap_add(s, g, windows)
+    )
+    if x._node and result._node:
+        result._node.shortcut = Shortcut(x._node, x._data.layout, windows, tuple(range(len(shape))))
+    return result
+
+
+def _windows_first(ndim: int, axis: int) -> tuple[int, ...]:
+    """From `_slide`'s order of axes to `unfold`'s."""
+    return (axis, *range(axis), ndim, *range(axis + 1, ndim))
+
+
+@collective
+@view
+def unfold(x: Any, axis: int, size: int, step: int = 1) -> Tensor:
+    """Sliding windows along `axis`, with **the windows first**, as a new batch axis.
+
+    The shape is `(W, *shape[:axis], size, *shape[axis + 1:])`. For NumPy's and PyTorch's layout,
+    window axis last, use `sliding_window_view`. Windows are views. Along the split axis each
+    shard fetches the rows that its windows lack, and the result is split along axis 0.
+
+    >>> unfold(np.arange(7), 0, size=3, step=2).tolist()
+    [[0, 1, 2], [2, 3, 4], [4, 5, 6]]
+    """
+    x = as_tensor(x)
+    window = _window("unfold", x.shape, axis, size, step)
+    return permuted(_slide(x, [window]), _windows_first(x.ndim, window.axis))
+
+
+@collective
+@view
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, step: Any = 1) -> Tensor:
+    """Sliding windows with **the window axes last**, as in NumPy and `torch.Tensor.unfold`.
+
+    `unfold` puts the windows first instead. `step` is an int, or one per window axis. Windows are
+    views, and each belongs to the shard of its first element.
+    """
+    op, x = "sliding_window_view", as_tensor(x)
+    sizes = tuple(window_shape) if isinstance(window_shape, Iterable) else (window_shape,)
+    steps = tuple(step) if isinstance(step, Iterable) else (step,) * len(sizes)
+    axes = (
+        range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
+    )
+    if not len(sizes) == len(steps) == len(axes):
+        raise ValueError(
+            f"{op}: window_shape={sizes} and step={steps} need an entry for each of the axes "
+            f"{tuple(axes)}"
+        )
+    shape = x.shape
+    groups: list[list[Window]] = [[]]
+    for given in zip(axes, sizes, steps):
+        window = _window(op, shape, *given)
+        shape = with_length(shape, window.axis, window.fitting(shape[window.axis]))
+        if any(earlier.axis == window.axis for earlier in groups[-1]):
+            groups.append([])
+        groups[-1].append(window)
+    for windows in groups:
+        x = _slide(x, windows)
+    return x
+
+
+@collective
+def fold(windows: Any, axis: int, length: int, step: int = 1) -> Tensor:
+    """Overlap-add, the adjoint of `unfold`: `axis` of the result has `length` elements.
+
+    Split windows give a result that is balanced along `axis`.
+
+    >>> fold(np.ones((3, 3)), 0, length=7, step=2).tolist()
+    [1.0, 1.0, 2.0, 1.0, 2.0, 1.0, 1.0]
+    """
+    x = as_tensor(windows)
+    if x.ndim < 2:
+        raise ValueError(f"fold: windows need at least 2 axes, not shape {x.shape}")
+    axis = normalize_axis_index(axis, x.ndim - 1, "fold")
+    shape = with_length(x.shape[1:], axis, operator.index(length))
+    window = _window("fold", shape, axis, x.shape[axis + 1], step)
+    if window.fitting(length) != len(x):
+        raise ValueError(
+            f"fold: length={length} holds {window.fitting(length)} windows of size {window.size} "
+            f"at step {step}, not {len(x)}, which cover {(len(x) - 1) * step + window.size}"
+        )
+    count = x._data.layout.num_shards
+    if x.split == axis + 1:
+        x = relayout(x, balanced(x.shape, 0, count))
+    order = _windows_first(len(shape), axis)
+    x = permuted(x, tuple(map(order.index, range(x.ndim))))
+    own = x.dtype
+    reach, group = _reach(x._data.layout, shape, [window]), [window]
+    added = linear(
+        x,
+        reach,
+        lambda s, a: _overlap_add(s, a, group),
+        lambda s, g: _view(s, recast(s.device, g, own), group),
+        accumulator(x.dtype),
+    )
+    if reach.split != axis:
+        return cast(added, x.dtype)
+    plan = copy_plan(reach, balanced(shape, axis, count))
+    return cast(move(plan._replace(adds=reach.spans.overlap), [added]), x.dtype)
