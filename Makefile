@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 OPENMPI := .venv-openmpi
 BENCH := .venv-bench
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard ops/kernels/*.c ops/kernels/*.h distkit/transports/*.c)
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard ops/kernels/*.c ops/kernels/*.h distkit/transports/agreement/*.c)
 
 .PHONY: run test test-more test-openmpi test-slow lint bench gpu-check clean
 
@@ -47,7 +47,7 @@ gpu-check:
 	$(PYTHON) tests/gpu/check.py $(if $(WHEELS),--wheels "$(WHEELS)")
 
 clean:
-	rm -rf .venv .venv-* build dist out ops/kernels/*.so distkit/transports/*.so *.egg-info
+	rm -rf .venv .venv-* build dist out ops/kernels/*.so distkit/transports/agreement/*.so *.egg-info
 
 # $(call install,extras): make the target's venv and install this checkout into it.
 define install

@@ -40,7 +40,7 @@ setup(
     package_dir=FOLDERS,
     ext_modules=[
         *map(extension, ["random", "window", "calls"]),
-        extension("board", "distkit/transports"),
+        extension("board", "distkit/transports/agreement"),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

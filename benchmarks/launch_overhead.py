@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from distkit.launch.mpi import OPEN_MPI, find_library, find_mpiexec
+from distkit.launch.launchers.mpi import OPEN_MPI, find_library, find_mpiexec
 
 SCRIPT = "import distkit\ndistkit.get_mesh().barrier()\n"
 JOB = '[launch]\nranks = 2\n[job]\nscript = "job.py"\n'

@@ -7,7 +7,7 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from distkit.transports.environment import detect_launch, guards_on_import
+from distkit.transports.process.environment import detect_launch, guards_on_import
 
 __version__ = "0.1.0"
 
@@ -32,4 +32,4 @@ else:
 
 
 if detect_launch() and guards_on_import():
-    importlib.import_module("distkit.transports.exits").guard_launched_rank()
+    importlib.import_module("distkit.transports.process.exits").guard_launched_rank()

@@ -20,9 +20,9 @@ from distkit.errors import MismatchError
 from distkit.generator import Generator
 from distkit.layout.placement import Placement
 from distkit.settings import Settings, read_settings
+from distkit.transports.agreement.journal import call_site
+from distkit.transports.agreement.reports import by_rank
 from distkit.transports.choice import equip
-from distkit.transports.journal import call_site
-from distkit.transports.reports import by_rank
 from distkit.transports.transport import Transport, connect
 
 _BARRIER = 2  # the signature of `barrier`

@@ -6,12 +6,13 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from distkit.launch import rank, slurm
+from distkit.launch import rank
 from distkit.launch.errors import LaunchError
-from distkit.launch.hosts import Hosts, is_loopback, parse_hosts, place, read_hostfile
 from distkit.launch.job import MAX_RANKS, Job
-from distkit.launch.mpi import find_library, find_mpiexec
-from distkit.launch.mpiexec import forwarded_names, mpiexec_command
+from distkit.launch.launchers import slurm
+from distkit.launch.launchers.hosts import Hosts, is_loopback, parse_hosts, place, read_hostfile
+from distkit.launch.launchers.mpi import find_library, find_mpiexec
+from distkit.launch.launchers.mpiexec import forwarded_names, mpiexec_command
 from distkit.launch.variables import Variables
 
 MAX_LOCAL_RANKS = max(256, 4 * (os.cpu_count() or 1))

@@ -17,11 +17,12 @@ from threadpoolctl import threadpool_info
 
 import distkit as dk
 from distkit.devices.gpus import report as report_gpus
-from distkit.launch import exchange_check, slurm
+from distkit.launch import exchange_check
 from distkit.launch.command import build_command
 from distkit.launch.errors import LaunchError
 from distkit.launch.job import Job, Options
-from distkit.launch.mpi import INSTALL_MPI, Library, find_library, find_mpiexec, identify
+from distkit.launch.launchers import slurm
+from distkit.launch.launchers.mpi import INSTALL_MPI, Library, find_library, find_mpiexec, identify
 from distkit.launch.rank import host_cores
 from distkit.launch.supervise import supervise
 from distkit.launch.variables import job_variables

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from distkit.launch import slurm
 from distkit.launch.command import build_command
 from distkit.launch.errors import LaunchError
 from distkit.launch.job import Job
+from distkit.launch.launchers import slurm
 from distkit.launch.supervise import supervise
 from distkit.launch.target import check_job
 from distkit.launch.variables import job_variables

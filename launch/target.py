@@ -53,7 +53,7 @@ def check_job(job: Job, env: dict[str, str]) -> None:
         search = [str(job.workdir or "."), *env.get("PYTHONPATH", "").split(os.pathsep)]
         _check_module(job.module, search, job.where("module"))
     else:
-        from distkit.launch.rehearsal import rehearse
+        from distkit.launch.steps.rehearsal import rehearse
 
         rehearse(job)
 

@@ -8,7 +8,7 @@ from distkit.launch.errors import LaunchError, shown, suggestion
 from distkit.launch.job import Job
 from distkit.launch.rank import THREAD_VARIABLES
 from distkit.settings import Settings, read_settings
-from distkit.transports.environment import RANK_PID
+from distkit.transports.process.environment import RANK_PID
 
 # If a rank of another job started this launcher, the new ranks must not take its identity.
 _RANK_IDENTITY = (

@@ -29,7 +29,7 @@ from distkit.settings import shard_count
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded, Slot, compute
 from distkit.tensors import Tensor
-from distkit.transports.reports import by_rank
+from distkit.transports.agreement.reports import by_rank
 
 
 def split_data(

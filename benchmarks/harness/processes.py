@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from distkit.launch.mpi import OPEN_MPI, find_library, find_mpiexec
+from distkit.launch.launchers.mpi import OPEN_MPI, find_library, find_mpiexec
 
 TIMEOUT = 600
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")

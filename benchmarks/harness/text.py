@@ -6,7 +6,7 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
-from distkit.launch.mpi import find_library
+from distkit.launch.launchers.mpi import find_library
 
 
 def table(header, rows):

@@ -1,7 +1,7 @@
 """Parallel array files and checkpoints."""
 
 from distkit.files.arrays import load, read_header, save
-from distkit.files.checkpoint_reading import load_checkpoint
-from distkit.files.checkpoint_writing import save_checkpoint
+from distkit.files.checkpoints.loading import load_checkpoint
+from distkit.files.checkpoints.saving import save_checkpoint
 
 __all__ = ["load", "load_checkpoint", "read_header", "save", "save_checkpoint"]

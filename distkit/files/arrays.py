@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from xxhash import xxh3_64_hexdigest
 
-from distkit.files import hdf5, npy, npz
 from distkit.files.access import Access, naming, path_text
+from distkit.files.formats import hdf5, npy, npz
 from distkit.files.reading import Source, Target, fill
 from distkit.files.tiles import box_of, tile_shape
 from distkit.files.versions import load_one_version

@@ -5,8 +5,8 @@ import functools
 import os
 from pathlib import Path
 
-from distkit.files import hdf5, npy
 from distkit.files.access import Access
+from distkit.files.formats import hdf5, npy
 from distkit.files.staging import has_content, publish, stage_file
 from distkit.files.writing import note_save
 from distkit.tensors import Tensor

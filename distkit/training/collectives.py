@@ -18,8 +18,8 @@ from distkit.storage.ordered import OrderedReduction
 from distkit.storage.sharded import accumulator
 from distkit.training.buffers import Buffer, arrays_of, form_of, replicas_of
 from distkit.training.sharing import apart, write_back
-from distkit.transports.journal import call_site
-from distkit.transports.reports import by_rank
+from distkit.transports.agreement.journal import call_site
+from distkit.transports.agreement.reports import by_rank
 
 _COMBINE = {"sum": "add", "mean": "add", "min": "minimum", "max": "maximum"}
 _BROADCAST = 5  # the signature of a broadcast's messages

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from distkit.devices import gpus
 from distkit.devices.base import Device
 from distkit.devices.cuda import Gpu
-from distkit.transports.direct import CudaMpiCarrier, NcclCarrier
-from distkit.transports.reports import name_ranks
-from distkit.transports.runtime import running_mpi
-from distkit.transports.staging import AnyArrayCarrier, StagedCarrier
+from distkit.transports.agreement.reports import name_ranks
+from distkit.transports.carriers.direct import CudaMpiCarrier, NcclCarrier
+from distkit.transports.carriers.staging import AnyArrayCarrier, StagedCarrier
+from distkit.transports.process.runtime import running_mpi
 from distkit.transports.transport import MpiTransport, Transport
 
 

@@ -8,15 +8,15 @@ from typing import Any, TypeVar
 
 from distkit.devices.base import Array
 from distkit.errors import RankError
-from distkit.transports import pickles
-from distkit.transports.carrier import HostCarrier, Messages
-from distkit.transports.control import Control, Round
-from distkit.transports.environment import RANK_PID, detect_launch
-from distkit.transports.exits import guard, guard_launched_rank
-from distkit.transports.joining import control_for
-from distkit.transports.journal import Journal
-from distkit.transports.reports import summarize
-from distkit.transports.runtime import running_mpi, start_mpi
+from distkit.transports.agreement.control import Control, Round
+from distkit.transports.agreement.joining import control_for
+from distkit.transports.agreement.journal import Journal
+from distkit.transports.agreement.reports import summarize
+from distkit.transports.carriers import pickles
+from distkit.transports.carriers.host import HostCarrier, Messages
+from distkit.transports.process.environment import RANK_PID, detect_launch
+from distkit.transports.process.exits import guard, guard_launched_rank
+from distkit.transports.process.runtime import running_mpi, start_mpi
 
 T = TypeVar("T")
 _SHARE, _DEAL = 1, 4  # signatures

@@ -8,7 +8,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 from distkit.devices.base import Array
 from distkit.ops.windows.strided import Footprint, overlaps
 from distkit.storage.sharded import Sharded, Slot, per_block
-from distkit.transports.carrier import chunks
+from distkit.transports.carriers.host import chunks
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _GPU_CHUNK_BYTES = 1 << 24  # worth a launch, yet its temporaries stay small

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.core.describing import encode_call, user_frame
 from distkit.tensors import Tensor
-from distkit.transports.journal import Signature
+from distkit.transports.agreement.journal import Signature
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -19,7 +19,7 @@ from distkit.generator import Generator
 from distkit.ops.kernels._calls import configure, encode, encode_call, user_frame
 from distkit.storage.sharded import Sharded
 from distkit.tensors import Tensor
-from distkit.transports.carrier import chunks
+from distkit.transports.carriers.host import chunks
 
 __all__ = ["encode", "encode_call", "user_frame"]
 

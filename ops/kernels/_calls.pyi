@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from distkit.transports.journal import Signature
+from distkit.transports.agreement.journal import Signature
 
 def configure(
     tensor_type: type,

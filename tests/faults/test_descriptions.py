@@ -10,7 +10,7 @@ import pytest
 
 import distkit as dk
 from distkit.ops.core.describing import encode
-from distkit.transports.reports import _show
+from distkit.transports.agreement.reports import _show
 
 TABLE = np.arange(6000.0).reshape(20, 30, 10)
 Size = enum.IntEnum("Size", {"ONE": 1})

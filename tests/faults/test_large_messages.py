@@ -10,8 +10,8 @@ pytestmark = pytest.mark.mpi
 
 LIMIT = 96
 CUT = Job(f"""
-    from distkit.transports import carrier
-    carrier.HostCarrier.chunk_bytes = carrier.COLLECTIVE_BYTES = {LIMIT}
+    from distkit.transports.carriers import host
+    host.HostCarrier.chunk_bytes = host.COLLECTIVE_BYTES = {LIMIT}
 
     class Measured:
         sizes = []

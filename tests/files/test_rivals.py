@@ -126,7 +126,7 @@ def stored(path, name="data"):
 
 
 def test_a_reader_comes_and_stays_at_every_step_of_an_append(tmp_path, monkeypatch):
-    monkeypatch.setattr("distkit.files.hdf5_opening._PATIENCE", 0.05)
+    monkeypatch.setattr("distkit.files.formats.hdf5_opening._PATIENCE", 0.05)
     path, outcomes = tmp_path / "x.h5", set()
     for number in itertools.count():
         dk.save(path, [1, 2])
@@ -182,7 +182,7 @@ def test_no_writer_gets_in_while_an_hdf5_file_is_copied(tmp_path, monkeypatch):
 @pytest.mark.parametrize("append", [False, True])
 @pytest.mark.parametrize("options", [{}, {"driver": "core"}, {"locking": False}], ids=str)
 def test_a_file_that_the_program_is_writing_is_not_replaced(tmp_path, monkeypatch, append, options):
-    monkeypatch.setattr("distkit.files.hdf5_opening._PATIENCE", 0.05)
+    monkeypatch.setattr("distkit.files.formats.hdf5_opening._PATIENCE", 0.05)
     path = tmp_path / "x.h5"
     with h5py.File(path, "w", **options) as file:
         with pytest.raises((OSError, ValueError), match=r"open|locking"):

@@ -104,7 +104,9 @@ class Check:
         return f"[{extras[0]}]" if extras and (self.ask("find cupy", version) or 0) < 14 else ""
 
     def has_mpi(self):
-        find = "from distkit.transports.library import describe; print(json.dumps(describe()))"
+        find = (
+            "from distkit.transports.process.library import describe; print(json.dumps(describe()))"
+        )
         if "error" in (self.ask("find mpi", find) or {"error": ""}):
             return self.pip("mpi", "mpich")[0] == PASSED
         return bool(shutil.which("mpiexec", path=self.env["PATH"]))

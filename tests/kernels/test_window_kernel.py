@@ -67,7 +67,7 @@ def limits(request, monkeypatch):
     """Small arrays then also take the ways that are meant for large ones."""
     if request.param == "tiny limits":
         monkeypatch.setitem(strided.PART_SIZE, "cpu", 3000)
-        monkeypatch.setitem(sums.SUMS_AT_ONCE, "cpu", 500)
+        monkeypatch.setitem(window_sums.SUMS_AT_ONCE, "cpu", 500)
         monkeypatch.setattr(window_sums, "SHARING_TERMS", 8)
         monkeypatch.setattr(window_sums, "SHARED_RUN", 6)
         monkeypatch.setattr(window_sums, "CACHED_TERMS", 100)

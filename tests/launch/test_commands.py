@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from distkit.launch.hosts import parse_hosts, place
 from distkit.launch.job import Options
-from distkit.launch.mpi import INTEL_MPI, MPICH, OPEN_MPI, Library, Mpiexec, find_mpiexec
-from distkit.launch.mpiexec import mpiexec_command
+from distkit.launch.launchers.hosts import parse_hosts, place
+from distkit.launch.launchers.mpi import INTEL_MPI, MPICH, OPEN_MPI, Library, Mpiexec, find_mpiexec
+from distkit.launch.launchers.mpiexec import mpiexec_command
 from support.ranks import is_open_mpi
 
 

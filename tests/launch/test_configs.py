@@ -7,7 +7,7 @@ import pytest
 
 from distkit.launch import cli, schema
 from distkit.launch.jobfile import read_job_file
-from distkit.launch.step_ops import listed_ops
+from distkit.launch.steps.parsing import listed_ops
 from distkit.launch.target import check_job
 from support.ranks import ROOT, is_open_mpi
 

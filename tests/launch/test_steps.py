@@ -12,7 +12,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import distkit as dk
-from distkit.launch.step_ops import listed_ops, parse_step
+from distkit.launch.steps.parsing import listed_ops, parse_step
 from support.ranks import clean_env
 
 SIGNAL = np.random.default_rng(0).normal(size=(50, 3))
@@ -140,10 +140,10 @@ def test_an_output_that_cannot_be_written_leaves_the_earlier_gradient_too(shell,
     shell.write(
         "limited.py",
         """
-        import resource, distkit, distkit.launch.steps
+        import resource, distkit, distkit.launch.steps.__main__
         distkit.init()
         resource.setrlimit(resource.RLIMIT_FSIZE, (4 << 20, 4 << 20))
-        distkit.launch.steps.main()
+        distkit.launch.steps.__main__.main()
         """,
     )
     shell.write("job.toml", f"[job]\n{files}" + step("unfold", "axis = 0", "size = 64"))

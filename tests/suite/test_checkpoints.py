@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.files import checkpoint_writing, checksums, manifest, tiles
+from distkit.files import tiles
+from distkit.files.checkpoints import checksums, manifest, saving
 from support.arrays import assert_same, layouts
 
 pytestmark = pytest.mark.filterwarnings("ignore:load_checkpoint.*idle")
@@ -282,7 +283,7 @@ def test_a_write_that_fails_on_one_rank(path, monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     if mesh.rank == mesh.num_ranks - 1:
-        monkeypatch.setattr(checkpoint_writing, "write_at", full)
+        monkeypatch.setattr(saving, "write_at", full)
     x = dk.ones(mesh.num_shards, split=0)
     assert_refused(OSError, "No space left", dk.save_checkpoint, path, x)
     assert_refused(OSError, "No space left", dk.save_checkpoint, path.with_name("new"), x)

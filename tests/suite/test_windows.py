@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import distkit as dk
 from distkit.ops.windows import strided
+from distkit.ops.windows import sums as window_sums
 from support.arrays import assert_close, assert_same, layouts, random_counts, random_split
 
 A = np.array([[-1, 2, 3, 5], [0, 4, 6, 7], [10, 3, 2, -5]])
@@ -266,7 +267,7 @@ NEVER_EXPANDED = {
 @pytest.mark.parametrize("name", NEVER_EXPANDED)
 def test_windows_are_never_expanded(name, monkeypatch):
     # A GPU works in parts that are larger than this whole test.
-    for sizes in (strided.PART_SIZE, sums.SUMS_AT_ONCE):
+    for sizes in (strided.PART_SIZE, window_sums.SUMS_AT_ONCE):
         monkeypatch.setitem(sizes, "cuda", sizes["cpu"])
     x = dk.split_data(np.arange(2**14, dtype="float32") % 7, 2).requires_grad_()
     NEVER_EXPANDED[name](x).sum().backward()  # a GPU compiles its kernels on first use

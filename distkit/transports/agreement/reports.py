@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from distkit.transports.journal import KEPT, Call
+from distkit.transports.agreement.journal import KEPT, Call
 
 _GROUPS_SHOWN = 8
 _NOTICE_LENGTH = 1000  # short enough to be delivered without the sender's further help

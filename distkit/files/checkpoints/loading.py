@@ -10,13 +10,13 @@ import numpy as np
 from distkit.devices.base import Array, Device
 from distkit.devices.cpu import HOST
 from distkit.errors import warn
-from distkit.files import manifest
 from distkit.files.access import Access, path_text
-from distkit.files.checksums import CheckedReader
+from distkit.files.checkpoints import manifest
+from distkit.files.checkpoints.checksums import CheckedReader
+from distkit.files.checkpoints.manifest import Entry, Manifest
+from distkit.files.checkpoints.state import rebuilt
 from distkit.files.leftovers import MANIFEST
-from distkit.files.manifest import Entry, Manifest
 from distkit.files.reading import RawSource, ReadAt, Target, fill, reader_of
-from distkit.files.state import rebuilt
 from distkit.files.versions import load_one_version
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.mesh import Mesh, get_mesh

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distkit.devices.base import Array
-from distkit.files import manifest
 from distkit.files.access import Access, path_text
-from distkit.files.checksums import Checksums
+from distkit.files.checkpoints import manifest
+from distkit.files.checkpoints.checksums import Checksums
+from distkit.files.checkpoints.manifest import Entry, Manifest
+from distkit.files.checkpoints.state import Flattened
 from distkit.files.leftovers import MANIFEST, clear
-from distkit.files.manifest import Entry, Manifest
 from distkit.files.staging import copy_permissions, publish, require_writable, stage, sync
-from distkit.files.state import Flattened
 from distkit.files.tiles import as_bytes
 from distkit.files.writing import host_tiles, open_shared, replica_digest, write_at
 from distkit.layout.layouts import replicated

@@ -5,10 +5,10 @@ import time
 from typing import Any
 
 from distkit.errors import RankError, RankTimeoutError
-from distkit.transports.aborting import give_way
-from distkit.transports.control import Control
-from distkit.transports.journal import current_call
-from distkit.transports.reports import LEFT, explain_timeout, name_ranks
+from distkit.transports.agreement.control import Control
+from distkit.transports.agreement.journal import current_call
+from distkit.transports.agreement.reports import LEFT, explain_timeout, name_ranks
+from distkit.transports.process.aborting import give_way
 
 # By the ranks' numbers in the world. MPICH allows only about 2,000 communicators, and freeing
 # one is collective, so they are kept for good and shared by every mesh over the same ranks.

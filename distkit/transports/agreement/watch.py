@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from distkit.errors import RankError, RankTimeoutError
-from distkit.transports.aborting import give_way
-from distkit.transports.journal import current_call
-from distkit.transports.reports import explain_timeout
+from distkit.transports.agreement.journal import current_call
+from distkit.transports.agreement.reports import explain_timeout
+from distkit.transports.process.aborting import give_way
 
 SPINS = range(64)  # polls before a waiting rank starts to yield its core
 _QUIET = 0.005  # seconds of waiting before it listens for notices, and may sleep

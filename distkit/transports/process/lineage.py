@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from distkit.transports.environment import detect_launch, launch_in
+from distkit.transports.process.environment import detect_launch, launch_in
 
 
 def find_owner() -> int:

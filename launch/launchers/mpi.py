@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distkit.launch.errors import LaunchError, shown
-from distkit.transports import library as library_script
+from distkit.transports.process import library as library_script
 
 MPICH, INTEL_MPI, OPEN_MPI = "MPICH", "Intel MPI", "Open MPI"
 PROBE_SECONDS = 60

@@ -10,13 +10,13 @@ from types import TracebackType
 from typing import Any
 
 from distkit.errors import MismatchError, RankError, RankTimeoutError
-from distkit.transports.aborting import TURN, abort, await_turn, flush, say
-from distkit.transports.control import Control, Round
-from distkit.transports.environment import claim_rank, detect_launch
-from distkit.transports.joining import controls, publish_departure
-from distkit.transports.lineage import find_owner
-from distkit.transports.reports import name_ranks, summarize
-from distkit.transports.runtime import running_mpi, start_mpi
+from distkit.transports.agreement.control import Control, Round
+from distkit.transports.agreement.joining import controls, publish_departure
+from distkit.transports.agreement.reports import name_ranks, summarize
+from distkit.transports.process.aborting import TURN, abort, await_turn, flush, say
+from distkit.transports.process.environment import claim_rank, detect_launch
+from distkit.transports.process.lineage import find_owner
+from distkit.transports.process.runtime import running_mpi, start_mpi
 
 _COMPARE = 1.0  # seconds to learn which ranks have this same error
 

@@ -12,8 +12,8 @@ from distkit.files.drafts import Drafts
 from distkit.launch.errors import LaunchError
 from distkit.launch.job import StepsJob
 from distkit.launch.jobfile import read_job_file
-from distkit.launch.pipeline import apply_steps, blaming, describe, parse_steps, prepare
 from distkit.launch.rank import world_rank
+from distkit.launch.steps.pipeline import apply_steps, blaming, describe, parse_steps, prepare
 
 _BAR = "{desc:<20.20} {bar} {n}/{total} [{elapsed}]"
 

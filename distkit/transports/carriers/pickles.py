@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from distkit.transports.carrier import Wait
+from distkit.transports.carriers.host import Wait
 
 
 def all_gather(comm: Any, own: bytes, longest: int, wait: Wait) -> list[Any]:

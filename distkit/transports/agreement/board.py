@@ -10,7 +10,7 @@ import tempfile
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from distkit.transports._board import DIFFERENT, SEAT_BYTES, dissent, meet
+from distkit.transports.agreement._board import DIFFERENT, SEAT_BYTES, dissent, meet
 
 __all__ = ["DIFFERENT", "dissent", "meet", "open_board"]
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import distkit as dk
-from distkit.files import hdf5, read_header
+from distkit.files import read_header
+from distkit.files.formats import hdf5
 from distkit.launch.errors import LaunchError, shown
 from distkit.launch.job import Job, StepsJob
 from distkit.launch.paths import require_existing, require_writable_folder
-from distkit.launch.pipeline import apply_steps, blaming, parse_steps, prepare
+from distkit.launch.steps.pipeline import apply_steps, blaming, parse_steps, prepare
 from distkit.mesh import dry_mesh
 
 

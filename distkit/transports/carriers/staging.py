@@ -8,7 +8,7 @@ from distkit.devices.arrays import is_gpu_array
 from distkit.devices.base import Array
 from distkit.devices.cuda import gpu_of
 from distkit.devices.gpus import pinned_empty
-from distkit.transports.carrier import COLLECTIVE_BYTES, HostCarrier, Wait
+from distkit.transports.carriers.host import COLLECTIVE_BYTES, HostCarrier, Wait
 
 
 class AnyArrayCarrier(HostCarrier):

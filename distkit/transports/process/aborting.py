@@ -10,8 +10,8 @@ import sys
 import time
 from typing import NoReturn
 
-from distkit.transports.environment import detect_launch
-from distkit.transports.runtime import running_mpi
+from distkit.transports.process.environment import detect_launch
+from distkit.transports.process.runtime import running_mpi
 
 TURN = 3.0  # seconds that a better placed rank gets to explain and end the job
 _DELIVER = 0.2  # seconds for the launcher to pass on what ranks have printed

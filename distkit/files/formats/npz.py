@@ -10,7 +10,7 @@ from typing import IO
 
 import numpy as np
 
-from distkit.files import npy
+from distkit.files.formats import npy
 from distkit.files.reading import RawSource, choose_dataset
 
 MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # of a member, and of an empty archive

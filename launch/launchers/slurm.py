@@ -9,7 +9,7 @@ from typing import Any
 
 from distkit.launch.errors import LaunchError
 from distkit.launch.job import Options
-from distkit.launch.mpi import OPEN_MPI, Library
+from distkit.launch.launchers.mpi import OPEN_MPI, Library
 
 SIGNATURE = "# Written by `distkit launch --sbatch`."
 _CPU_BIND = {"none": "none", "core": "cores", "socket": "sockets", "numa": "ldoms"}

@@ -13,8 +13,8 @@ import numpy as np
 from distkit.devices.cpu import HOST
 from distkit.errors import warn
 from distkit.files.access import Access
-from distkit.files.hdf5_attributes import carried_over, is_packed
-from distkit.files.hdf5_opening import damage_reported, library, opened, refuse_own_writer
+from distkit.files.formats.hdf5_attributes import carried_over, is_packed
+from distkit.files.formats.hdf5_opening import damage_reported, library, opened, refuse_own_writer
 from distkit.files.reading import Source, choose_dataset
 from distkit.files.staging import has_content, publish, stage_file, sync
 from distkit.files.tiles import Box, box_of, shifted, tile_shape, tiles

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import distkit as dk
 from distkit.launch.errors import LaunchError
 from distkit.launch.job import StepsJob
-from distkit.launch.step_ops import DTYPE, Step, check_kind, parse_step
+from distkit.launch.steps.parsing import DTYPE, Step, check_kind, parse_step
 
 # What ops and files raise when the job, and not distkit, is at fault.
 _USER_ERRORS = (

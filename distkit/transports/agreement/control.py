@@ -12,11 +12,11 @@ from typing import Any, NoReturn
 from xxhash import xxh3_64_intdigest
 
 from distkit.errors import MismatchError, RankError
-from distkit.transports import reports
-from distkit.transports.aborting import give_way
-from distkit.transports.board import DIFFERENT, dissent, meet, open_board
-from distkit.transports.journal import Journal, current_call
-from distkit.transports.watch import SPINS, Watch
+from distkit.transports.agreement import reports
+from distkit.transports.agreement.board import DIFFERENT, dissent, meet, open_board
+from distkit.transports.agreement.journal import Journal, current_call
+from distkit.transports.agreement.watch import SPINS, Watch
+from distkit.transports.process.aborting import give_way
 
 _FINISHED = xxh3_64_intdigest(b"finished")
 

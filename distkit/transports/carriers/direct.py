@@ -7,8 +7,8 @@ from typing import Any
 from distkit.devices.arrays import address, is_gpu_array
 from distkit.devices.base import Array, Copy
 from distkit.devices.cuda import Gpu, gpu_of
-from distkit.transports.carrier import Messages, Wait
-from distkit.transports.staging import StagedCarrier
+from distkit.transports.carriers.host import Messages, Wait
+from distkit.transports.carriers.staging import StagedCarrier
 
 _NOTHING, _PACKING, _MPI = range(3)  # what an array needs before, or in place of, NCCL
 

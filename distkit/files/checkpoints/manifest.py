@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from distkit.files.checksums import block_count
+from distkit.files.checkpoints.checksums import block_count
+from distkit.files.checkpoints.state import generator_with, is_storable
 from distkit.files.leftovers import DATA_FILE, MANIFEST, SUFFIX
-from distkit.files.state import generator_with, is_storable
 from distkit.generator import Generator
 from distkit.layout.layouts import Layout, replicated, split_layout
 from distkit.layout.spans import spans_of

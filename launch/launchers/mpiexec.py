@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable
 
-from distkit.launch.hosts import Hosts, is_loopback
 from distkit.launch.job import Options
-from distkit.launch.mpi import INTEL_MPI, MPICH, OPEN_MPI, Mpiexec
+from distkit.launch.launchers.hosts import Hosts, is_loopback
+from distkit.launch.launchers.mpi import INTEL_MPI, MPICH, OPEN_MPI, Mpiexec
 
 # Hydra sends the whole environment to other hosts, Open MPI only what is named.
 _FORWARDED = (

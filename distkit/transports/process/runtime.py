@@ -4,7 +4,7 @@ import atexit
 import sys
 from typing import Any
 
-from distkit.transports.environment import detect_launch, is_child_of_rank
+from distkit.transports.process.environment import detect_launch, is_child_of_rank
 
 _USE_ANOTHER = (
     "Install distkit with its [mpich] extra to get a library and its mpiexec, or set "

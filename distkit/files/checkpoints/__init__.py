@@ -1,0 +1,1 @@
+"""Checkpoints: nested state, saved whole or not at all."""

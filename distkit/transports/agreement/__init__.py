@@ -1,0 +1,1 @@
+"""The check that ranks are making the same calls."""

@@ -1,0 +1,1 @@
+"""The programs that start ranks: each MPI's `mpiexec`, and Slurm."""

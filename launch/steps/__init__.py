@@ -1,0 +1,1 @@
+"""Jobs that list steps in place of code."""
