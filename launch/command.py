@@ -33,7 +33,7 @@ class Command:
 
 
 def build_command(job: Job, variables: Variables, progress: bool = False) -> Command:
-    env, program = variables.whole(), _program(job, progress)
+    env, program = variables.complete(), _program(job, progress)
     # Listed hosts need mpiexec; srun places ranks by the allocation.
     slots = _slots(job)
     launcher = job.options.launcher
@@ -75,7 +75,7 @@ def _under_srun(job: Job, env: dict[str, str], program: list[str]) -> list[str]:
 
 
 def _under_mpiexec(job: Job, slots: Hosts, variables: Variables, program: list[str]) -> list[str]:
-    options, env = job.options, variables.whole()
+    options, env = job.options, variables.complete()
     allocated = slurm.allocated_ranks(env) if slurm.in_allocation(env) else 1
     ranks = options.ranks or sum(slots.values()) or allocated
     hosts = place(ranks, slots) if slots else {}

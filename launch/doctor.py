@@ -138,7 +138,9 @@ def _run_exchange(device: str) -> dict[str, Any]:
     variables = job_variables(job)
     command = build_command(job, variables)
     with tempfile.TemporaryFile() as log:
-        status = supervise(command.words, variables.whole(), output=log, timeout=EXCHANGE_SECONDS)
+        status = supervise(
+            command.words, variables.complete(), output=log, timeout=EXCHANGE_SECONDS
+        )
         log.seek(0)
         lines = list(filter(str.strip, log.read().decode(errors="replace").splitlines()))
     if status == -signal.SIGINT:

@@ -18,13 +18,13 @@ from distkit.launch.variables import job_variables
 def launch(job: Job, dry_run: bool) -> int:
     """Check `job`, run it, and return its exit status."""
     variables = job_variables(job)
-    check_job(job, variables.whole())
+    check_job(job, variables.complete())
     progress = sys.stderr.isatty() and not job.options.log_dir and not job.options.label
     command = build_command(job, variables, progress)
     if dry_run:
         click.echo(command)
         return 0
-    status = supervise(command.words, variables.whole(), command.cwd)
+    status = supervise(command.words, variables.complete(), command.cwd)
     if status < 0:
         name = next((known.name for known in signal.Signals if known == -status), "a signal")
         click.echo(f"distkit: the job was ended by {name}", err=True)
@@ -37,7 +37,7 @@ def write_batch_file(job: Job, path: Path, arguments: list[str]) -> None:
     """Write an sbatch file that runs `distkit launch` with `arguments` inside its allocation."""
     if job.options.hosts or job.options.hostfile:
         raise LaunchError("--sbatch: Slurm chooses the hosts; leave out hosts and hostfile")
-    check_job(job, job_variables(job).whole())
+    check_job(job, job_variables(job).complete())
     command = [sys.executable, "-P", "-m", "distkit", "launch", *arguments]
     request = {"cpus_per_task": job.options.threads, **job.slurm}
     script = slurm.sbatch_script(request, job.options.ranks, command)

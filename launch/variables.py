@@ -24,7 +24,7 @@ class Variables:
     added: dict[str, str]
     dropped: list[str]
 
-    def whole(self) -> dict[str, str]:
+    def complete(self) -> dict[str, str]:
         kept = {name: value for name, value in os.environ.items() if name not in self.dropped}
         return kept | self.added
 

@@ -16,9 +16,9 @@ from distkit.layout.plans import (
     Piece,
     Plan,
     as_slice,
+    full_box,
     positions_within,
     schedule,
-    whole,
 )
 from distkit.layout.spans import spans_within
 from distkit.mesh import Mesh
@@ -47,7 +47,7 @@ def slice_plan(source: Layout, box: Box, reverses: bool, gathers: bool = False) 
         rows = box[axis]
         target = split_layout(shape, axis, spans_within(source.spans, ascending(rows)))
     stays = axis is None or not (reverses or gathers)
-    return Plan((source,), target, (Piece(0, box, whole(shape)),), stays=stays)
+    return Plan((source,), target, (Piece(0, box, full_box(shape)),), stays=stays)
 
 
 def ascending(rows: range) -> range:
@@ -66,7 +66,9 @@ def sliced(x: Tensor, box: Box, gathers: bool = False) -> Tensor:
     reverses = x.split is not None and box[x.split].step < 0
     if needs_grad(x) and x._node and x._node.shortcut:
         x = _sliced_windows(x, tuple(map(ascending, box)))
-        box = tuple(kept[:: 1 if rows.step > 0 else -1] for kept, rows in zip(whole(x.shape), box))
+        box = tuple(
+            kept[:: 1 if rows.step > 0 else -1] for kept, rows in zip(full_box(x.shape), box)
+        )
     return move(slice_plan(x._data.layout, tidy(box), reverses, gathers), [x])
 
 
@@ -126,7 +128,7 @@ def slice(
         raise ValueError(f"slice: an axis is repeated: {given}")
     if 0 in steps:
         raise ValueError(f"slice: a step cannot be zero: {given}")
-    box = list(whole(x.shape))
+    box = list(full_box(x.shape))
     for axis, start, end, step in zip(axes, starts, ends, steps):
         box[axis] = box[axis][builtins.slice(start, end, step)]
     return sliced(x, tuple(box))
@@ -146,5 +148,5 @@ def flip(x: Any, axis: Any = None) -> Tensor:
     x = as_tensor(x)
     axes = checked_axes(axis, x.ndim)
     return sliced(
-        x, tuple(rows[::-1] if i in axes else rows for i, rows in enumerate(whole(x.shape)))
+        x, tuple(rows[::-1] if i in axes else rows for i, rows in enumerate(full_box(x.shape)))
     )

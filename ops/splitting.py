@@ -17,11 +17,11 @@ from distkit.ops.core.base import (
     as_tensor,
     checked_dtype,
     checked_root,
+    gathered,
     holds_tensors,
     mesh_of,
     relayout,
     snapshot,
-    whole,
 )
 from distkit.ops.core.calls import collective, note
 from distkit.ops.core.intake import plain_array
@@ -214,4 +214,4 @@ def _joined_layout(
 @collective
 def gather(x: Any) -> Tensor:
     """`x` as a replicated tensor: whole on every rank. Its gradient is a local slice."""
-    return snapshot(whole(as_tensor(x)))
+    return snapshot(gathered(as_tensor(x)))

@@ -14,7 +14,7 @@ from xxhash import xxh3_64_hexdigest
 from distkit.files.access import Access, naming, path_text
 from distkit.files.formats import hdf5, npy, npz
 from distkit.files.reading import Source, Target, fill
-from distkit.files.tiles import box_of, tile_shape
+from distkit.files.tiles import full_tile, tile_shape
 from distkit.files.versions import load_one_version
 from distkit.files.writing import note_save
 from distkit.layout.layouts import Layout, Shape, balanced
@@ -135,7 +135,7 @@ def _fingerprint(source: Source) -> str:
         return text
     shape = tile_shape(source.stored_shape, source.dtype.itemsize, _SAMPLE_BYTES)
     sample = np.empty(shape, source.dtype)
-    source.read(box_of(shape), sample)
+    source.read(full_tile(shape), sample)
     return f"{text} whose first values have digest {xxh3_64_hexdigest(sample.tobytes())}"
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from distkit.devices.base import Array, Device
 from distkit.files import tiles
-from distkit.files.tiles import Box, as_bytes, box_of, extent, runs_of, shifted
+from distkit.files.tiles import as_bytes, extent, full_tile, runs_of, shifted
 from distkit.layout.layouts import Shape, with_length
+from distkit.layout.plans import Tile
 
 ReadAt = Callable[[int, np.ndarray], None]  # fills a flat array of bytes, from an offset
 
@@ -31,7 +32,7 @@ class Source(abc.ABC):
         return self.stored_shape[::-1] if self.transposed else self.stored_shape
 
     @abc.abstractmethod
-    def read(self, tile: Box, out: np.ndarray) -> None:
+    def read(self, tile: Tile, out: np.ndarray) -> None:
         """Fill the C-ordered host array `out` with a tile of the stored array."""
 
 
@@ -48,7 +49,7 @@ class RawSource(Source):
     def stop(self) -> int:
         return self.start + math.prod(self.stored_shape) * self.dtype.itemsize
 
-    def read(self, tile: Box, out: np.ndarray) -> None:
+    def read(self, tile: Tile, out: np.ndarray) -> None:
         first, number, size, stride = runs_of(tile, self.stored_shape, self.dtype.itemsize)
         rows = as_bytes(out).reshape(number, size)
         at_once = tiles.TILE_BYTES // stride if stride - size < _PAGE else 1
@@ -92,7 +93,7 @@ def fill(source: Source, axis: int | None, targets: Sequence[Target]) -> None:
     if source.transposed:
         targets = [target._replace(block=target.block.T) for target in targets]
         axis = None if axis is None else len(source.shape) - 1 - axis
-    region = box_of(source.stored_shape)
+    region = full_tile(source.stored_shape)
     if axis is not None:
         stop = min(targets[-1].start + targets[-1].block.shape[axis], region[axis].stop)
         region = with_length(region, axis, slice(min(max(targets[0].start, 0), stop), stop))
@@ -101,8 +102,8 @@ def fill(source: Source, axis: int | None, targets: Sequence[Target]) -> None:
 
 
 def _places(
-    tile: Box, axis: int | None, targets: Sequence[Target]
-) -> list[tuple[Device, Array, Box]]:
+    tile: Tile, axis: int | None, targets: Sequence[Target]
+) -> list[tuple[Device, Array, Tile]]:
     """Where parts of `tile` go: a device, a view of its block, and the part within the tile."""
     if axis is None:
         return [(device, block[*tile, ...], ()) for _, device, block in targets]
@@ -111,12 +112,12 @@ def _places(
         rows = slice(max(side.start, start), min(side.stop, start + block.shape[axis]))
         if rows.start < rows.stop:
             view = block[shifted(with_length(tile, axis, rows), axis, -start)]
-            part = with_length(box_of(extent(tile)), axis, rows)
+            part = with_length(full_tile(extent(tile)), axis, rows)
             places.append((device, view, shifted(part, axis, -side.start)))
     return places
 
 
-def _read_tile(source: Source, tile: Box, places: list[tuple[Device, Array, Box]]) -> None:
+def _read_tile(source: Source, tile: Tile, places: list[tuple[Device, Array, Tile]]) -> None:
     view = places[0][1]
     on_host = len(places) == 1 and isinstance(view, np.ndarray)
     if on_host and view.dtype == source.dtype and view.flags.c_contiguous:

@@ -8,21 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from distkit.layout.layouts import Shape, with_length
-
-Box = tuple[slice, ...]  # an entry per axis, each with a start and a stop
+from distkit.layout.plans import Tile
 
 TILE_BYTES = 1 << 22
 
 
-def box_of(shape: Shape) -> Box:
+def full_tile(shape: Shape) -> Tile:
     return tuple(slice(0, length) for length in shape)
 
 
-def extent(box: Box) -> Shape:
+def extent(box: Tile) -> Shape:
     return tuple(side.stop - side.start for side in box)
 
 
-def shifted(box: Box, axis: int | None, by: int) -> Box:
+def shifted(box: Tile, axis: int | None, by: int) -> Tile:
     if axis is None:
         return box
     return with_length(box, axis, slice(box[axis].start + by, box[axis].stop + by))
@@ -37,7 +36,7 @@ def tile_shape(shape: Shape, itemsize: int, limit: int, grain: Shape | None = No
     return tuple(steps)
 
 
-def tiles(box: Box, itemsize: int, grain: Shape | None = None, scale: int = 1) -> Iterator[Box]:
+def tiles(box: Tile, itemsize: int, grain: Shape | None = None, scale: int = 1) -> Iterator[Tile]:
     """Tiles that cover `box`, cut at multiples of `grain`; without one they follow in C order."""
     if 0 in extent(box):
         return iter(())
@@ -59,7 +58,7 @@ class Runs(NamedTuple):
     stride: int
 
 
-def runs_of(tile: Box, shape: Shape, itemsize: int) -> Runs:
+def runs_of(tile: Tile, shape: Shape, itemsize: int) -> Runs:
     """Where a tile of a shard lies in the bytes of the whole, C-ordered array.
 
     A shard is narrowed along one axis only, which is why the runs are evenly spaced.

@@ -14,8 +14,9 @@ from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
 from distkit.files.access import Access
 from distkit.files.reading import Source
-from distkit.files.tiles import Box, as_bytes, box_of, runs_of, shifted, tiles
+from distkit.files.tiles import as_bytes, full_tile, runs_of, shifted, tiles
 from distkit.layout.layouts import balanced
+from distkit.layout.plans import Tile
 from distkit.mesh import Mesh
 from distkit.ops.core.calls import note
 from distkit.ops.indexing.reading import getitem
@@ -64,9 +65,9 @@ def check_appendable(old: Source, data: Sharded) -> None:
         )
 
 
-def host_tiles(block: Array, dtype: np.dtype) -> Iterator[tuple[Box, np.ndarray]]:
+def host_tiles(block: Array, dtype: np.dtype) -> Iterator[tuple[Tile, np.ndarray]]:
     """`block`, of any strides and on any device, as C-ordered host arrays of bounded size."""
-    for tile in tiles(box_of(block.shape), dtype.itemsize):
+    for tile in tiles(full_tile(block.shape), dtype.itemsize):
         yield tile, np.asarray(HOST.put(block[*tile, ...]), dtype, order="C")
 
 
@@ -95,7 +96,7 @@ def note_save(path: str, x: Tensor, **options: Any) -> None:
     note(x.mesh, "save", path=path, x=x, **options, **digest)
 
 
-def own_tiles(data: Sharded, dtype: np.dtype) -> Iterator[tuple[Box, np.ndarray]]:
+def own_tiles(data: Sharded, dtype: np.dtype) -> Iterator[tuple[Tile, np.ndarray]]:
     """What this rank writes, and where it lies in the whole. Rank 0 writes a replicated array."""
     if data.layout.is_replicated and data.mesh.rank:
         return
@@ -131,7 +132,7 @@ def _parts(data: Sharded) -> Iterator[Sharded]:
     if not interleaved or not 0 < row < _SHORT_RUN * layout.num_shards:
         yield data
         return
-    for slab in tiles(box_of(layout.shape[:axis]), row, scale=mesh.num_ranks):
+    for slab in tiles(full_tile(layout.shape[:axis]), row, scale=mesh.num_ranks):
         part = getitem(Tensor(data), slab)._data
         shape = part.layout.shape
         first = next((i for i, length in enumerate(shape) if length > 1), 0)

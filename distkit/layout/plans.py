@@ -10,7 +10,8 @@ from xxhash import xxh3_64_intdigest
 from distkit.layout.layouts import Layout, Shape, with_length
 from distkit.layout.placement import Placement
 
-Box = tuple[range, ...]
+Box = tuple[range, ...]  # of the whole array: the rows on each axis
+Tile = tuple[slice, ...]  # of one block or file, small enough to handle at once
 Index = tuple[Any, ...]
 
 
@@ -78,14 +79,14 @@ class Schedule(NamedTuple):
     digest: int
 
 
-def whole(shape: Shape) -> Box:
+def full_box(shape: Shape) -> Box:
     return tuple(map(range, shape))
 
 
 @functools.lru_cache(maxsize=256)
 def copy_plan(source: Layout, target: Layout) -> Plan:
     """The same array in another layout."""
-    box = whole(source.shape)
+    box = full_box(source.shape)
     return Plan((source,), target, (Piece(0, box, box),))
 
 

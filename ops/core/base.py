@@ -187,7 +187,7 @@ def relayout(x: Tensor, layout: Layout) -> Tensor:
     return move(copy_plan(x._data.layout, layout), [x])
 
 
-def whole(x: Tensor) -> Tensor:
+def gathered(x: Tensor) -> Tensor:
     return relayout(x, x._data.layout if x.split is None else replicated(x.shape))
 
 

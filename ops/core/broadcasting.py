@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, balanced, broadcast_shape, replicated
-from distkit.ops.core.base import linear, relayout, whole
+from distkit.ops.core.base import gathered, linear, relayout
 from distkit.storage.sharded import Slot, accumulator
 from distkit.storage.summing import block_sum
 from distkit.tensors import Tensor
@@ -33,7 +33,7 @@ def aligned(x: Tensor, layout: Layout) -> Tensor:
         axis = layout.split - layout.ndim + x.ndim
         if axis >= 0 and x.shape[axis] == layout.shape[layout.split]:
             return relayout(x, layout.reshaped(x.shape, axis))
-    return whole(x)
+    return gathered(x)
 
 
 def spread(x: Tensor, layout: Layout) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape
-from distkit.layout.plans import whole
+from distkit.layout.plans import full_box
 from distkit.ops.core.base import as_tensor, cast, lend, mesh_of, snapshot
 from distkit.ops.core.broadcasting import aligned, check_broadcast, spread
 from distkit.ops.core.calls import collective
@@ -105,7 +105,7 @@ def _assign_box(x: Tensor, selection: Selection, value: Tensor) -> None:
     # Reverse the value rather than the target, whose rows then stay in their shards.
     ways = [-1 if rows.step < 0 and n > 1 else 1 for rows, n in zip(selection.box, value.shape)]
     if -1 in ways:
-        value = sliced(value, tuple(rows[::way] for rows, way in zip(whole(value.shape), ways)))
+        value = sliced(value, tuple(rows[::way] for rows, way in zip(full_box(value.shape), ways)))
     box = tuple(map(ascending, selection.box))
     region = _Region(x, Selection(box, tuple(map(len, box)), axes, {}, 0))
 
@@ -122,7 +122,7 @@ def _assign_points(x: Tensor, selection: Selection, value: Tensor) -> None:
         # Cutting this box out moves it, so it is changed there and then put back.
         part = boxed(x, selection)
         axes = tuple(range(part.ndim))
-        within = selection._replace(box=whole(part.shape), sources=axes)
+        within = selection._replace(box=full_box(part.shape), sources=axes)
         _assign_points(part, within, value)
         _assign_box(x, selection, part)
         return

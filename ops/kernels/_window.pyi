@@ -5,7 +5,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 def paths() -> list[str]: ...
-def gather(
+def add_terms(
     path: str,
     dtype: str,  # "f", "d" or "Q", which also serves int64
     term: int,

@@ -22,7 +22,7 @@ class Stream(NamedTuple):
     draw: int
 
 
-class Box(NamedTuple):
+class Rows(NamedTuple):
     """Rows of `run` values; value (r, c) is element `first + r * stride + c` of the stream."""
 
     first: int
@@ -30,74 +30,74 @@ class Box(NamedTuple):
     stride: int
 
     @classmethod
-    def of_shard(cls, shape: tuple[int, ...], axis: int, start: int, stop: int) -> "Box":
+    def of_shard(cls, shape: tuple[int, ...], axis: int, start: int, stop: int) -> "Rows":
         """The elements of an array of `shape` that lie from `start` to `stop` along `axis`."""
         inner = math.prod(shape[axis + 1 :])
         return cls(start * inner, (stop - start) * inner, shape[axis] * inner)
 
-    def doubled(self) -> "Box":
+    def doubled(self) -> "Rows":
         """The same elements, in a stream that spends two values on each."""
-        return Box(2 * self.first, 2 * self.run, 2 * self.stride)
+        return Rows(2 * self.first, 2 * self.run, 2 * self.stride)
 
 
 class Source(NamedTuple):
-    """One box of one stream, on the device whose array library is `xp`."""
+    """Some rows of one stream, on the device whose array library is `xp`."""
 
     xp: Any
     stream: Stream
-    box: Box
+    rows: Rows
 
     def normal(self, out: Any, mean: Any = _NO_SHIFT, scale: Any = 1.0) -> None:
         """Fill float32, float64 or complex `out` with `z * scale + mean`, z standard per part."""
         if out.dtype.kind != "c":
-            self._reals("normal", out, self.box, scale, mean.real, mean.real, 0.0)
+            self._reals("normal", out, self.rows, scale, mean.real, mean.real, 0.0)
             return
         parts = out.reshape(-1).view(np.finfo(out.dtype).dtype)
-        self._reals("normal", parts, self.box.doubled(), scale, mean.real, mean.imag, 0.0)
+        self._reals("normal", parts, self.rows.doubled(), scale, mean.real, mean.imag, 0.0)
 
     def uniform(self, out: Any, low: Any = 0.0, width: Any = 1.0, top: Any = 1.0) -> None:
         """Fill float32 or float64 `out` with `min(u * width + low, top)`, u uniform in [0, 1)."""
-        self._reals("uniform", out, self.box, width, low, low, top)
+        self._reals("uniform", out, self.rows, width, low, low, top)
 
     def integers(self, out: Any, low: int, high: int) -> None:
         """Fill integer or bool `out` from [low, high), which its dtype must be able to hold."""
         parameters = (low % 2**64, (high - low) % 2**64, out.itemsize)
-        self._fill("integers", out, self.box, 1, parameters, np.uint64)
+        self._fill("integers", out, self.rows, 1, parameters, np.uint64)
 
     def bits(self, out: Any) -> None:
         """Fill uint64 `out`, of shape (..., 2), with each integer's 128 bits, low half first."""
-        self._fill("bits", out, self.box.doubled(), 2, (), np.uint64)
+        self._fill("bits", out, self.rows.doubled(), 2, (), np.uint64)
 
     def permutation(self, out: Any, n: int) -> None:
-        """Fill 1-d int64 `out` with the box's positions of a permutation of range(n)."""
-        arguments = (*self.stream, n, self.box.first)
+        """Fill 1-d int64 `out` with these rows' positions of a permutation of range(n)."""
+        arguments = (*self.stream, n, self.rows.first)
         if self.xp is np:
             _random.permutation(cpu_kernel(), out, *arguments)
             return
         scalars = map(np.uint64, (*arguments, out.size))
         cuda.launch(self.xp, "random.cu", "random_permutation", out.size, out, *scalars)
 
-    def _reals(self, name: str, out: Any, box: Box, *parameters: Any) -> None:
+    def _reals(self, name: str, out: Any, rows: Rows, *parameters: Any) -> None:
         per_block = 16 // out.itemsize
-        self._fill(f"{name}{8 * out.itemsize}", out, box, per_block, parameters, out.dtype.type)
+        self._fill(f"{name}{8 * out.itemsize}", out, rows, per_block, parameters, out.dtype.type)
 
     def _fill(
-        self, name: str, out: Any, box: Box, per_block: int, parameters: tuple, scalar: Any
+        self, name: str, out: Any, rows: Rows, per_block: int, parameters: tuple, scalar: Any
     ) -> None:
         if out.size == 0:
             return
-        if box.run in (box.stride, out.size):
-            box = Box(box.first, out.size, 0)
+        if rows.run in (rows.stride, out.size):
+            rows = Rows(rows.first, out.size, 0)
         if self.xp is np:
-            getattr(_random, name)(cpu_kernel(), out, *self.stream, *box, *parameters)
+            getattr(_random, name)(cpu_kernel(), out, *self.stream, *rows, *parameters)
             return
-        rows = out.size // box.run
+        count = out.size // rows.run
         # How far into a block a row can begin.
-        lead = per_block - 1 if box.stride % per_block else box.first % per_block
-        row_blocks = -(-(lead + box.run) // per_block)
-        where = map(np.uint64, (*self.stream, *box, rows, row_blocks))
+        lead = per_block - 1 if rows.stride % per_block else rows.first % per_block
+        row_blocks = -(-(lead + rows.run) // per_block)
+        where = map(np.uint64, (*self.stream, *rows, count, row_blocks))
         arguments = (out, *where, *map(scalar, parameters))
-        cuda.launch(self.xp, "random.cu", f"random_{name}", rows * row_blocks, *arguments)
+        cuda.launch(self.xp, "random.cu", f"random_{name}", count * row_blocks, *arguments)
 
 
 def epoch_order(n: int, start: int, stop: int, *, seed: int, epoch: int) -> NDArray[np.int64]:

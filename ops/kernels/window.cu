@@ -81,7 +81,7 @@ template <typename T, int KIND> WINDOW_FN T element(job j, i64 place) {
 }
 
 template <typename T>
-WINDOW_FN void gather(T *out, const T *a, const T *b, const i64 *axes, int ndim, int inner,
+WINDOW_FN void add_terms(T *out, const T *a, const T *b, const i64 *axes, int ndim, int inner,
                       int middle, int kind, i64 size) {
     job j = {(const char *)a, (const char *)b, (const window_axis *)axes, ndim, inner, middle};
     i64 step = (i64)gridDim.x * blockDim.x;
@@ -97,6 +97,6 @@ WINDOW_FN void gather(T *out, const T *a, const T *b, const i64 *axes, int ndim,
         i64 size
 #define ARGUMENTS out, a, b, axes, ndim, inner, middle, kind, size
 
-extern "C" __global__ void window_float32(PARAMETERS(float)) { gather(ARGUMENTS); }
-extern "C" __global__ void window_float64(PARAMETERS(double)) { gather(ARGUMENTS); }
-extern "C" __global__ void window_uint64(PARAMETERS(u64)) { gather(ARGUMENTS); }
+extern "C" __global__ void window_float32(PARAMETERS(float)) { add_terms(ARGUMENTS); }
+extern "C" __global__ void window_float64(PARAMETERS(double)) { add_terms(ARGUMENTS); }
+extern "C" __global__ void window_uint64(PARAMETERS(u64)) { add_terms(ARGUMENTS); }

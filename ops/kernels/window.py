@@ -63,7 +63,7 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.int64) if dtype.kind in "biu" else np.promote_types(dtype, np.float32)
 
 
-def gather(
+def add_terms(
     device: Device,
     term: Term,
     arrays: Sequence[Array],
@@ -111,7 +111,7 @@ def _run(
     flat = out.reshape(-1).view(name)
     if device.xp is np:
         plan = _cpu_plan(axes, real.itemsize)
-        _window.gather(cpu_kernel(), code, term, flat, first, second, *plan)
+        _window.add_terms(cpu_kernel(), code, term, flat, first, second, *plan)
         return
     table, inner, middle = _gpu_plan(device, axes)
     scalars = (*map(np.int32, (len(table), inner, middle, term)), np.int64(flat.size))

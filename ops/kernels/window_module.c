@@ -157,7 +157,7 @@ static PyObject *run(tile *t, const job *j) {
     Py_RETURN_NONE;
 }
 
-static PyObject *py_gather(PyObject *module, PyObject *args) {
+static PyObject *py_add_terms(PyObject *module, PyObject *args) {
     cpu_path path;
     Py_buffer out, a, b, axes;
     int type, kind, lane_axis, along;
@@ -173,7 +173,7 @@ static PyObject *py_gather(PyObject *module, PyObject *args) {
 
 static PyMethodDef methods[] = {
     {"paths", runnable_paths, METH_NOARGS, NULL},
-    {"gather", py_gather, METH_VARARGS, NULL},
+    {"add_terms", py_add_terms, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

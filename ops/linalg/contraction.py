@@ -9,8 +9,9 @@ import numpy as np
 
 from distkit.devices.base import Array, Device
 from distkit.layout.layouts import Shape
+from distkit.layout.plans import Tile
 from distkit.ops.kernels.window import Term, working_dtype
-from distkit.ops.windows.strided import Box, overlaps, parts, recast, restrided
+from distkit.ops.windows.strided import overlaps, parts, recast, restrided
 from distkit.ops.windows.sums import Formula, sum_terms
 from distkit.storage.summing import carrier
 
@@ -32,8 +33,8 @@ class Operand(NamedTuple):
     def arranged(self, labels: Sequence[Hashable]) -> Array:
         return self.array.transpose([self.labels.index(label) for label in labels])
 
-    def cut(self, box: dict[Hashable, slice]) -> "Operand":
-        index = (*(box.get(label, slice(None)) for label in self.labels), ...)
+    def cut(self, tile: dict[Hashable, slice]) -> "Operand":
+        index = (*(tile.get(label, slice(None)) for label in self.labels), ...)
         return Operand(self.array[index], self.labels)
 
     def spread(self, xp: Any, lengths: dict[Hashable, int]) -> Array:
@@ -62,8 +63,8 @@ def contraction_formula(
     a, b = (Operand(recast(device, x.array, dtype), x.labels) for x in (a, b))
     lengths = _lengths(a, b, wanted)
 
-    def part(box: Box) -> Array:
-        where = dict(zip(wanted, box))
+    def part(tile: Tile) -> Array:
+        where = dict(zip(wanted, tile))
         return contract(device, a.cut(where), b.cut(where), wanted, dtype)
 
     def factors() -> tuple[Array, ...]:
@@ -107,13 +108,13 @@ def _by_kernel(device: Device, a: Operand, b: Operand, wanted: Labels) -> Array:
 
 def _in_parts(device: Device, windows: Operand, other: Operand, wanted: Labels) -> Array:
     shape = _shape(_lengths(windows, other, wanted), wanted)
-    dtype, boxes = windows.array.dtype, list(parts(device, windows.array.shape))
+    dtype, tiles = windows.array.dtype, list(parts(device, windows.array.shape))
     summed = [axis for axis, label in enumerate(windows.labels) if label not in wanted]
-    addends = len({tuple(box[axis].start for axis in summed) for box in boxes})
+    addends = len({tuple(tile[axis].start for axis in summed) for tile in tiles})
     result = Operand(device.zeros(shape, carrier(dtype, addends)), wanted)
     order = _copying_order(windows, other, wanted)
-    for box in boxes:
-        where = dict(zip(windows.labels, box))
+    for tile in tiles:
+        where = dict(zip(windows.labels, tile))
         part = Operand(device.clone(windows.cut(where).arranged(order)), order)
         place = result.cut(where).array
         place += contract(device, part, other.cut(where), wanted, dtype)

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distkit.devices.base import Array
 from distkit.layout.layouts import Shape, replicated, split_layout, terms
 from distkit.layout.spans import Spans, even_spans
-from distkit.ops.core.base import Edge, as_tensors, cast, needs_grad, record, relayout, whole
+from distkit.ops.core.base import Edge, as_tensors, cast, gathered, needs_grad, record, relayout
 from distkit.ops.core.calls import collective
 from distkit.ops.core.writing import check_out
 from distkit.ops.elementwise import ufuncs
@@ -135,5 +135,5 @@ def _split_label(
 
 def _cut(x: Tensor, labels: Labels, label: Hashable, spans: Spans | None) -> Tensor:
     if spans is None or label not in labels:
-        return whole(x)
+        return gathered(x)
     return relayout(x, split_layout(x.shape, labels.index(label), spans))

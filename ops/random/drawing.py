@@ -24,7 +24,7 @@ from distkit.ops.core.base import (
 from distkit.ops.core.broadcasting import aligned, broadcast_layout, check_broadcast, unstretch
 from distkit.ops.core.calls import note
 from distkit.ops.core.writing import check_writable, overwrite
-from distkit.ops.kernels.random import Box, Source, Stream
+from distkit.ops.kernels.random import Rows, Source, Stream
 from distkit.storage.sharded import Sharded, Slot, compute
 from distkit.tensors import Tensor
 
@@ -162,9 +162,9 @@ def _sources(layout: Layout, stream: Stream) -> Callable[[Any, int], Source]:
 
     def source(xp: Any, index: int) -> Source:
         if layout.split is None:
-            return Source(xp, stream, Box(0, layout.size, layout.size))
+            return Source(xp, stream, Rows(0, layout.size, layout.size))
         start, count = layout.spans.starts[index], layout.spans.counts[index]
-        return Source(xp, stream, Box.of_shard(layout.shape, layout.split, start, start + count))
+        return Source(xp, stream, Rows.of_shard(layout.shape, layout.split, start, start + count))
 
     return source
 

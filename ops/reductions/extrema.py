@@ -8,6 +8,7 @@ import numpy as np
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Shape, with_length
+from distkit.layout.plans import Tile
 from distkit.ops.core.base import as_tensor, as_tensors, needs_grad, record
 from distkit.ops.core.calls import collective
 from distkit.ops.elementwise import ufuncs
@@ -15,7 +16,7 @@ from distkit.ops.elementwise.functions import extremes, isclose
 from distkit.ops.indexing.points import INDEX
 from distkit.ops.reductions.reducing import Reduction
 from distkit.ops.windows.shortcuts import formula_edge
-from distkit.ops.windows.strided import Box, parts
+from distkit.ops.windows.strided import parts
 from distkit.ops.windows.sums import Formula
 from distkit.storage.ordered import settle
 from distkit.storage.sharded import Sharded, Slot, compute
@@ -54,9 +55,9 @@ def _extreme(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
     def count(slot: Slot, block: Array, value: Array) -> Array:
         winners = slot.xp.broadcast_to(over.widened(value, block.shape), block.shape)
         ties = over.widened(slot.zeros(INDEX), block.shape)
-        for box in parts(slot.device, block.shape):
-            place = tuple(slice(None) if i in over.axes else rows for i, rows in enumerate(box))
-            ties[place] += _hits(block[box], winners[box]).sum(axis=over.axes, keepdims=True)
+        for tile in parts(slot.device, block.shape):
+            place = tuple(slice(None) if i in over.axes else rows for i, rows in enumerate(tile))
+            ties[place] += _hits(block[tile], winners[tile]).sum(axis=over.axes, keepdims=True)
         return ties
 
     def share(slot: Slot, shape: Shape, each: Array, block: Array, value: Array) -> Formula:
@@ -64,8 +65,8 @@ def _extreme(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
             slot.xp.broadcast_to(over.widened(a, shape), shape) for a in (each, value)
         )
 
-        def part(box: Box) -> Array:
-            return slot.xp.where(_hits(block[box], winners[box]), shares[box], 0)
+        def part(tile: Tile) -> Array:
+            return slot.xp.where(_hits(block[tile], winners[tile]), shares[tile], 0)
 
         return Formula(shape, each.dtype, part)
 

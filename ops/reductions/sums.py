@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.devices.base import Array, Device
 from distkit.layout.layouts import Shape, balanced, replicated, with_length
+from distkit.layout.plans import Tile
 from distkit.ops.core.base import as_tensor, cast, checked_dtype, needs_grad, record
 from distkit.ops.core.calls import collective
 from distkit.ops.elementwise import ufuncs
@@ -21,7 +22,7 @@ from distkit.ops.reductions.reducing import Reduction
 from distkit.ops.shape.reshaping import ravel
 from distkit.ops.slicing import sliced
 from distkit.ops.windows.shortcuts import formula_edge
-from distkit.ops.windows.strided import Box, overlaps, recast, slabs
+from distkit.ops.windows.strided import overlaps, recast, slabs
 from distkit.ops.windows.sums import Formula, sum_terms, window_sum
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded, Slot, accumulator, compute, copied, per_block
@@ -166,7 +167,7 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
             xp.broadcast_to(over.widened(xp.asarray(a), shape), shape) for a in (middle, scale)
         )
 
-        def part(box: Box) -> Array:
+        def part(box: Tile) -> Array:
             return (block[box] - middles[box]) * scales[box]
 
         return Formula(shape, center_dtype, part)

@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape
-from distkit.ops.core.base import as_tensor, checked_shape, linear, snapshot, whole
+from distkit.ops.core.base import as_tensor, checked_shape, gathered, linear, snapshot
 from distkit.ops.core.broadcasting import broadcast_layout, check_broadcast, spread
 from distkit.ops.core.calls import collective
 from distkit.ops.core.lost_writes import view
@@ -100,7 +100,7 @@ def squeeze(x: Any, axis: Any = None) -> Tensor:
     if not set(dropped) <= set(ones):
         raise ValueError(f"squeeze: axis={axis} of shape {x.shape} does not have length 1")
     if x.split in dropped:
-        x = whole(x)
+        x = gathered(x)
     kept = [place for place in range(x.ndim) if place not in dropped]
     shape = tuple(x.shape[place] for place in kept)
     return regrouped(x, shape, None if x.split is None else kept.index(x.split))

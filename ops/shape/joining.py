@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distkit.errors import warn
 from distkit.layout.layouts import Layout, balanced, replicated, with_length
-from distkit.layout.plans import Piece, Plan, whole
+from distkit.layout.plans import Piece, Plan, full_box
 from distkit.ops.core.base import as_tensor, cast, lend, mesh_of, move, relayout
 from distkit.ops.core.calls import collective
 from distkit.ops.interop.export import refuse_hidden_gather
@@ -35,7 +35,7 @@ def join_plan(
     sources: Sequence[Layout], axis: int, stretches: Iterable[Stretch], target: Layout | None = None
 ) -> Plan:
     """The plan that lays `stretches` end to end along `axis`."""
-    box, pieces, length = whole(sources[0].shape), [], 0
+    box, pieces, length = full_box(sources[0].shape), [], 0
     for source, rows in stretches:
         place = range(length, length + len(rows))
         pieces.append(Piece(source, with_length(box, axis, rows), with_length(box, axis, place)))
@@ -196,7 +196,7 @@ def _repeated(x: Tensor, axis: int, before: int, after: int, period: list[range]
 
 def _edge(x: Tensor, axis: int, end: int) -> Tensor:
     row = range(x.shape[axis])[end]
-    return sliced(x, with_length(whole(x.shape), axis, range(row, row + 1)), x.split == axis)
+    return sliced(x, with_length(full_box(x.shape), axis, range(row, row + 1)), x.split == axis)
 
 
 def _periodic(period: list[range], start: int, stop: int) -> Iterator[range]:

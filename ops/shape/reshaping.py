@@ -8,7 +8,7 @@ from typing import Any
 from distkit.layout.layouts import Layout, Shape, balanced, split_layout
 from distkit.layout.plans import Piece, Plan
 from distkit.layout.spans import spans_between, spans_within
-from distkit.ops.core.base import as_tensor, move, relayout, whole
+from distkit.ops.core.base import as_tensor, gathered, move, relayout
 from distkit.ops.core.calls import collective
 from distkit.ops.core.lost_writes import view
 from distkit.ops.shape.axes import reblocked, regrouped
@@ -28,7 +28,7 @@ def reshape(x: Any, shape: Any, order: str = "C") -> Tensor:
         raise ValueError(f"reshape: only order='C' is supported, not {order!r}")
     shape = _resolved(shape, x)
     if x.split is None or not shape:
-        return regrouped(whole(x), shape, None)
+        return regrouped(gathered(x), shape, None)
     if shape == x.shape:
         return regrouped(x, shape, x.split)
     if not x.size:

@@ -48,7 +48,7 @@ def formula_edge(
     def kernel(slot: Slot, *blocks: Any) -> Array:
         values = formula(slot, own.block_shape(slot.index), *blocks)
         if shortcut is None:
-            return values.whole()
+            return values.expanded()
         values = values.transposed(shortcut.order)
         return overlap_add(slot.device, values, slot.shape, shortcut.windows)
 

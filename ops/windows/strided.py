@@ -9,8 +9,7 @@ import numpy as np
 
 from distkit.devices.base import Array, Device
 from distkit.layout.layouts import Shape
-
-Box = tuple[slice, ...]
+from distkit.layout.plans import Tile
 
 # Elements expanded at a time: what stays in a CPU's cache, and what is worth a GPU's launch.
 PART_SIZE = {"cpu": 1 << 16, "cuda": 1 << 24}
@@ -94,8 +93,8 @@ def conjugated(xp: Any, x: Array) -> Array:
     return footprint.view(xp.conj(footprint.base))
 
 
-def parts(device: Device, shape: Shape) -> Iterator[Box]:
-    """Boxes that tile `shape`, each small enough to expand. Short axes are the last to be cut."""
+def parts(device: Device, shape: Shape) -> Iterator[Tile]:
+    """Tiles that cover `shape`, each small enough to expand. Short axes are the last to be cut."""
     sides = list(shape)
     while math.prod(sides) > PART_SIZE[device.kind]:
         longest = sides.index(max(sides))
@@ -103,8 +102,8 @@ def parts(device: Device, shape: Shape) -> Iterator[Box]:
     return itertools.product(*map(_cuts, shape, sides))
 
 
-def slabs(device: Device, shape: Shape) -> Iterator[Box]:
-    """Like `parts`, but each box is one stretch of a C-ordered array."""
+def slabs(device: Device, shape: Shape) -> Iterator[Tile]:
+    """Like `parts`, but each tile is one stretch of a C-ordered array."""
     sides, room = [], PART_SIZE[device.kind]
     for length in reversed(shape):
         sides.append(min(length, room))

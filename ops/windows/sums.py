@@ -8,8 +8,9 @@ import numpy as np
 
 from distkit.devices.base import Array, Device
 from distkit.layout.layouts import Shape, with_length
-from distkit.ops.kernels.window import Term, Window, gather, working_dtype
-from distkit.ops.windows.strided import Box, Footprint, overlaps, parts, recast, restrided
+from distkit.layout.plans import Tile
+from distkit.ops.kernels.window import Term, Window, add_terms, working_dtype
+from distkit.ops.windows.strided import Footprint, overlaps, parts, recast, restrided
 
 # The kernel works on many sums at once. This many fill a CPU's vectors from its cache, or a GPU.
 SUMS_AT_ONCE = {"cpu": 1 << 15, "cuda": 1 << 20}
@@ -43,7 +44,7 @@ def _sum_last(device: Device, term: Term, arrays: Sequence[Array], kept: int) ->
             return shared
     if sums and room >= 32 and terms > room:
         return _in_lanes(device, term, arrays, kept, room)
-    return gather(device, term, arrays, x.shape[:kept])
+    return add_terms(device, term, arrays, x.shape[:kept])
 
 
 def _in_runs(device: Device, x: Array, axis: int, run: int) -> tuple[Array, Array]:
@@ -91,7 +92,9 @@ def _by_shared_runs(device: Device, x: Array, kept: int) -> Array | None:
     if 4 * base.size > math.prod(starts.shape):
         return None
     shape, strides = (*base.shape, runs.shape[-1]), (*base.strides, runs.strides[-1])
-    run_sums = gather(device, Term.VALUE, [restrided(device.xp, base, shape, strides)], base.shape)
+    run_sums = add_terms(
+        device, Term.VALUE, [restrided(device.xp, base, shape, strides)], base.shape
+    )
     total = _sum_last(device, Term.VALUE, [starts.view(run_sums)], kept)
     if rest.size:
         total += _sum_last(device, Term.VALUE, [rest], kept)
@@ -99,26 +102,26 @@ def _by_shared_runs(device: Device, x: Array, kept: int) -> Array | None:
 
 
 class Formula(NamedTuple):
-    """An array that may be too large to make: `part(box)` computes any box of it.
+    """An array that may be too large to make: `part(tile)` computes any tile of it.
 
     If `factors()` gives arrays, one or two, it is also their product, summed over any further axes.
     """
 
     shape: Shape
     dtype: np.dtype
-    part: Callable[[Box], Array]
+    part: Callable[[Tile], Array]
     factors: Callable[[], tuple[Array, ...]] = tuple
 
     @classmethod
     def of(cls, x: Array) -> "Formula":
-        return cls(x.shape, x.dtype, lambda box: x[(*box, ...)], lambda: (x,))
+        return cls(x.shape, x.dtype, lambda tile: x[(*tile, ...)], lambda: (x,))
 
-    def whole(self) -> Array:
+    def expanded(self) -> Array:
         return self.part(tuple(slice(0, length) for length in self.shape))
 
     def transposed(self, order: Sequence[int]) -> "Formula":
-        def part(box: Box) -> Array:
-            return self.part(tuple(box[order.index(i)] for i in range(len(box)))).transpose(order)
+        def part(tile: Tile) -> Array:
+            return self.part(tuple(tile[order.index(i)] for i in range(len(tile)))).transpose(order)
 
         def factors() -> tuple[Array, ...]:
             return tuple(x.transpose([*order, *range(len(order), x.ndim)]) for x in self.factors())
@@ -134,11 +137,11 @@ def overlap_add(device: Device, values: Formula, shape: Shape, windows: Sequence
         return _add_in_parts(device, values, shape, windows)
     arrays = [recast(device, x, working) for x in factors]
     if len(arrays) > 1:
-        return gather(device, Term.PRODUCT, arrays, shape, windows)
+        return add_terms(device, Term.PRODUCT, arrays, shape, windows)
     x, taps = arrays[0], math.prod(window.size for window in windows)
     if len(windows) > 1 and taps >= SHARING_TERMS and not any(x.strides[len(shape) :]):
         return _add_by_axis(device, x[(..., *(0 for _ in windows))], shape, windows)
-    return gather(device, Term.VALUE, arrays, shape, windows)
+    return add_terms(device, Term.VALUE, arrays, shape, windows)
 
 
 def _add_by_axis(device: Device, x: Array, shape: Shape, windows: Sequence[Window]) -> Array:
@@ -146,7 +149,7 @@ def _add_by_axis(device: Device, x: Array, shape: Shape, windows: Sequence[Windo
     for window in windows:
         values = device.xp.broadcast_to(x[..., None], (*x.shape, window.size))
         grown = with_length(x.shape, window.axis, shape[window.axis])
-        x = gather(device, Term.VALUE, [values], grown, [window])
+        x = add_terms(device, Term.VALUE, [values], grown, [window])
     return x
 
 
@@ -155,12 +158,12 @@ def _add_in_parts(
 ) -> Array:
     working, ndim = working_dtype(values.dtype), len(shape)
     total = device.zeros(shape, working)
-    for box in parts(device, values.shape):
-        place, cut = list(box[:ndim]), []
-        for (axis, _, step), taps in zip(windows, box[ndim:]):
-            first, last = box[axis].start, box[axis].stop - 1
+    for tile in parts(device, values.shape):
+        place, cut = list(tile[:ndim]), []
+        for (axis, _, step), taps in zip(windows, tile[ndim:]):
+            first, last = tile[axis].start, tile[axis].stop - 1
             place[axis] = slice(first * step + taps.start, last * step + taps.stop)
             cut.append(Window(axis, taps.stop - taps.start, step))
-        under, part = total[tuple(place)], recast(device, values.part(box), working)
-        under += gather(device, Term.VALUE, [part], under.shape, cut)
+        under, part = total[tuple(place)], recast(device, values.part(tile), working)
+        under += add_terms(device, Term.VALUE, [part], under.shape, cut)
     return total

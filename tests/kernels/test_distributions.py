@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from distkit.ops.kernels.random import Box, Source, Stream, epoch_order
+from distkit.ops.kernels.random import Rows, Source, Stream, epoch_order
 
 SMALL_P = 1e-4
 FLOATS = [np.float32, np.float64]
@@ -15,7 +15,7 @@ FLOATS = [np.float32, np.float64]
 
 def sample(kind, dtype, n, *parameters, seed=0, draw=0):
     out = np.empty(n, dtype)
-    getattr(Source(np, Stream(seed, draw), Box(0, n, n)), kind)(out, *parameters)
+    getattr(Source(np, Stream(seed, draw), Rows(0, n, n)), kind)(out, *parameters)
     return out
 
 

@@ -8,7 +8,7 @@ import pytest
 from kernels import reference
 
 from distkit.ops.kernels import _random, random
-from distkit.ops.kernels.random import Box, Source, Stream, epoch_order
+from distkit.ops.kernels.random import Rows, Source, Stream, epoch_order
 
 STREAM = Stream(0x243F6A8885A308D3, 0x100000007)
 FLOATS = [np.float32, np.float64]
@@ -41,7 +41,7 @@ def draw(kind, dtype, box, *parameters, stream=STREAM):
     rows, first, run, stride = box
     memory = np.full(rows * run + 80, 111, dtype)
     out = memory[39:-41].reshape(rows, run)
-    getattr(Source(np, stream, Box(first, run, stride)), kind)(out, *parameters)
+    getattr(Source(np, stream, Rows(first, run, stride)), kind)(out, *parameters)
     assert (memory[:39] == 111).all() and (memory[-41:] == 111).all()
     return out
 

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from distkit.devices.cpu import HOST
 from distkit.ops.kernels import window
-from distkit.ops.kernels.window import Term, Window, gather
+from distkit.ops.kernels.window import Term, Window, add_terms
 from distkit.ops.windows import strided
 from distkit.ops.windows import sums as window_sums
 from distkit.ops.windows.sums import Formula, overlap_add, sum_terms, window_sum
@@ -139,7 +139,7 @@ def test_any_axis_can_be_vectorised_either_way(lane_axis, along, monkeypatch):
         shape, windows = (1100, 8), [Window(0, size, step), Window(1, 2, 3)]
         a, b = whole_numbers(rng, (2, *slide(np.empty(shape), windows).shape, 2), "float32")
         expected = scattered((a * b).sum(-1), shape, windows)
-        same(gather(HOST, Term.PRODUCT, [a, b], shape, windows), expected)
+        same(add_terms(HOST, Term.PRODUCT, [a, b], shape, windows), expected)
 
 
 @pytest.mark.parametrize("size", [3, 30, 64, 100, 1000, 5000])
@@ -161,7 +161,7 @@ def test_long_sums_lose_only_a_few_roundings(dtype, size, step):
     """Equal terms are the worst case of a sum in turn, which would lose thousands."""
     x = np.full(size + 2000, 0.1, dtype)
     view, exact = sliding_window_view(x, size)[::step], math.fsum(x[:size])
-    direct = gather(HOST, Term.VALUE, [view], (len(view),))
+    direct = add_terms(HOST, Term.VALUE, [view], (len(view),))
     for sums in (direct, window_sum(HOST, view, (1,), x.dtype)):
         assert np.abs(sums.astype(float) / exact - 1).max() < 4 * np.finfo(dtype).eps
 
@@ -174,8 +174,8 @@ def rounded_results():
         b = rng.standard_normal([rng.choice([1, length]) for length in a.shape]).astype(dtype)
         for term in Term:
             arrays = [a, np.broadcast_to(b, a.shape)] if term else [a]
-            yield gather(HOST, term, arrays, a.shape[: len(shape)]).tobytes()
-            yield gather(HOST, term, arrays, shape, windows).tobytes()
+            yield add_terms(HOST, term, arrays, a.shape[: len(shape)]).tobytes()
+            yield add_terms(HOST, term, arrays, shape, windows).tobytes()
 
 
 @pytest.mark.parametrize("path", ["avx512", "avx2"])
@@ -193,7 +193,7 @@ def test_other_threads_run_during_the_kernel():
     x, out = np.ones(2**20 + 4095, np.float32), np.zeros(2**20, np.float32)
     axes = np.array([[2**20, 2**20, 1, 1, 4, 4, 0, 0, 0], [1, 4096, 1, 0, 0, 4, 0, 4, 0]])
     arguments = ("portable", "f", Term.PRODUCT, out, x, x, axes, 0, False)
-    worker = threading.Thread(target=_window.gather, args=arguments)
+    worker = threading.Thread(target=_window.add_terms, args=arguments)
     worker.start()
     seen = set()
     while worker.is_alive():

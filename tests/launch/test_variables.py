@@ -14,5 +14,5 @@ def test_a_setting_without_a_flag_is_left_to_its_variable(monkeypatch):
 
     monkeypatch.setattr(variables, "Settings", Settings)
     monkeypatch.setattr(os, "environ", {"DISTKIT_FLAGLESS": "1"})
-    env = variables.job_variables(Job(Options(seed=3))).whole()
+    env = variables.job_variables(Job(Options(seed=3))).complete()
     assert (env["DISTKIT_SEED"], env["DISTKIT_FLAGLESS"]) == ("3", "1")

@@ -17,9 +17,10 @@ from distkit.files.formats.hdf5_attributes import carried_over, is_packed
 from distkit.files.formats.hdf5_opening import damage_reported, library, opened, refuse_own_writer
 from distkit.files.reading import Source, choose_dataset
 from distkit.files.staging import has_content, publish, stage_file, sync
-from distkit.files.tiles import Box, box_of, shifted, tile_shape, tiles
+from distkit.files.tiles import full_tile, shifted, tile_shape, tiles
 from distkit.files.writing import check_appendable, own_tiles
 from distkit.layout.layouts import Layout, Shape, balanced, with_length
+from distkit.layout.plans import Tile
 from distkit.ops.indexing.reading import getitem
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded
@@ -52,7 +53,7 @@ class Hdf5Source(Source):
         self.dtype = dataset.dtype
 
     @damage_reported()
-    def read(self, tile: Box, out: np.ndarray) -> None:
+    def read(self, tile: Tile, out: np.ndarray) -> None:
         self.dataset.read_direct(out, tile or None)
 
 
@@ -256,7 +257,7 @@ def _append(access: Access, target: str, name: str, data: Sharded) -> None:
         return first_row, dataset.chunks
 
     @damage_reported()
-    def write(slab: Box, part: Sharded) -> None:
+    def write(slab: Tile, part: Sharded) -> None:
         dataset[slab] = HOST.put(part.blocks[0])
 
     @damage_reported()
@@ -268,7 +269,7 @@ def _append(access: Access, target: str, name: str, data: Sharded) -> None:
 
     first_row, chunks = access.on_rank(0, begin)
     for slab in tiles(
-        shifted(box_of(data.layout.shape), 0, first_row), data.dtype.itemsize, chunks
+        shifted(full_tile(data.layout.shape), 0, first_row), data.dtype.itemsize, chunks
     ):
         part = _on_first_rank(data, shifted(slab, 0, -first_row))
         access.on_rank(0, functools.partial(write, slab, part))
@@ -287,7 +288,7 @@ def _check_growth(old: Hdf5Source, name: str, data: Sharded) -> int:
     return old.shape[0]
 
 
-def _on_first_rank(data: Sharded, slab: Box) -> Sharded:
+def _on_first_rank(data: Sharded, slab: Tile) -> Sharded:
     part = getitem(Tensor(data), slab)._data
     return relaid(part, balanced(part.layout.shape, part.layout.split, 1))
 

@@ -14,7 +14,7 @@ from distkit.devices.cpu import HOST
 from distkit.files.access import Access
 from distkit.files.reading import RawSource, Target, fill, reader_of
 from distkit.files.staging import has_content, publish, stage_file
-from distkit.files.tiles import as_bytes, box_of, extent, tiles
+from distkit.files.tiles import as_bytes, extent, full_tile, tiles
 from distkit.files.writing import check_appendable, open_shared, write_array, write_at
 from distkit.layout.layouts import Shape
 from distkit.storage.sharded import Sharded
@@ -123,7 +123,7 @@ def _rewrite(old: RawSource, header: bytes, draft: str) -> int:
     row = (old.stop - old.start) // max(old.shape[0], 1)
     with open(draft, "r+b") as file:
         file.write(header)
-        for rows in tiles(box_of(old.shape[:1]), row) if row else ():
+        for rows in tiles(full_tile(old.shape[:1]), row) if row else ():
             values = np.empty(extent(rows) + old.shape[1:], old.dtype)
             fill(old, 0, [Target(rows[0].start, HOST, values)])
             file.write(as_bytes(values).data)
