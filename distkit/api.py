@@ -47,10 +47,14 @@ from distkit.ops.random.distributions import (
     seed,
     uniform,
 )
-from distkit.ops.reductions.extrema import all, allclose, any, argmax, argmin, array_equal, max, min
-from distkit.ops.reductions.sums import cumsum, logsumexp, mean, std, sum, var
+from distkit.ops.reductions.extrema import argmax, argmin, max, min
+from distkit.ops.reductions.logic import all, allclose, any, array_equal
+from distkit.ops.reductions.scans import cumsum
+from distkit.ops.reductions.sums import logsumexp, mean, sum
+from distkit.ops.reductions.variance import std, var
 from distkit.ops.shape.axes import broadcast_to, expand_dims, moveaxis, squeeze, swapaxes, transpose
-from distkit.ops.shape.joining import concat, pad, roll, stack
+from distkit.ops.shape.joining import concat, roll, stack
+from distkit.ops.shape.padding import pad
 from distkit.ops.shape.reshaping import ravel, reshape
 from distkit.ops.slicing import flip, slice
 from distkit.ops.splitting import from_shards, gather, split_and_load, split_data

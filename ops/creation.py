@@ -11,17 +11,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.base import (
-    as_tensor,
-    checked_dtype,
-    checked_shape,
-    lend,
-    mesh_of,
-    needs_grad,
-)
+from distkit.ops.core.arguments import checked_dtype, checked_shape
 from distkit.ops.core.broadcasting import check_broadcast, spread
 from distkit.ops.core.calls import collective
 from distkit.ops.core.intake import plain_array
+from distkit.ops.core.operands import as_tensor, lend, mesh_of
+from distkit.ops.core.recording import needs_grad
 from distkit.ops.splitting import cut
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Slot, compute, copied

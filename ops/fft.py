@@ -9,8 +9,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import with_length
-from distkit.ops.core.base import as_tensor, linear
 from distkit.ops.core.calls import collective
+from distkit.ops.core.operands import as_tensor
+from distkit.ops.core.recording import linear
 from distkit.storage.sharded import Slot
 from distkit.tensors import Tensor
 

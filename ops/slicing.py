@@ -22,9 +22,12 @@ from distkit.layout.plans import (
 )
 from distkit.layout.spans import spans_within
 from distkit.mesh import Mesh
-from distkit.ops.core.base import as_tensor, checked_axes, move, needs_grad, record
+from distkit.ops.core.arguments import checked_axes
 from distkit.ops.core.calls import collective
 from distkit.ops.core.lost_writes import view
+from distkit.ops.core.movement import move
+from distkit.ops.core.operands import as_tensor
+from distkit.ops.core.recording import needs_grad, record
 from distkit.ops.windows.shortcuts import formula_edge
 from distkit.ops.windows.sums import Formula
 from distkit.storage.exchange import exchange

@@ -13,18 +13,12 @@ from distkit.devices.choose import choose_devices
 from distkit.layout.layouts import Layout, Shape, rooted, split_layout, with_length
 from distkit.layout.spans import even_spans, spans_of
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.base import (
-    as_tensor,
-    checked_dtype,
-    checked_root,
-    gathered,
-    holds_tensors,
-    mesh_of,
-    relayout,
-    snapshot,
-)
+from distkit.ops.core.arguments import checked_dtype, checked_root
 from distkit.ops.core.calls import collective, note
 from distkit.ops.core.intake import plain_array
+from distkit.ops.core.movement import gathered, relayout
+from distkit.ops.core.operands import as_tensor, holds_tensors, mesh_of
+from distkit.ops.core.recording import snapshot
 from distkit.settings import shard_count
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded, Slot, compute

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from distkit.ops.core.base import as_tensor, checked_dtype, snapshot
+from distkit.ops.core.arguments import checked_dtype
+from distkit.ops.core.operands import as_tensor
+from distkit.ops.core.recording import snapshot
 from distkit.ops.shape.joining import concat, stack
 from distkit.tensors import Tensor
 

@@ -19,8 +19,9 @@ from distkit.files.versions import load_one_version
 from distkit.files.writing import note_save
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.base import as_tensor, checked_dtype, mesh_of
+from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.calls import note
+from distkit.ops.core.operands import as_tensor, mesh_of
 from distkit.storage.sharded import Sharded, slots
 from distkit.tensors import Tensor
 

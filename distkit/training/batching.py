@@ -9,9 +9,11 @@ import numpy as np
 from distkit.devices.base import Array
 from distkit.layout.layouts import balanced
 from distkit.mesh import Mesh
-from distkit.ops.core.base import checked_dtype, mesh_of, relayout
+from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.calls import note
 from distkit.ops.core.intake import plain_array
+from distkit.ops.core.movement import relayout
+from distkit.ops.core.operands import mesh_of
 from distkit.ops.indexing.reading import take
 from distkit.ops.kernels.random import epoch_order
 from distkit.ops.splitting import cut

@@ -10,7 +10,7 @@ from distkit.devices.base import Array, Device
 from distkit.devices.choose import choose_devices
 from distkit.devices.cpu import HOST
 from distkit.mesh import Mesh
-from distkit.ops.core.base import checked_dtype
+from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.intake import unmasked
 from distkit.tensors import Tensor
 

@@ -9,8 +9,8 @@ from distkit.devices.arrays import is_array
 from distkit.devices.base import Array
 from distkit.errors import warn
 from distkit.interrupts import Uninterrupted
-from distkit.ops.core.base import mesh_of
 from distkit.ops.core.calls import note
+from distkit.ops.core.operands import mesh_of
 from distkit.ops.core.writing import check_writable
 from distkit.ops.reductions.reducing import Reduction
 from distkit.storage.ordered import settle_all

@@ -11,7 +11,7 @@ from distkit.devices.base import Array, Device
 from distkit.errors import MismatchError
 from distkit.layout.placement import Placement
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.base import checked_root
+from distkit.ops.core.arguments import checked_root
 from distkit.ops.core.calls import note
 from distkit.storage.buckets import buckets, is_own_bucket, packed, unpacked
 from distkit.storage.ordered import OrderedReduction

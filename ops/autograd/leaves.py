@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from distkit import tape
-from distkit.ops.core.base import cast, lend, mesh_of, relayout, snapshot
 from distkit.ops.core.calls import collective, note
+from distkit.ops.core.movement import relayout
+from distkit.ops.core.operands import cast, lend, mesh_of
+from distkit.ops.core.recording import snapshot
 from distkit.storage.sharded import Sharded, compute
 from distkit.tape import Node
 from distkit.tensors import Tensor

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, balanced, broadcast_shape, replicated
-from distkit.ops.core.base import gathered, linear, relayout
+from distkit.ops.core.movement import gathered, relayout
+from distkit.ops.core.recording import linear
 from distkit.storage.sharded import Slot, accumulator
 from distkit.storage.summing import block_sum
 from distkit.tensors import Tensor

@@ -10,8 +10,8 @@ from distkit.devices.arrays import is_unshared
 from distkit.devices.base import Array
 from distkit.interrupts import Uninterrupted
 from distkit.layout.layouts import broadcast_shape
-from distkit.ops.core.base import Edge, record
 from distkit.ops.core.lost_writes import warn_if_lost
+from distkit.ops.core.recording import Edge, record
 from distkit.storage.sharded import Kernel, Sharded, Slot, compute, per_block
 from distkit.tape import Node, recording
 from distkit.tensors import Tensor

@@ -10,18 +10,10 @@ import numpy as np
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, broadcast_shape
 from distkit.mesh import Mesh
-from distkit.ops.core.base import (
-    Edge,
-    as_tensor,
-    cast,
-    checked_dtype,
-    gradient_form,
-    lend,
-    mesh_of,
-    needs_grad,
-    record,
-)
+from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.broadcasting import aligned, broadcast_layout, unstretch
+from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
+from distkit.ops.core.recording import Edge, gradient_form, needs_grad, record
 from distkit.ops.core.writing import check_out, overwrite, rebind
 from distkit.ops.elementwise.derivatives import RULES, Rule
 from distkit.storage.sharded import Kernel, Sharded, Slot, compute

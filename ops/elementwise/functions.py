@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from distkit.ops.core.base import as_tensor, as_tensors, checked_dtype, linear, record, snapshot
+from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.calls import collective
 from distkit.ops.core.lost_writes import view
+from distkit.ops.core.operands import as_tensor, as_tensors
+from distkit.ops.core.recording import linear, record, snapshot
 from distkit.ops.elementwise.applying import Elementwise, apply, apply_into, from_function
 from distkit.storage.sharded import copied
 from distkit.tensors import Tensor

@@ -8,8 +8,10 @@ import numpy as np
 
 from distkit.devices.arrays import is_array
 from distkit.devices.base import Array
-from distkit.ops.core.base import as_tensor, cast, mesh_of, needs_grad, relayout
 from distkit.ops.core.broadcasting import aligned, broadcast_layout
+from distkit.ops.core.movement import relayout
+from distkit.ops.core.operands import as_tensor, cast, mesh_of
+from distkit.ops.core.recording import needs_grad
 from distkit.ops.core.writing import rebind
 from distkit.ops.elementwise.applying import Elementwise, apply, apply_into, check_fits, prepare
 from distkit.ops.elementwise.functions import select

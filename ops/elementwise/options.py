@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from distkit.interrupts import Uninterrupted
-from distkit.ops.core.base import as_tensor, checked_dtype, mesh_of, snapshot
+from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.calls import collective
+from distkit.ops.core.operands import as_tensor, mesh_of
+from distkit.ops.core.recording import snapshot
 from distkit.ops.core.writing import check_writable, rebind
 from distkit.ops.elementwise.applying import (
     Elementwise,

@@ -8,9 +8,10 @@ import numpy as np
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape
 from distkit.layout.plans import full_box
-from distkit.ops.core.base import as_tensor, cast, lend, mesh_of, snapshot
 from distkit.ops.core.broadcasting import aligned, check_broadcast, spread
 from distkit.ops.core.calls import collective
+from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
+from distkit.ops.core.recording import snapshot
 from distkit.ops.core.writing import check_writable, overwrite
 from distkit.ops.elementwise.functions import select
 from distkit.ops.indexing.parsing import Selection, parse

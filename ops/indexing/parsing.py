@@ -8,8 +8,9 @@ import numpy as np
 from distkit.devices.arrays import is_gpu_array
 from distkit.layout.layouts import Shape, balanced
 from distkit.layout.plans import Box
-from distkit.ops.core.base import as_tensor, lend, mesh_of, relayout
 from distkit.ops.core.intake import unmasked
+from distkit.ops.core.movement import relayout
+from distkit.ops.core.operands import as_tensor, lend, mesh_of
 from distkit.tensors import Tensor
 
 # A rank takes only its own part of a replicated index with more elements than this. A smaller one

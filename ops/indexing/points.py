@@ -9,8 +9,9 @@ import numpy as np
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, balanced, replicated, split_layout
 from distkit.layout.spans import spans_of
-from distkit.ops.core.base import gradient_form, record, relayout
 from distkit.ops.core.broadcasting import broadcast_layout, spread
+from distkit.ops.core.movement import relayout
+from distkit.ops.core.recording import gradient_form, record
 from distkit.ops.indexing.parsing import out_of_bounds
 from distkit.ops.shape.reshaping import ravel
 from distkit.storage.route import Leg, Route

@@ -10,10 +10,12 @@ from distkit.devices.arrays import is_gpu_array
 from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
 from distkit.layout.layouts import Layout, Shape, balanced, replicated, with_length
-from distkit.ops.core.base import as_tensor, cast, gradient_form, lend, mesh_of, record, relayout
 from distkit.ops.core.broadcasting import aligned, broadcast_layout, spread
 from distkit.ops.core.calls import collective
 from distkit.ops.core.lost_writes import view
+from distkit.ops.core.movement import relayout
+from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
+from distkit.ops.core.recording import gradient_form, record
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import clip
 from distkit.ops.indexing.parsing import Selection, is_long, parse

@@ -10,7 +10,7 @@ from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
 from distkit.errors import warn
 from distkit.layout.layouts import replicated, rooted, with_length
-from distkit.ops.core.base import checked_root
+from distkit.ops.core.arguments import checked_root
 from distkit.ops.core.calls import collective
 from distkit.storage.exchange import relaid
 from distkit.tape import can_replay, recording

@@ -11,16 +11,12 @@ from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, replicated, split_layout, with_length
 from distkit.layout.spans import halo_spans
 from distkit.mesh import Mesh
-from distkit.ops.core.base import (
-    as_tensor,
-    checked_dtype,
-    gradient_form,
-    mesh_of,
-    needs_grad,
-    relayout,
-)
+from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.calls import collective, inside_shard
 from distkit.ops.core.intake import mask_error, unmasked
+from distkit.ops.core.movement import relayout
+from distkit.ops.core.operands import as_tensor, mesh_of
+from distkit.ops.core.recording import gradient_form, needs_grad
 from distkit.storage.sharded import Sharded, Slot, compute, fixed_blas, per_block
 from distkit.tape import Node
 from distkit.tensors import Tensor

@@ -11,8 +11,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distkit.devices.base import Array
 from distkit.layout.layouts import Shape, replicated, split_layout, terms
 from distkit.layout.spans import Spans, even_spans
-from distkit.ops.core.base import Edge, as_tensors, cast, gathered, needs_grad, record, relayout
 from distkit.ops.core.calls import collective
+from distkit.ops.core.movement import gathered, relayout
+from distkit.ops.core.operands import as_tensors, cast
+from distkit.ops.core.recording import Edge, needs_grad, record
 from distkit.ops.core.writing import check_out
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.applying import apply_into, from_ufunc

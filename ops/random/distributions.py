@@ -8,8 +8,8 @@ import numpy as np
 
 from distkit.generator import Generator
 from distkit.mesh import get_mesh
-from distkit.ops.core.base import cast
 from distkit.ops.core.calls import collective
+from distkit.ops.core.operands import cast
 from distkit.ops.elementwise.functions import extremes
 from distkit.ops.random import samplers
 from distkit.ops.random.drawing import Draw

@@ -11,18 +11,11 @@ from distkit.devices.base import Array
 from distkit.generator import Generator
 from distkit.interrupts import Uninterrupted
 from distkit.layout.layouts import Layout, Shape, balanced
-from distkit.ops.core.base import (
-    Edge,
-    as_tensor,
-    checked_dtype,
-    checked_shape,
-    gradient_form,
-    mesh_of,
-    needs_grad,
-    record,
-)
+from distkit.ops.core.arguments import checked_dtype, checked_shape
 from distkit.ops.core.broadcasting import aligned, broadcast_layout, check_broadcast, unstretch
 from distkit.ops.core.calls import note
+from distkit.ops.core.operands import as_tensor, mesh_of
+from distkit.ops.core.recording import Edge, gradient_form, needs_grad, record
 from distkit.ops.core.writing import check_writable, overwrite
 from distkit.ops.kernels.random import Rows, Source, Stream
 from distkit.storage.sharded import Sharded, Slot, compute

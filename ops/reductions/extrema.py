@@ -1,18 +1,16 @@
-"""Reductions that choose: min, max, their positions, any and all; and comparing whole tensors."""
+"""Reductions that choose: min, max and their positions."""
 
 import math
 import operator
 from typing import Any
 
-import numpy as np
-
 from distkit.devices.base import Array
 from distkit.layout.layouts import Shape, with_length
 from distkit.layout.plans import Tile
-from distkit.ops.core.base import as_tensor, as_tensors, needs_grad, record
 from distkit.ops.core.calls import collective
-from distkit.ops.elementwise import ufuncs
-from distkit.ops.elementwise.functions import extremes, isclose
+from distkit.ops.core.operands import as_tensor
+from distkit.ops.core.recording import needs_grad, record
+from distkit.ops.elementwise.functions import extremes
 from distkit.ops.indexing.points import INDEX
 from distkit.ops.reductions.reducing import Reduction
 from distkit.ops.windows.shortcuts import formula_edge
@@ -21,8 +19,6 @@ from distkit.ops.windows.sums import Formula
 from distkit.storage.ordered import settle
 from distkit.storage.sharded import Sharded, Slot, compute
 from distkit.tensors import Tensor
-
-_BOOL = np.dtype(bool)
 
 
 def _best(data: Sharded, over: Reduction, name: str) -> Sharded:
@@ -145,37 +141,3 @@ def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor
 def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The first position of the greatest value along `axis`, or in the flattened tensor."""
     return _position("max", x, axis, keepdims)
-
-
-@collective
-def any(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    """Whether some element is true, over `axis` or all axes."""
-    x = as_tensor(x, borrow=True)
-    over = Reduction(x, axis, keepdims)
-    return Tensor(over.run(_BOOL, "logical_or", lambda _, a: a.any(axis=over.axes), x._data))
-
-
-@collective
-def all(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    """Whether every element is true, over `axis` or all axes."""
-    x = as_tensor(x, borrow=True)
-    over = Reduction(x, axis, keepdims)
-    return Tensor(over.run(_BOOL, "logical_and", lambda _, a: a.all(axis=over.axes), x._data))
-
-
-@collective
-def array_equal(x: Any, y: Any, equal_nan: bool = False) -> bool:
-    """Whether shapes and all elements are equal: one Python bool, the same on every rank."""
-    x, y = (value.detach() for value in as_tensors(x, y, borrow=True))
-    if x.shape != y.shape:
-        return False
-    same = ufuncs.equal(x, y)
-    return bool(all(same | ((x != x) & (y != y)) if equal_nan else same))
-
-
-@collective
-def allclose(
-    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
-) -> bool:
-    """Whether `isclose` holds everywhere: one Python bool, the same on every rank."""
-    return bool(all(isclose(a, b, rtol, atol, equal_nan)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import terms
-from distkit.ops.core.base import checked_axes
+from distkit.ops.core.arguments import checked_axes
 from distkit.storage.ordered import settle
 from distkit.storage.sharded import Kernel, Sharded, Slot, compute
 from distkit.tensors import Tensor

@@ -7,10 +7,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape
-from distkit.ops.core.base import as_tensor, checked_shape, gathered, linear, snapshot
+from distkit.ops.core.arguments import checked_shape
 from distkit.ops.core.broadcasting import broadcast_layout, check_broadcast, spread
 from distkit.ops.core.calls import collective
 from distkit.ops.core.lost_writes import view
+from distkit.ops.core.movement import gathered
+from distkit.ops.core.operands import as_tensor
+from distkit.ops.core.recording import fresh, linear
 from distkit.storage.sharded import Slot
 from distkit.tensors import Tensor
 
@@ -39,11 +42,6 @@ def permuted(x: Tensor, order: tuple[int, ...]) -> Tensor:
     if x._node and result._node and x._node.shortcut:
         result._node.shortcut = x._node.shortcut.transposed(order)
     return result
-
-
-def fresh(result: Tensor, x: Tensor) -> Tensor:
-    """A public op's result is never the very tensor that it was given."""
-    return snapshot(result) if result is x else result
 
 
 @collective

@@ -8,9 +8,10 @@ from typing import Any
 from distkit.layout.layouts import Layout, Shape, balanced, split_layout
 from distkit.layout.plans import Piece, Plan
 from distkit.layout.spans import spans_between, spans_within
-from distkit.ops.core.base import as_tensor, gathered, move, relayout
 from distkit.ops.core.calls import collective
 from distkit.ops.core.lost_writes import view
+from distkit.ops.core.movement import gathered, move, relayout
+from distkit.ops.core.operands import as_tensor
 from distkit.ops.shape.axes import reblocked, regrouped
 from distkit.tensors import Tensor
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout
-from distkit.ops.core.base import Edge, gradient_form
+from distkit.ops.core.recording import Edge, gradient_form
 from distkit.ops.kernels.window import Window
 from distkit.ops.windows.sums import Formula, overlap_add
 from distkit.storage.sharded import Sharded, Slot, compute, fixed_blas

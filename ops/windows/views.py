@@ -10,9 +10,11 @@ from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, balanced, split_layout, with_length
 from distkit.layout.plans import copy_plan
 from distkit.layout.spans import spans_within, window_spans
-from distkit.ops.core.base import as_tensor, cast, linear, move, relayout
 from distkit.ops.core.calls import collective
 from distkit.ops.core.lost_writes import view
+from distkit.ops.core.movement import move, relayout
+from distkit.ops.core.operands import as_tensor, cast
+from distkit.ops.core.recording import linear
 from distkit.ops.kernels.window import Window
 from distkit.ops.shape.axes import permuted
 from distkit.ops.windows.shortcuts import Shortcut

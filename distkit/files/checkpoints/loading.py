@@ -20,7 +20,7 @@ from distkit.files.reading import RawSource, ReadAt, Target, fill, reader_of
 from distkit.files.versions import load_one_version
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.base import checked_dtype
+from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.calls import note
 from distkit.settings import shard_count
 from distkit.storage.sharded import Sharded, slots

@@ -18,7 +18,7 @@ from distkit.files.leftovers import DATA_FILE, MANIFEST, SUFFIX
 from distkit.generator import Generator
 from distkit.layout.layouts import Layout, replicated, split_layout
 from distkit.layout.spans import spans_of
-from distkit.ops.core.base import checked_dtype, checked_shape
+from distkit.ops.core.arguments import checked_dtype, checked_shape
 from distkit.settings import shard_count
 
 FORMAT = "distkit-checkpoint"

@@ -18,8 +18,8 @@ from distkit.files.tiles import as_bytes
 from distkit.files.writing import host_tiles, open_shared, replica_digest, write_at
 from distkit.layout.layouts import replicated
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.base import mesh_of
 from distkit.ops.core.calls import note
+from distkit.ops.core.operands import mesh_of
 from distkit.tensors import Tensor
 
 

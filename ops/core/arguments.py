@@ -1,0 +1,40 @@
+"""Checking an op's arguments other than its operands."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from distkit.mesh import Mesh
+from distkit.ops.kernels.window import Shape
+
+
+def checked_dtype(dtype: Any) -> np.dtype:
+    """`dtype` in the machine's byte order, if tensors can have it."""
+    found: np.dtype = np.dtype(dtype)
+    if found.char not in "?bBhHiIlLqQefdFD":
+        raise TypeError(
+            f"dtype {found} is not supported; use bool, an integer type, float16, float32, "
+            "float64, complex64 or complex128"
+        )
+    return np.dtype(found.name) if not found.isnative or found.char in "qQ" else found
+
+
+def checked_shape(shape: Any) -> Shape:
+    dims = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+    if any(dim < 0 for dim in dims):
+        raise ValueError(f"negative dimensions are not allowed: {dims}")
+    return dims
+
+
+def checked_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """`axis` as a tuple of non-negative axes; None means all."""
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
+
+
+def checked_root(op: str, root: Any, mesh: Mesh) -> int:
+    if not 0 <= operator.index(root) < mesh.num_ranks:
+        raise ValueError(f"{op}: root={root} is not a rank of this mesh of {mesh.num_ranks}")
+    return operator.index(root)

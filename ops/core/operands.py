@@ -1,0 +1,91 @@
+"""Turning an op's operands into tensors."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+import distkit as dk
+from distkit.devices.arrays import is_array
+from distkit.devices.base import Array
+from distkit.layout.layouts import replicated
+from distkit.mesh import Mesh, get_mesh
+from distkit.ops.core.arguments import checked_dtype
+from distkit.ops.core.intake import plain_array
+from distkit.ops.core.recording import needs_grad, record
+from distkit.storage.sharded import Sharded, copied
+from distkit.tensors import Tensor
+
+
+def mesh_of(values: Iterable[Any]) -> Mesh:
+    """The mesh of the tensors among `values`, or the default one."""
+    found = None
+    for value in values:
+        if type(value) is Tensor:
+            if found is not None and value._data.mesh is not found:
+                raise ValueError(
+                    "tensors of two meshes cannot be mixed; init() was called between their "
+                    "creation. Carry the data over with x.numpy()."
+                )
+            found = value._data.mesh
+    return found or get_mesh()
+
+
+def as_tensor(value: Any, mesh: Mesh | None = None, borrow: bool = False) -> Tensor:
+    """`value` itself if it is a tensor, else a replicated one.
+
+    With `borrow` the caller's array is used as it is where possible. That is only for ops that
+    neither keep it nor return a view of it.
+    """
+    x = lend(value, mesh)
+    if not x._data.is_lent:
+        return x
+    (array,), device = x._data.blocks, x.mesh.devices[0]
+    as_it_is = borrow and array.dtype == x.dtype and array.flags.c_contiguous
+    block = device.put(array) if as_it_is else device.clone(array, x.dtype)
+    return Tensor(Sharded(x.mesh, x._data.layout, x.dtype, [block]))
+
+
+def lend(value: Any, mesh: Mesh | None = None, dtype: Any = None) -> Tensor:
+    """`as_tensor`, but an array is not read until `relayout` or `move` takes the local rows of it.
+
+    The result is fit for those, and for `cast`, alone. `dtype` is for reading Python numbers.
+    """
+    if type(value) is Tensor:
+        return value
+    if holds_tensors(value):
+        # Through NumPy they would lose their gradients.
+        return dk.stack(value)
+    array = plain_array(value, None if is_array(value) else dtype)
+    return _lent(mesh or get_mesh(), array, checked_dtype(array.dtype))
+
+
+def _lent(mesh: Mesh, array: Array, dtype: np.dtype) -> Tensor:
+    data = Sharded(mesh, replicated(array.shape), dtype, [array])
+    data.is_lent = True
+    return Tensor(data)
+
+
+def holds_tensors(value: Any) -> bool:
+    if not isinstance(value, list | tuple):
+        return False
+    kinds = set(map(type, value))
+    return Tensor in kinds or (
+        not kinds.isdisjoint((list, tuple)) and any(map(holds_tensors, value))
+    )
+
+
+def as_tensors(*values: Any, borrow: bool = False) -> list[Tensor]:
+    """Tensors of one mesh. Nothing is borrowed that the tape might keep."""
+    mesh = mesh_of(values)
+    values = tuple(lend(value, mesh) for value in values)
+    # Asked only now, since a list may have held tensors that need a gradient.
+    borrow = borrow and not needs_grad(*values)
+    return [as_tensor(value, mesh, borrow) for value in values]
+
+
+def cast(x: Tensor, dtype: np.dtype) -> Tensor:
+    """`x` as `dtype`; `x` itself if it has it. The tape casts the gradient back."""
+    if x._data.is_lent:
+        return _lent(x.mesh, x._data.blocks[0], dtype)
+    return x if x.dtype == dtype else record(copied(x._data, dtype), (x, lambda grad: grad))

@@ -1,0 +1,133 @@
+"""Variance and standard deviation."""
+
+import builtins
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.base import Array
+from distkit.layout.plans import Tile
+from distkit.ops.core.calls import collective
+from distkit.ops.core.operands import as_tensor, cast
+from distkit.ops.core.recording import record
+from distkit.ops.elementwise import ufuncs
+from distkit.ops.kernels.window import Shape, Term
+from distkit.ops.reductions.reducing import Reduction
+from distkit.ops.reductions.sums import divided, result_dtype, summed
+from distkit.ops.slicing import sliced
+from distkit.ops.windows.shortcuts import formula_edge
+from distkit.ops.windows.strided import overlaps, recast
+from distkit.ops.windows.sums import Formula, sum_terms
+from distkit.storage.sharded import Sharded, Slot, accumulator, copied, per_block
+from distkit.storage.summing import SHORT, block_sum
+from distkit.tensors import Tensor
+
+
+def _exact_where_flat(
+    x: Tensor, over: Reduction, center: Sharded, squares_about: Callable[[Sharded], Sharded]
+) -> tuple[Sharded, Sharded]:
+    """The mean, and the sum of squares about it: exactly 0 where all terms are equal.
+
+    The mean of equal numbers can be off by a rounding, and `std`'s gradient would scale that gap
+    up to 1. So a sum that small is taken again, about the first term.
+    """
+    mesh, layout, total = x.mesh, center.layout, squares_about(center)
+    real = np.finfo(total.dtype)
+    steps = over.count if real.bits == 64 else builtins.min(over.count, SHORT)
+    noise = (steps * float(real.eps)) ** 2 * over.count
+
+    def doubtful(sums: Array, middle: Array) -> Array:
+        with np.errstate(all="ignore"):
+            bound = middle * middle if middle.dtype.kind != "c" else abs(middle) ** 2
+            bound *= noise
+            return (sums <= bound) & (sums > 0)
+
+    def any_doubt(slot: Slot, sums: Array, middle: Array) -> bool:
+        # Looking would make the host wait for a GPU.
+        if slot.device.kind != "cpu":
+            return True
+        if sums.size and middle.dtype.kind != "c":
+            # Most data pass this test, which needs no array as large as the result.
+            largest = builtins.max(-float(middle.min()), float(middle.max()))
+            if float(sums.min()) > 2 * noise * largest * largest:
+                return False
+        return bool(doubtful(sums, middle).any())
+
+    # Ranks agree on this wherever the second sum needs them all: its operands are replicated.
+    if over.count < 2 or not builtins.any(per_block(mesh, layout, any_doubt, total, center)):
+        return center, total
+    box = tuple(range(1 if axis in over.axes else n) for axis, n in enumerate(x.shape))
+    first = copied(sliced(x.detach(), box, gathers=x.split in over.axes)._data, center.dtype)
+    with np.errstate(all="ignore"):
+        again = squares_about(first)
+
+    def choose(slot: Slot, sums: Array, middle: Array, check: Array, term: Array) -> list[Array]:
+        xp, flat = slot.xp, doubtful(sums, middle) & (check == 0)
+        return [xp.where(flat, term.reshape(slot.shape), middle), xp.where(flat, check, sums)]
+
+    chosen = per_block(mesh, layout, choose, total, center, again, first)
+    centers, totals = ([pair[i] for pair in chosen] for i in (0, 1))
+    return Sharded(mesh, layout, center.dtype, centers), Sharded(mesh, layout, total.dtype, totals)
+
+
+def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, root: bool) -> Tensor:
+    """In two passes, the mean first, so that a large offset costs no digits."""
+    over, own = Reduction(x, axis, keepdims), x.dtype
+    dtype = result_dtype(np.var, own, dtype)
+    wide = accumulator(dtype if dtype.kind in "fc" else np.float64)
+    freedom = builtins.max(over.count - ddof, 0)
+    if not freedom:
+        warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=4)
+    center_dtype = np.result_type(wide, np.complex64) if own.kind == "c" else wide
+    center = summed(x.detach(), over, center_dtype, over.count)._data
+
+    def squares(slot: Slot, block: Array, middle: Array) -> Array:
+        xp, middle = slot.xp, over.widened(middle, block.shape)
+        if overlaps(block):
+            pair = recast(slot.device, block, center_dtype), xp.broadcast_to(middle, block.shape)
+            return sum_terms(slot.device, Term.SQUARED_GAP, pair, over.axes)
+        gaps = xp.subtract(block, middle, out=slot.device.empty(block.shape, center_dtype))
+        gaps = xp.square(gaps, out=gaps) if own.kind != "c" else gaps.real**2 + gaps.imag**2
+        return block_sum(slot.xp, gaps, over.axes, gaps.dtype)
+
+    def slope(
+        slot: Slot, shape: Shape, grad: Array, block: Array, middle: Array, value: Array
+    ) -> Formula:
+        xp = slot.xp
+        scale = (xp.where(value == 0, 0, grad / value) if root else 2 * grad) / freedom
+        middles, scales = (
+            xp.broadcast_to(over.widened(xp.asarray(a), shape), shape) for a in (middle, scale)
+        )
+
+        def part(box: Tile) -> Array:
+            return (block[box] - middles[box]) * scales[box]
+
+        return Formula(shape, center_dtype, part)
+
+    def squares_about(middle: Sharded) -> Sharded:
+        return over.run(wide, "add", squares, x._data, middle)
+
+    center, total = _exact_where_flat(x, over, center, squares_about)
+    result = divided(total, freedom, wide)
+    if root:
+        result = ufuncs.sqrt(Tensor(result))._data
+    edge = formula_edge(x, over.source, slope, x._data, center, result)
+    return cast(record(result, edge), dtype)
+
+
+@collective
+def var(
+    x: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+) -> Tensor:
+    """The variance over `axis`, or all axes, with divisor `count - ddof`."""
+    return _variance(as_tensor(x, borrow=True), axis, dtype, ddof, keepdims, root=False)
+
+
+@collective
+def std(
+    x: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+) -> Tensor:
+    """The square root of `var`."""
+    return _variance(as_tensor(x, borrow=True), axis, dtype, ddof, keepdims, root=True)
