@@ -1,6 +1,6 @@
 """Data-parallel arrays with gradients, on NumPy, mpi4py and CuPy.
 
-Only the names in `__all__` are public; every submodule is private.
+Only the names in `__all__` are public; the other submodules are private.
 """
 
 import importlib
@@ -11,14 +11,19 @@ from distkit.transports.process.environment import detect_launch, guards_on_impo
 
 __version__ = "0.1.0"
 
+_NAMESPACES = ("fft",)  # the public submodules
+
 if TYPE_CHECKING:
     from distkit.api import *  # noqa: F403
     from distkit.api import __all__ as __all__
+    from distkit.declared import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> Any:
         """Load the library on first use; the command line lives here too, and needs none of it."""
         is_private = name.startswith("_") and name != "__all__"
+        if name in _NAMESPACES:
+            return importlib.import_module(f"distkit.{name}")
         if not is_private and not importlib.util.find_spec(f"distkit.{name}"):
             api = importlib.import_module("distkit.api")
             globals().update({public: getattr(api, public) for public in api.__all__})

@@ -1,4 +1,4 @@
-"""The user's object. Every method that does work is a one-line forward to an op."""
+"""The user's object. Its work is done by ops: `Methods` has those that take the tensor first."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import distkit as dk
 from distkit import ops
 from distkit.devices.arrays import address, read_only
 from distkit.mesh import Mesh
+from distkit.methods import Methods
 from distkit.storage.sharded import Sharded
 from distkit.tape import Node
 
@@ -29,12 +30,8 @@ if TYPE_CHECKING:
 _PLAIN_OPERANDS = frozenset({bool, int, float, complex, np.ndarray})
 
 
-def _method(name: str) -> Callable[..., Tensor]:
-    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return getattr(dk, name)(self, *args, **kwargs)
-
-    method.__doc__ = f"`distkit.{name}` of this tensor."
-    return _named(method, name)
+def _unary(name: str) -> Callable[[Tensor], Tensor]:
+    return _named(lambda self: getattr(dk, name)(self), name)
 
 
 def _named(method: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
@@ -64,7 +61,7 @@ def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
     return _operator(name), _operator(name, reflected=True), _named(in_place, name)
 
 
-class Tensor:
+class Tensor(Methods):
     """One logical array, replicated on every rank or split into shards along one axis.
 
     Tensors are values: writing to one never changes another. Make them with `tensor`,
@@ -206,10 +203,6 @@ class Tensor:
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return ops.interop.protocols.call_function(func, types, args, kwargs)
 
-    def __getattr__(self, name: str) -> Callable[..., Tensor]:
-        """Every ufunc is a method too: `x.exp()`, `x.maximum(y)`."""
-        return ops.interop.protocols.ufunc_method(self, name)
-
     # Gradients.
 
     @property
@@ -292,45 +285,6 @@ class Tensor:
         """`array_equal`: one Python bool. `distkit.equal` and `==` are elementwise."""
         return dk.array_equal(self, other)
 
-    # Ops that take the tensor first, with the arguments of `distkit.<name>`.
-
-    all = _method("all")
-    any = _method("any")
-    argmax = _method("argmax")
-    argmin = _method("argmin")
-    astype = _method("astype")
-    broadcast_to = _method("broadcast_to")
-    clip = _method("clip")
-    copy = _method("copy")
-    cumsum = _method("cumsum")
-    dot = _method("dot")
-    expand_dims = _method("expand_dims")
-    flip = _method("flip")
-    fold = _method("fold")
-    gather = _method("gather")
-    logsumexp = _method("logsumexp")
-    matmul = _method("matmul")
-    max = _method("max")
-    mean = _method("mean")
-    min = _method("min")
-    moveaxis = _method("moveaxis")
-    pad = _method("pad")
-    ravel = _method("ravel")
-    roll = _method("roll")
-    round = _method("round")
-    slice = _method("slice")
-    sliding_window_view = _method("sliding_window_view")
-    squeeze = _method("squeeze")
-    std = _method("std")
-    sum = _method("sum")
-    swapaxes = _method("swapaxes")
-    take = _method("take")
-    take_along_axis = _method("take_along_axis")
-    tensordot = _method("tensordot")
-    unfold = _method("unfold")
-    var = _method("var")
-    flatten = _method("ravel")
-
     # Operators.
 
     __add__, __radd__, __iadd__ = _operators("add")
@@ -350,8 +304,8 @@ class Tensor:
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
-    __neg__, __pos__ = _method("negative"), _method("positive")
-    __abs__, __invert__ = _method("absolute"), _method("invert")
+    __neg__, __pos__ = _unary("negative"), _unary("positive")
+    __abs__, __invert__ = _unary("absolute"), _unary("invert")
 
 
 def _unpacked(arguments: tuple[Any, ...]) -> Any:

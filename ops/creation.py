@@ -11,9 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.arguments import checked_dtype, checked_shape
+from distkit.ops.core.arguments import DType, Ints, Operand, checked_dtype, checked_shape
 from distkit.ops.core.broadcasting import check_broadcast, spread
-from distkit.ops.core.calls import collective
+from distkit.ops.core.declaration import op
 from distkit.ops.core.intake import plain_array
 from distkit.ops.core.operands import as_tensor, lend, mesh_of
 from distkit.ops.core.recording import needs_grad
@@ -32,9 +32,9 @@ def new_layout(op: str, mesh: Mesh, shape: Any, split: int | None) -> Layout:
     return balanced(shape, axis, mesh.num_shards)
 
 
-@collective
+@op
 def tensor(
-    data: Any, dtype: Any = None, *, split: int | None = None, requires_grad: bool = False
+    data: Operand, dtype: DType = None, *, split: int | None = None, requires_grad: bool = False
 ) -> Tensor:
     """A copy of `data`, with no history; replicated unless `split` names an axis.
 
@@ -74,35 +74,35 @@ def _new(op: str, shape: Any, value: Any, dtype: Any, split: int | None, grad: b
     return result.requires_grad_() if grad else result
 
 
-@collective
+@op
 def empty(
-    shape: Any, dtype: Any = None, *, split: int | None = None, requires_grad: bool = False
+    shape: Ints, dtype: DType = None, *, split: int | None = None, requires_grad: bool = False
 ) -> Tensor:
     """A tensor whose values are not set."""
     return _new("empty", shape, _UNSET, dtype, split, requires_grad)
 
 
-@collective
+@op
 def zeros(
-    shape: Any, dtype: Any = None, *, split: int | None = None, requires_grad: bool = False
+    shape: Ints, dtype: DType = None, *, split: int | None = None, requires_grad: bool = False
 ) -> Tensor:
     """A tensor of zeros."""
     return _new("zeros", shape, 0.0, dtype, split, requires_grad)
 
 
-@collective
+@op
 def ones(
-    shape: Any, dtype: Any = None, *, split: int | None = None, requires_grad: bool = False
+    shape: Ints, dtype: DType = None, *, split: int | None = None, requires_grad: bool = False
 ) -> Tensor:
     """A tensor of ones."""
     return _new("ones", shape, 1.0, dtype, split, requires_grad)
 
 
-@collective
+@op
 def full(
-    shape: Any,
-    fill_value: Any,
-    dtype: Any = None,
+    shape: Ints,
+    fill_value: Operand,
+    dtype: DType = None,
     *,
     split: int | None = None,
     requires_grad: bool = False,
@@ -117,26 +117,28 @@ def _like(x: Any, value: Any, dtype: Any, grad: bool) -> Tensor:
     return result.requires_grad_() if grad else result
 
 
-@collective
-def empty_like(x: Any, dtype: Any = None, *, requires_grad: bool = False) -> Tensor:
+@op
+def empty_like(x: Operand, dtype: DType = None, *, requires_grad: bool = False) -> Tensor:
     """`empty` in the layout of `x`."""
     return _like(x, _UNSET, dtype, requires_grad)
 
 
-@collective
-def zeros_like(x: Any, dtype: Any = None, *, requires_grad: bool = False) -> Tensor:
+@op
+def zeros_like(x: Operand, dtype: DType = None, *, requires_grad: bool = False) -> Tensor:
     """`zeros` in the layout of `x`."""
     return _like(x, 0, dtype, requires_grad)
 
 
-@collective
-def ones_like(x: Any, dtype: Any = None, *, requires_grad: bool = False) -> Tensor:
+@op
+def ones_like(x: Operand, dtype: DType = None, *, requires_grad: bool = False) -> Tensor:
     """`ones` in the layout of `x`."""
     return _like(x, 1, dtype, requires_grad)
 
 
-@collective
-def full_like(x: Any, fill_value: Any, dtype: Any = None, *, requires_grad: bool = False) -> Tensor:
+@op
+def full_like(
+    x: Operand, fill_value: Operand, dtype: DType = None, *, requires_grad: bool = False
+) -> Tensor:
     """`full` in the layout of `x`."""
     return _like(x, fill_value, dtype, requires_grad)
 
@@ -159,12 +161,12 @@ def _number(value: Any) -> Any:
     return value.numpy()[()] if type(value) is Tensor and not value.ndim else value
 
 
-@collective
+@op
 def arange(
     start: Any = 0,
     stop: Any = None,
     step: Any = 1,
-    dtype: Any = None,
+    dtype: DType = None,
     *,
     split: int | None = None,
     requires_grad: bool = False,
@@ -191,13 +193,13 @@ def arange(
     return _sequence("arange", (length,), split, dtype, values).requires_grad_(requires_grad)
 
 
-@collective
+@op
 def linspace(
     start: Any,
     stop: Any,
     num: int = 50,
     endpoint: bool = True,
-    dtype: Any = None,
+    dtype: DType = None,
     *,
     split: int | None = None,
     requires_grad: bool = False,

@@ -1,21 +1,22 @@
-"""Fourier transforms along any axis but the split one. Public as `distkit.fft`."""
+"""Fourier transforms along any axis but the split one."""
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import with_length
-from distkit.ops.core.calls import collective
+from distkit.ops.core.arguments import Operand
+from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor
 from distkit.ops.core.recording import linear
 from distkit.storage.sharded import Slot
 from distkit.tensors import Tensor
 
-__all__ = ["fft", "ifft", "irfft", "rfft"]
+Norm = Literal["backward", "ortho", "forward"]
 
 # A transform's adjoint is its inverse, with the scale of the forward direction.
 _ADJOINT_NORM = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
@@ -74,25 +75,25 @@ def _transform(name: str, x: Any, n: int | None, axis: int, norm: str | None) ->
     return linear(x, x._data.layout.reshaped(shape, x.split), forward, backward, dtype)
 
 
-@collective
-def fft(x: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tensor:
+@op(namespace="fft")
+def fft(x: Operand, n: int | None = None, axis: int = -1, norm: Norm | None = None) -> Tensor:
     """The discrete Fourier transform, as `np.fft.fft`."""
     return _transform("fft", x, n, axis, norm)
 
 
-@collective
-def ifft(x: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tensor:
+@op(namespace="fft")
+def ifft(x: Operand, n: int | None = None, axis: int = -1, norm: Norm | None = None) -> Tensor:
     """The inverse of `fft`."""
     return _transform("ifft", x, n, axis, norm)
 
 
-@collective
-def rfft(x: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tensor:
+@op(namespace="fft")
+def rfft(x: Operand, n: int | None = None, axis: int = -1, norm: Norm | None = None) -> Tensor:
     """The non-negative frequencies of a real signal, as `np.fft.rfft`."""
     return _transform("rfft", x, n, axis, norm)
 
 
-@collective
-def irfft(x: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tensor:
+@op(namespace="fft")
+def irfft(x: Operand, n: int | None = None, axis: int = -1, norm: Norm | None = None) -> Tensor:
     """The inverse of `rfft`; `n` is the signal's length."""
     return _transform("irfft", x, n, axis, norm)

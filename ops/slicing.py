@@ -22,9 +22,8 @@ from distkit.layout.plans import (
 )
 from distkit.layout.spans import spans_within
 from distkit.mesh import Mesh
-from distkit.ops.core.arguments import checked_axes
-from distkit.ops.core.calls import collective
-from distkit.ops.core.lost_writes import view
+from distkit.ops.core.arguments import Ints, Operand, checked_axes
+from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import move
 from distkit.ops.core.operands import as_tensor
 from distkit.ops.core.recording import needs_grad, record
@@ -102,10 +101,9 @@ def _sliced_windows(x: Tensor, box: Box) -> Tensor:
     return record(exchange(plan, [x._data]), formula_edge(x, x._data.layout, formula))
 
 
-@collective
-@view
+@op(method=True, view=True)
 def slice(
-    x: Any,
+    x: Operand,
     starts: Sequence[int],
     ends: Sequence[int],
     axes: Sequence[int] | None = None,
@@ -144,9 +142,8 @@ def _integers(values: Any) -> list[int]:
     return [operator.index(value) for value in listed]
 
 
-@collective
-@view
-def flip(x: Any, axis: Any = None) -> Tensor:
+@op(method=True, view=True)
+def flip(x: Operand, axis: Ints | None = None) -> Tensor:
     """Reverse `axis`, or all axes. Reversing the split axis gives a balanced result."""
     x = as_tensor(x)
     axes = checked_axes(axis, x.ndim)

@@ -13,8 +13,9 @@ from distkit.devices.choose import choose_devices
 from distkit.layout.layouts import Layout, Shape, rooted, split_layout, with_length
 from distkit.layout.spans import even_spans, spans_of
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.arguments import checked_dtype, checked_root
-from distkit.ops.core.calls import collective, note
+from distkit.ops.core.arguments import Operand, checked_dtype, checked_root
+from distkit.ops.core.calls import note
+from distkit.ops.core.declaration import op
 from distkit.ops.core.intake import plain_array
 from distkit.ops.core.movement import gathered, relayout
 from distkit.ops.core.operands import as_tensor, holds_tensors, mesh_of
@@ -26,8 +27,9 @@ from distkit.tensors import Tensor
 from distkit.transports.agreement.reports import by_rank
 
 
+@op(check=False)
 def split_data(
-    data: Any,
+    data: Operand,
     num_slice: int | None = None,
     batch_axis: int = 0,
     even_split: bool = False,
@@ -144,8 +146,9 @@ def _scatter(mesh: Mesh, data: Any, root: int, layout_for: Any) -> Tensor:
     return Tensor(relaid(source, layout_for(shape)))
 
 
+@op(check=False)
 def split_and_load(
-    data: Any, devices: Any, batch_axis: int = 0, even_split: bool = False
+    data: Operand, devices: Any, batch_axis: int = 0, even_split: bool = False
 ) -> list[Array]:
     """Cut `data` as `split_data` does, and return a plain list with piece `i` on `devices[i]`.
 
@@ -158,10 +161,12 @@ def split_and_load(
     return [device.clone(_rows(array, layout, i), dtype) for i, device in enumerate(chosen)]
 
 
+@op(check=False)
 def from_shards(arrays: Any, axis: int = 0) -> Tensor:
     """The tensor whose shards are copies of every rank's `arrays`, in order, of any lengths.
 
-    A bare array is one shard. Ranks must pass as many as the placement rule deals them.
+    A bare array is one shard. Ranks must pass as many as the placement rule deals them: 8 shards
+    on 3 devices lie 3, 3, 2.
     """
     mesh = get_mesh()
     note(mesh, "from_shards", axis=axis)
@@ -205,7 +210,7 @@ def _joined_layout(
     )
 
 
-@collective
-def gather(x: Any) -> Tensor:
+@op(method=True)
+def gather(x: Operand) -> Tensor:
     """`x` as a replicated tensor: whole on every rank. Its gradient is a local slice."""
     return snapshot(gathered(as_tensor(x)))

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from distkit.ops.core.arguments import checked_dtype
+from distkit.ops.core.arguments import DType, Operand, checked_dtype
+from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor
 from distkit.ops.core.recording import snapshot
 from distkit.ops.shape.joining import concat, stack
@@ -78,29 +79,34 @@ def _checked(op: str, array: Any) -> TensorArray:
     return array
 
 
-def create_array(dtype: Any, initialized_list: Iterable[Any] | None = None) -> TensorArray:
+@op(check=False)
+def create_array(dtype: DType, initialized_list: Iterable[Any] | None = None) -> TensorArray:
     """A TensorArray of `dtype`, holding the elements of `initialized_list`."""
     return TensorArray(dtype, initialized_list)
 
 
-def array_write(x: Any, i: Any, array: TensorArray | None = None) -> TensorArray:
+@op(check=False)
+def array_write(x: Operand, i: Any, array: TensorArray | None = None) -> TensorArray:
     """Store `x` at `i`, growing the array if need be. Returns the array, a new one if None."""
     array = TensorArray() if array is None else _checked("array_write", array)
     array[i] = x
     return array
 
 
+@op(check=False)
 def array_read(array: TensorArray, i: Any) -> Tensor:
-    """The element at `i`, an int or a one-element integer tensor."""
+    """The element at `i`, an int or a one-element integer tensor; IndexError if never written."""
     element: Tensor = _checked("array_read", array)[i]
     return element
 
 
+@op(check=False)
 def array_length(array: TensorArray) -> int:
     """One more than the highest index written."""
     return len(_checked("array_length", array))
 
 
+@op(check=False)
 def tensor_array_to_tensor(
     array: TensorArray, axis: int = 1, use_stack: bool = False
 ) -> tuple[Tensor, Tensor]:

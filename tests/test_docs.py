@@ -64,12 +64,15 @@ def plain_signature(function):
 
 def test_reference_has_the_real_signatures():
     rows = re.findall(r"^\| (`.*?) \|", REFERENCE, re.M)
-    calls = re.findall(r"`(\w+)(\([^`]*\))`", " ".join(rows))
-    stated = [(name, signature) for name, signature in calls if name in dk.__all__]
-    for names, signature in re.findall(r"^\| (.*) \| Take `(\(.*?\))`", REFERENCE, re.M):
-        stated += [(name, signature) for name in re.findall(r"`([\w.]+)`", names)]
-    assert len(stated) > 50
+    calls = re.findall(r"`([\w.]+)(\([^`]*\))`", " ".join(rows))
+    stated = [(name, signature) for name, signature in calls if name.split(".")[0] in dk.__all__]
+    assert len(stated) > 80
     assert stated == [(name, plain_signature(attrgetter(name)(dk))) for name, _ in stated]
+
+
+def test_reference_and_stubs_follow_the_declarations():
+    done = run_python([ROOT / "docs/generate.py", "--check"])
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

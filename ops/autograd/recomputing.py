@@ -10,6 +10,7 @@ from distkit.devices.arrays import is_array
 from distkit.errors import warn
 from distkit.ops.autograd.fingerprints import fingerprints
 from distkit.ops.core.calls import refuse_inside_shard, traced_calls
+from distkit.ops.core.declaration import op
 from distkit.storage.sharded import Sharded
 from distkit.tape import Flow, Node
 from distkit.tensors import Tensor
@@ -25,12 +26,14 @@ _OTHER_CALLS = (
 )
 
 
+@op(check=False)
 def recompute(fn: Callable[..., Any], *tensors: Any) -> Any:
     """Return `fn(*tensors)`, a tensor or a tuple, keeping only the inputs for backward.
 
     `fn` runs again in backward, with the same random draws. It may use tensors that it closes
     over, and they get their gradients, but if its results come out differently, backward raises.
-    It warns if only the calls differ, as `k * v` does for another `k` where `v` is zero.
+    It warns if only the calls differ, as `k * v` does for another `k` where `v` is zero. With
+    `check="off"` it does neither.
     """
     refuse_inside_shard("recompute")
     segment = _Segment(fn, tensors)

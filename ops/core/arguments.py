@@ -1,14 +1,24 @@
-"""Checking an op's arguments other than its operands."""
+"""The kinds of an op's arguments, and checks on them.
+
+A job file can give an argument whose annotation is one of these kinds, a plain type or a Literal.
+"""
 
 import operator
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distkit.mesh import Mesh
 from distkit.ops.kernels.window import Shape
+
+# A tensor, or a NumPy or CuPy array, a list or a number, which count as replicated.
+Operand = Annotated[Any, "numbers"]
+Indices = Annotated[Any, "integers"]  # an operand of integers
+DType = Annotated[Any, "dtype"]  # whatever `np.dtype` takes
+Ints = int | Sequence[int]  # one or several axes, lengths or steps
+Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 
 def checked_dtype(dtype: Any) -> np.dtype:

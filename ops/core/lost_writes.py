@@ -19,7 +19,7 @@ from distkit.tensors import Tensor
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def view(fn: F) -> F:
+def as_view(fn: F) -> F:
     """Mark an op whose result NumPy would make a view of its first argument, `x`."""
 
     @functools.wraps(fn)

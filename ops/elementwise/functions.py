@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.calls import collective
-from distkit.ops.core.lost_writes import view
+from distkit.ops.core.arguments import DType, Operand, checked_dtype
+from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, as_tensors
 from distkit.ops.core.recording import linear, record, snapshot
 from distkit.ops.elementwise.applying import Elementwise, apply, apply_into, from_function
@@ -25,21 +24,21 @@ def select(condition: Any, x: Any, y: Any) -> Tensor:
     return apply(_WHERE, condition, x, y)
 
 
-@collective
-def where(condition: Any, x: Any, y: Any) -> Tensor:
+@op
+def where(condition: Operand, x: Operand, y: Operand) -> Tensor:
     """`x` where `condition` holds and `y` elsewhere."""
     return select(condition, x, y)
 
 
-@collective
+@op(method=True)
 def clip(
-    x: Any,
-    a_min: Any = None,
-    a_max: Any = None,
+    x: Operand,
+    a_min: Operand = None,
+    a_max: Operand = None,
     out: Any = None,
     *,
-    min: Any = None,
-    max: Any = None,
+    min: Operand = None,
+    max: Operand = None,
 ) -> Tensor:
     """Limit `x` to the bounds, which broadcast; None is no bound. On one, `x` has the gradient."""
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
@@ -65,8 +64,8 @@ def _rounding(decimals: int) -> Elementwise:
     return from_function("round", lambda xp, x: xp.round(x, decimals))
 
 
-@collective
-def round(x: Any, decimals: int = 0) -> Tensor:
+@op(method=True, numpy=["round", "around"])
+def round(x: Operand, decimals: int = 0) -> Tensor:
     """Round to `decimals` places, halves to even."""
     return apply(_rounding(operator.index(decimals)), x)
 
@@ -76,40 +75,38 @@ def _closeness(rtol: float, atol: float, equal_nan: bool) -> Elementwise:
     return from_function("isclose", lambda xp, a, b: xp.isclose(a, b, rtol, atol, equal_nan))
 
 
-@collective
+@op
 def isclose(
-    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+    a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`, element by element."""
     return apply(_closeness(float(rtol), float(atol), bool(equal_nan)), a, b)
 
 
-@collective
-def angle(z: Any) -> Tensor:
+@op
+def angle(z: Operand) -> Tensor:
     """The argument of a complex number, in radians."""
     return apply(_ANGLE, z)
 
 
-@collective
-@view
-def real(x: Any) -> Tensor:
+@op(view=True)
+def real(x: Operand) -> Tensor:
     """The real part."""
     x = as_tensor(x)
     dtype = np.empty(0, x.dtype).real.dtype
     return linear(x, x._data.layout, lambda slot, z: z.real, lambda slot, grad: grad, dtype)
 
 
-@collective
-@view
-def imag(x: Any) -> Tensor:
+@op(view=True)
+def imag(x: Operand) -> Tensor:
     """The imaginary part; zeros for a real tensor."""
     x = as_tensor(x)
     dtype = np.empty(0, x.dtype).real.dtype
     return linear(x, x._data.layout, lambda slot, z: z.imag, lambda slot, grad: 1j * grad, dtype)
 
 
-@collective
-def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tensor:
+@op(method=True)
+def astype(x: Operand, dtype: DType, *, copy: bool = True) -> Tensor:
     """`x` as `dtype`. Tensors are values, so `copy=False` only saves work."""
     x, dtype = as_tensor(x), checked_dtype(dtype)
     if x.dtype.kind == "c" and dtype.kind in "fiu":
@@ -120,8 +117,8 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tensor:
     return record(copied(x._data, dtype), (x, lambda grad: grad))
 
 
-@collective
-def copy(x: Any) -> Tensor:
+@op(method=True)
+def copy(x: Operand) -> Tensor:
     """A C-ordered copy, through which gradients flow."""
     x = as_tensor(x)
     return astype(x, x.dtype)

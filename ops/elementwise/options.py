@@ -8,7 +8,6 @@ import numpy as np
 
 from distkit.interrupts import Uninterrupted
 from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.calls import collective
 from distkit.ops.core.operands import as_tensor, mesh_of
 from distkit.ops.core.recording import snapshot
 from distkit.ops.core.writing import check_writable, rebind
@@ -81,9 +80,8 @@ def _into_array(op: Elementwise, inputs: Any, out: Any, where: Any, casting: str
     return out
 
 
-@functools.cache
 def lift(ufunc: np.ufunc) -> Callable[..., Any]:
-    """The function on tensors for an elementwise ufunc, NumPy's or another library's."""
+    """The function on tensors for an elementwise ufunc."""
     plain, nin, nout = from_ufunc(ufunc), ufunc.nin, ufunc.nout
 
     def function(
@@ -109,7 +107,4 @@ def lift(ufunc: np.ufunc) -> Callable[..., Any]:
 
     function.__name__ = function.__qualname__ = ufunc.__name__
     function.__code__ = function.__code__.replace(co_name=ufunc.__name__)
-    function.__doc__ = (
-        f"`numpy.{ufunc.__name__}` on tensors. Operands are aligned to the first split one."
-    )
-    return collective(function)
+    return function

@@ -1,211 +1,167 @@
-"""Every elementwise ufunc of NumPy, under its NumPy name."""
+"""Every elementwise ufunc of NumPy, under its NumPy names."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
+from distkit.ops.core.arguments import Casting, DType, Operand
+from distkit.ops.core.declaration import op
 from distkit.ops.elementwise.options import lift
+from distkit.tensors import Tensor
 
-abs = lift(np.abs)
-absolute = lift(np.absolute)
-acos = lift(np.acos)
-acosh = lift(np.acosh)
-add = lift(np.add)
-arccos = lift(np.arccos)
-arccosh = lift(np.arccosh)
-arcsin = lift(np.arcsin)
-arcsinh = lift(np.arcsinh)
-arctan = lift(np.arctan)
-arctan2 = lift(np.arctan2)
-arctanh = lift(np.arctanh)
-asin = lift(np.asin)
-asinh = lift(np.asinh)
-atan = lift(np.atan)
-atan2 = lift(np.atan2)
-atanh = lift(np.atanh)
-bitwise_and = lift(np.bitwise_and)
-bitwise_count = lift(np.bitwise_count)
-bitwise_invert = lift(np.bitwise_invert)
-bitwise_left_shift = lift(np.bitwise_left_shift)
-bitwise_not = lift(np.bitwise_not)
-bitwise_or = lift(np.bitwise_or)
-bitwise_right_shift = lift(np.bitwise_right_shift)
-bitwise_xor = lift(np.bitwise_xor)
-cbrt = lift(np.cbrt)
-ceil = lift(np.ceil)
-conj = lift(np.conj)
-conjugate = lift(np.conjugate)
-copysign = lift(np.copysign)
-cos = lift(np.cos)
-cosh = lift(np.cosh)
-deg2rad = lift(np.deg2rad)
-degrees = lift(np.degrees)
-divide = lift(np.divide)
-divmod = lift(np.divmod)
-equal = lift(np.equal)
-exp = lift(np.exp)
-exp2 = lift(np.exp2)
-expm1 = lift(np.expm1)
-fabs = lift(np.fabs)
-float_power = lift(np.float_power)
-floor = lift(np.floor)
-floor_divide = lift(np.floor_divide)
-fmax = lift(np.fmax)
-fmin = lift(np.fmin)
-fmod = lift(np.fmod)
-frexp = lift(np.frexp)
-gcd = lift(np.gcd)
-greater = lift(np.greater)
-greater_equal = lift(np.greater_equal)
-heaviside = lift(np.heaviside)
-hypot = lift(np.hypot)
-invert = lift(np.invert)
-isfinite = lift(np.isfinite)
-isinf = lift(np.isinf)
-isnan = lift(np.isnan)
-lcm = lift(np.lcm)
-ldexp = lift(np.ldexp)
-left_shift = lift(np.left_shift)
-less = lift(np.less)
-less_equal = lift(np.less_equal)
-log = lift(np.log)
-log10 = lift(np.log10)
-log1p = lift(np.log1p)
-log2 = lift(np.log2)
-logaddexp = lift(np.logaddexp)
-logaddexp2 = lift(np.logaddexp2)
-logical_and = lift(np.logical_and)
-logical_not = lift(np.logical_not)
-logical_or = lift(np.logical_or)
-logical_xor = lift(np.logical_xor)
-maximum = lift(np.maximum)
-minimum = lift(np.minimum)
-mod = lift(np.mod)
-modf = lift(np.modf)
-multiply = lift(np.multiply)
-negative = lift(np.negative)
-nextafter = lift(np.nextafter)
-not_equal = lift(np.not_equal)
-positive = lift(np.positive)
-pow = lift(np.pow)
-power = lift(np.power)
-rad2deg = lift(np.rad2deg)
-radians = lift(np.radians)
-reciprocal = lift(np.reciprocal)
-remainder = lift(np.remainder)
-right_shift = lift(np.right_shift)
-rint = lift(np.rint)
-sign = lift(np.sign)
-signbit = lift(np.signbit)
-sin = lift(np.sin)
-sinh = lift(np.sinh)
-spacing = lift(np.spacing)
-sqrt = lift(np.sqrt)
-square = lift(np.square)
-subtract = lift(np.subtract)
-tan = lift(np.tan)
-tanh = lift(np.tanh)
-true_divide = lift(np.true_divide)
-trunc = lift(np.trunc)
+F = TypeVar("F", bound=Callable[..., Any])
 
-__all__ = [
-    "abs",
-    "absolute",
-    "acos",
-    "acosh",
-    "add",
-    "arccos",
-    "arccosh",
-    "arcsin",
-    "arcsinh",
-    "arctan",
-    "arctan2",
-    "arctanh",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "bitwise_and",
-    "bitwise_count",
-    "bitwise_invert",
-    "bitwise_left_shift",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_right_shift",
-    "bitwise_xor",
-    "cbrt",
-    "ceil",
-    "conj",
-    "conjugate",
-    "copysign",
-    "cos",
-    "cosh",
-    "deg2rad",
-    "degrees",
-    "divide",
-    "divmod",
-    "equal",
-    "exp",
-    "exp2",
-    "expm1",
-    "fabs",
-    "float_power",
-    "floor",
-    "floor_divide",
-    "fmax",
-    "fmin",
-    "fmod",
-    "frexp",
-    "gcd",
-    "greater",
-    "greater_equal",
-    "heaviside",
-    "hypot",
-    "invert",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "lcm",
-    "ldexp",
-    "left_shift",
-    "less",
-    "less_equal",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logaddexp",
-    "logaddexp2",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "maximum",
-    "minimum",
-    "mod",
-    "modf",
-    "multiply",
-    "negative",
-    "nextafter",
-    "not_equal",
-    "positive",
-    "pow",
-    "power",
-    "rad2deg",
-    "radians",
-    "reciprocal",
-    "remainder",
-    "right_shift",
-    "rint",
-    "sign",
-    "signbit",
-    "sin",
-    "sinh",
-    "spacing",
-    "sqrt",
-    "square",
-    "subtract",
-    "tan",
-    "tanh",
-    "true_divide",
-    "trunc",
-]
+
+# The ufuncs' signatures and docstrings. `lift` gives the bodies.
+
+
+def _unary(
+    x: Operand,
+    /,
+    out: Any = None,
+    *,
+    where: Any = True,
+    dtype: DType = None,
+    casting: Casting = "same_kind",
+) -> Tensor:
+    """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
+    raise NotImplementedError
+
+
+def _binary(
+    x1: Operand,
+    x2: Operand,
+    /,
+    out: Any = None,
+    *,
+    where: Any = True,
+    dtype: DType = None,
+    casting: Casting = "same_kind",
+) -> Tensor:
+    """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
+    raise NotImplementedError
+
+
+def _unary_pair(
+    x: Operand,
+    /,
+    *outs: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: DType = None,
+    casting: Casting = "same_kind",
+) -> tuple[Tensor, Tensor]:
+    """NumPy's ufunc of the same name, which has two results."""
+    raise NotImplementedError
+
+
+def _binary_pair(
+    x1: Operand,
+    x2: Operand,
+    /,
+    *outs: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: DType = None,
+    casting: Casting = "same_kind",
+) -> tuple[Tensor, Tensor]:
+    """The quotient and the remainder."""
+    raise NotImplementedError
+
+
+def _declare(ufunc: np.ufunc, like: F, *aliases: str) -> F:
+    function: Any = lift(ufunc)
+    function.__module__, function.__doc__ = __name__, like.__doc__
+    function.__wrapped__ = like  # where `inspect` looks for the signature
+    # `x.equal` is PyTorch's, which gives one bool.
+    methods = () if ufunc is np.equal else (ufunc.__name__, *aliases)
+    declared: F = op(method=methods, aliases=aliases)(function)
+    return declared
+
+
+absolute = _declare(np.absolute, _unary, "abs")
+add = _declare(np.add, _binary)
+arccos = _declare(np.arccos, _unary, "acos")
+arccosh = _declare(np.arccosh, _unary, "acosh")
+arcsin = _declare(np.arcsin, _unary, "asin")
+arcsinh = _declare(np.arcsinh, _unary, "asinh")
+arctan = _declare(np.arctan, _unary, "atan")
+arctan2 = _declare(np.arctan2, _binary, "atan2")
+arctanh = _declare(np.arctanh, _unary, "atanh")
+bitwise_and = _declare(np.bitwise_and, _binary)
+bitwise_count = _declare(np.bitwise_count, _unary)
+bitwise_or = _declare(np.bitwise_or, _binary)
+bitwise_xor = _declare(np.bitwise_xor, _binary)
+cbrt = _declare(np.cbrt, _unary)
+ceil = _declare(np.ceil, _unary)
+conjugate = _declare(np.conjugate, _unary, "conj")
+copysign = _declare(np.copysign, _binary)
+cos = _declare(np.cos, _unary)
+cosh = _declare(np.cosh, _unary)
+deg2rad = _declare(np.deg2rad, _unary)
+degrees = _declare(np.degrees, _unary)
+divide = _declare(np.divide, _binary, "true_divide")
+divmod = _declare(np.divmod, _binary_pair)
+equal = _declare(np.equal, _binary)
+exp = _declare(np.exp, _unary)
+exp2 = _declare(np.exp2, _unary)
+expm1 = _declare(np.expm1, _unary)
+fabs = _declare(np.fabs, _unary)
+float_power = _declare(np.float_power, _binary)
+floor = _declare(np.floor, _unary)
+floor_divide = _declare(np.floor_divide, _binary)
+fmax = _declare(np.fmax, _binary)
+fmin = _declare(np.fmin, _binary)
+fmod = _declare(np.fmod, _binary)
+frexp = _declare(np.frexp, _unary_pair)
+gcd = _declare(np.gcd, _binary)
+greater = _declare(np.greater, _binary)
+greater_equal = _declare(np.greater_equal, _binary)
+heaviside = _declare(np.heaviside, _binary)
+hypot = _declare(np.hypot, _binary)
+invert = _declare(np.invert, _unary, "bitwise_invert", "bitwise_not")
+isfinite = _declare(np.isfinite, _unary)
+isinf = _declare(np.isinf, _unary)
+isnan = _declare(np.isnan, _unary)
+lcm = _declare(np.lcm, _binary)
+ldexp = _declare(np.ldexp, _binary)
+left_shift = _declare(np.left_shift, _binary, "bitwise_left_shift")
+less = _declare(np.less, _binary)
+less_equal = _declare(np.less_equal, _binary)
+log = _declare(np.log, _unary)
+log10 = _declare(np.log10, _unary)
+log1p = _declare(np.log1p, _unary)
+log2 = _declare(np.log2, _unary)
+logaddexp = _declare(np.logaddexp, _binary)
+logaddexp2 = _declare(np.logaddexp2, _binary)
+logical_and = _declare(np.logical_and, _binary)
+logical_not = _declare(np.logical_not, _unary)
+logical_or = _declare(np.logical_or, _binary)
+logical_xor = _declare(np.logical_xor, _binary)
+maximum = _declare(np.maximum, _binary)
+minimum = _declare(np.minimum, _binary)
+modf = _declare(np.modf, _unary_pair)
+multiply = _declare(np.multiply, _binary)
+negative = _declare(np.negative, _unary)
+nextafter = _declare(np.nextafter, _binary)
+not_equal = _declare(np.not_equal, _binary)
+positive = _declare(np.positive, _unary)
+power = _declare(np.power, _binary, "pow")
+rad2deg = _declare(np.rad2deg, _unary)
+radians = _declare(np.radians, _unary)
+reciprocal = _declare(np.reciprocal, _unary)
+remainder = _declare(np.remainder, _binary, "mod")
+right_shift = _declare(np.right_shift, _binary, "bitwise_right_shift")
+rint = _declare(np.rint, _unary)
+sign = _declare(np.sign, _unary)
+signbit = _declare(np.signbit, _unary)
+sin = _declare(np.sin, _unary)
+sinh = _declare(np.sinh, _unary)
+spacing = _declare(np.spacing, _unary)
+sqrt = _declare(np.sqrt, _unary)
+square = _declare(np.square, _unary)
+subtract = _declare(np.subtract, _binary)
+tan = _declare(np.tan, _unary)
+tanh = _declare(np.tanh, _unary)
+trunc = _declare(np.trunc, _unary)

@@ -1,7 +1,7 @@
 """`x[...]`, `take` and `take_along_axis`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -10,9 +10,11 @@ from distkit.devices.arrays import is_gpu_array
 from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
 from distkit.layout.layouts import Layout, Shape, balanced, replicated, with_length
+from distkit.ops.core.arguments import Indices, Operand
 from distkit.ops.core.broadcasting import aligned, broadcast_layout, spread
 from distkit.ops.core.calls import collective
-from distkit.ops.core.lost_writes import view
+from distkit.ops.core.declaration import op
+from distkit.ops.core.lost_writes import as_view
 from distkit.ops.core.movement import relayout
 from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
 from distkit.ops.core.recording import gradient_form, record
@@ -42,7 +44,7 @@ def as_selection(x: Tensor) -> Tensor:
 
 
 @collective
-@view
+@as_view
 def getitem(x: Tensor, index: Any) -> Tensor:
     selection = parse(x, index)
     result = boxed(x, selection)
@@ -110,8 +112,14 @@ def _integer_tensor(op: str, x: Tensor, indices: Any) -> Tensor:
     raise error(f"{op}: indices must be integers, not {index.dtype}")
 
 
-@collective
-def take(x: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Tensor:
+@op(method=True)
+def take(
+    x: Operand,
+    indices: Indices,
+    axis: int | None = None,
+    *,
+    mode: Literal["raise", "wrap", "clip"] = "raise",
+) -> Tensor:
     """The elements at `indices` along `axis`, or of the flattened tensor.
 
     `mode` says what an index out of range does: "raise", "wrap" or "clip". Only the rows that
@@ -156,8 +164,8 @@ def _unravelled(x: Tensor, index: Tensor) -> tuple[Tensor, ...]:
     return (index, *reversed(indices))
 
 
-@collective
-def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tensor:
+@op(method=True)
+def take_along_axis(x: Operand, indices: Indices, axis: int | None = -1) -> Tensor:
     """For each position on the other axes, the elements of `x` at that position's `indices`."""
     x = _source(x, indices)
     index = _integer_tensor("take_along_axis", x, indices)

@@ -12,7 +12,8 @@ from distkit.layout.layouts import Layout, Shape, replicated, split_layout, with
 from distkit.layout.spans import halo_spans
 from distkit.mesh import Mesh
 from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.calls import collective, inside_shard
+from distkit.ops.core.calls import inside_shard
+from distkit.ops.core.declaration import op
 from distkit.ops.core.intake import mask_error, unmasked
 from distkit.ops.core.movement import relayout
 from distkit.ops.core.operands import as_tensor, mesh_of
@@ -22,14 +23,15 @@ from distkit.tape import Node
 from distkit.tensors import Tensor
 
 
-@collective
+@op
 def map_shards(
     fn: Callable[..., Any], *tensors: Any, halo: int = 0, vjp: Callable[..., Any] | None = None
 ) -> Tensor:
     """Run `fn` on each non-empty shard of the aligned `tensors`, as NumPy or CuPy arrays.
 
     `fn` keeps the split axis and its length, may change the dtype and the other axes, and may
-    neither write to its arguments nor call distkit. Replicated arguments arrive whole.
+    neither write to its arguments nor call distkit. Replicated arguments arrive whole. If all
+    shards are empty, `fn` gets one empty shard.
 
     Args:
         halo: each shard arrives with this many neighbouring rows on both sides (fewer at the

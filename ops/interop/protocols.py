@@ -4,9 +4,11 @@ An operand that can be read as an array counts as one, so that `w * series` keep
 Where distkit cannot do a call, an operand of another library gets its turn (NEP 13 and NEP 18).
 """
 
+import contextlib
 import functools
 import inspect
 import numbers
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,11 +16,9 @@ import numpy as np
 
 import distkit as dk
 from distkit.devices.arrays import is_array
-from distkit.ops.elementwise import ufuncs
-from distkit.ops.elementwise.options import lift
+from distkit.ops.catalog import catalog
 from distkit.tensors import Tensor
 
-_ALIASES = {"amin": "min", "amax": "max", "around": "round"}
 _METADATA: dict[Any, Callable[..., Any]] = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
@@ -27,9 +27,9 @@ _METADATA: dict[Any, Callable[..., Any]] = {
     np.isrealobj: lambda x: x.dtype.kind != "c",
     np.result_type: lambda *xs: np.result_type(*(x.dtype if type(x) is Tensor else x for x in xs)),
 }
-# NumPy functions that share a name with a distkit function, but not a meaning.
-_UNRELATED = {"save", "load", "broadcast"}
 
+
+_NO_DEFAULT = inspect.Parameter.empty
 
 # Run shard by shard, a sort, a median or a scan would give a wrong answer and no error.
 _ON_THE_WHOLE = "Call it on x.numpy(), a copy of the whole array with no gradient."
@@ -82,17 +82,11 @@ def _call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: A
     if method != "__call__":
         raise _unsupported(f"{ufunc.__name__}.{method}")
     # Another library's ufunc has no rule in the table, and would silently get gradient zero.
-    if ufunc.signature or getattr(np, ufunc.__name__, None) is not ufunc:
+    if ufunc.signature or ufunc not in _ops():
         per_shard = "It works element by element, so map_shards can run it on each shard."
         remedy = _ON_THE_WHOLE if ufunc.signature else per_shard
         raise _unsupported(f"the ufunc {ufunc.__name__}", remedy)
-    return lift(ufunc)(*inputs, **kwargs)
-
-
-def ufunc_method(x: Tensor, name: str) -> Callable[..., Tensor]:
-    if name not in ufuncs.__all__:
-        raise AttributeError(f"'Tensor' object has no attribute {name!r}", name=name, obj=x)
-    return functools.partial(getattr(ufuncs, name), x)
+    return _ops()[ufunc](*inputs, **kwargs)
 
 
 def call_function(func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -111,20 +105,15 @@ def _call_function(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return _METADATA[func](*args, **kwargs)
     if func is np.where and len(args) == 1:
         raise _unsupported("numpy.where of a condition alone")
-    op = _op_for(func)
+    if func not in _ops():
+        raise _unsupported(f"{func.__module__}.{func.__name__}")
+    theirs, ours = _parameters(func)
+    given = {**dict(zip(theirs, args)), **kwargs}
     # NumPy's functions have parameters, such as `out`, in between those that ours have.
-    names, defaults = _parameters(func)
-    operands = _OPERANDS.get(op.__name__, 1)
-    given = {**dict(zip(names, args)), **kwargs}
-    leading = [given.pop(name) for name in names[:operands] if name in given]
-    options = {name: v for name, v in given.items() if not _is_default(v, defaults.get(name, ...))}
-    if unknown := set(options) - set(_parameters(op)[0]):
+    passed = {name: v for name, v in given.items() if not _is_default(v, theirs.get(name, ...))}
+    if unknown := set(passed) - set(ours):
         raise _unsupported(f"numpy.{func.__name__} with {', '.join(sorted(unknown))}")
-    return op(*leading, **options)
-
-
-# How many leading arguments are passed by position, since their names differ from NumPy's.
-_OPERANDS = {"where": 3, "array_equal": 2, "reshape": 2, "astype": 2, "take_along_axis": 3}
+    return _ops()[func](**{ours[name]: value for name, value in passed.items()})
 
 
 def _is_default(value: Any, default: Any) -> bool:
@@ -132,21 +121,28 @@ def _is_default(value: Any, default: Any) -> bool:
 
 
 @functools.cache
-def _op_for(func: Any) -> Callable[..., Any]:
-    name = _ALIASES.get(func.__name__, func.__name__)
-    package = dk.fft if func.__module__.startswith("numpy.fft") else dk
-    elsewhere = func.__module__.startswith(("numpy.linalg", "numpy.lib.scimath"))
-    if name not in package.__all__ or name in _UNRELATED or elsewhere:
-        raise _unsupported(f"{func.__module__}.{func.__name__}")
-    op: Callable[..., Any] = getattr(package, name)
-    return op
+def _ops() -> dict[Any, Callable[..., Any]]:
+    """For each NumPy function, the op that is declared to stand in for it."""
+    found = {}
+    for declared in catalog().values():
+        for name in declared.numpy:
+            with contextlib.suppress(AttributeError):
+                found[operator.attrgetter(name)(np)] = declared.function
+    return found
 
 
 @functools.cache
-def _parameters(func: Any) -> tuple[list[str], dict[str, Any]]:
+def _parameters(func: Any) -> tuple[dict[str, Any], dict[str, str]]:
+    """The defaults of NumPy's parameters, in order; and our name for each parameter we have.
+
+    Those that we require go by position, and the others by name.
+    """
+    ours = inspect.signature(_ops()[func]).parameters
     try:
-        found = inspect.signature(func).parameters.values()
+        theirs = inspect.signature(func).parameters
     except ValueError:
         # Before NumPy 2.4 functions written in C have no signature; ours start the same way.
-        found = inspect.signature(_op_for(func)).parameters.values()
-    return [p.name for p in found], {p.name: p.default for p in found}
+        theirs = ours
+    required = {their: own for their, own in zip(theirs, ours) if ours[own].default is _NO_DEFAULT}
+    defaults = {name: _NO_DEFAULT if name in required else p.default for name, p in theirs.items()}
+    return defaults, {name: name for name in ours} | required

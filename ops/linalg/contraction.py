@@ -23,7 +23,7 @@ Labels = tuple[Hashable, ...]
 FEW_USES = 8
 
 
-class Operand(NamedTuple):
+class Factor(NamedTuple):
     array: Array
     labels: Labels
 
@@ -33,9 +33,9 @@ class Operand(NamedTuple):
     def arranged(self, labels: Sequence[Hashable]) -> Array:
         return self.array.transpose([self.labels.index(label) for label in labels])
 
-    def cut(self, tile: dict[Hashable, slice]) -> "Operand":
+    def cut(self, tile: dict[Hashable, slice]) -> "Factor":
         index = (*(tile.get(label, slice(None)) for label in self.labels), ...)
-        return Operand(self.array[index], self.labels)
+        return Factor(self.array[index], self.labels)
 
     def spread(self, xp: Any, lengths: dict[Hashable, int]) -> Array:
         """A view with the axes `lengths`, broadcast along those that it lacks."""
@@ -43,9 +43,9 @@ class Operand(NamedTuple):
         return restrided(xp, self.array, lengths.values(), (own.get(name, 0) for name in lengths))
 
 
-def contract(device: Device, a: Operand, b: Operand, wanted: Labels, dtype: np.dtype) -> Array:
+def contract(device: Device, a: Factor, b: Factor, wanted: Labels, dtype: np.dtype) -> Array:
     """The contraction, in `dtype`, with the axes `wanted`."""
-    a, b = (Operand(recast(device, x.array, dtype), x.labels) for x in (a, b))
+    a, b = (Factor(recast(device, x.array, dtype), x.labels) for x in (a, b))
     windowed = [x for x in (a, b) if overlaps(x.array)]
     if not windowed or not (a.array.size and b.array.size):
         return _by_matmul(device.xp, a, b, wanted)
@@ -57,10 +57,10 @@ def contract(device: Device, a: Operand, b: Operand, wanted: Labels, dtype: np.d
 
 
 def contraction_formula(
-    device: Device, a: Operand, b: Operand, wanted: Labels, dtype: np.dtype
+    device: Device, a: Factor, b: Factor, wanted: Labels, dtype: np.dtype
 ) -> Formula:
     """`contract`, left to be computed."""
-    a, b = (Operand(recast(device, x.array, dtype), x.labels) for x in (a, b))
+    a, b = (Factor(recast(device, x.array, dtype), x.labels) for x in (a, b))
     lengths = _lengths(a, b, wanted)
 
     def part(tile: Tile) -> Array:
@@ -75,7 +75,7 @@ def contraction_formula(
     return Formula(_shape(lengths, wanted), dtype, part, factors)
 
 
-def _lengths(a: Operand, b: Operand, wanted: Labels) -> dict[Hashable, int]:
+def _lengths(a: Factor, b: Factor, wanted: Labels) -> dict[Hashable, int]:
     """The length of every axis, `wanted` first."""
     return dict.fromkeys(wanted, 0) | a.lengths() | b.lengths()
 
@@ -84,44 +84,44 @@ def _shape(lengths: dict[Hashable, int], labels: Sequence[Hashable]) -> Shape:
     return tuple(lengths[label] for label in labels)
 
 
-def _suits_kernel(dtype: np.dtype, other: Operand, of_windows: Labels) -> bool:
+def _suits_kernel(dtype: np.dtype, other: Factor, of_windows: Labels) -> bool:
     """Integers have no BLAS, and the window kernel has no complex product."""
     uses = math.prod(n for label, n in other.lengths().items() if label not in of_windows)
     return dtype.kind in "biu" or (dtype.kind == "f" and uses <= FEW_USES)
 
 
-def _in_planes(device: Device, x: Operand, of_windows: Labels) -> Operand:
+def _in_planes(device: Device, x: Factor, of_windows: Labels) -> Factor:
     """`x` with the axes that the windows lack outermost, so that the kernel reads along rows."""
     order = tuple(sorted(x.labels, key=of_windows.__contains__))
     if order == x.labels or overlaps(x.array) or 0 in x.array.strides:
         return x
-    return Operand(device.xp.ascontiguousarray(x.arranged(order)), order)
+    return Factor(device.xp.ascontiguousarray(x.arranged(order)), order)
 
 
-def _by_kernel(device: Device, a: Operand, b: Operand, wanted: Labels) -> Array:
+def _by_kernel(device: Device, a: Factor, b: Factor, wanted: Labels) -> Array:
     dtype, lengths = a.array.dtype, _lengths(a, b, wanted)
-    wide = (Operand(recast(device, x.array, working_dtype(dtype)), x.labels) for x in (a, b))
+    wide = (Factor(recast(device, x.array, working_dtype(dtype)), x.labels) for x in (a, b))
     factors = [x.spread(device.xp, lengths) for x in wide]
     summed = range(len(wanted), len(lengths))
     return recast(device, sum_terms(device, Term.PRODUCT, factors, summed), dtype)
 
 
-def _in_parts(device: Device, windows: Operand, other: Operand, wanted: Labels) -> Array:
+def _in_parts(device: Device, windows: Factor, other: Factor, wanted: Labels) -> Array:
     shape = _shape(_lengths(windows, other, wanted), wanted)
     dtype, tiles = windows.array.dtype, list(parts(device, windows.array.shape))
     summed = [axis for axis, label in enumerate(windows.labels) if label not in wanted]
     addends = len({tuple(tile[axis].start for axis in summed) for tile in tiles})
-    result = Operand(device.zeros(shape, carrier(dtype, addends)), wanted)
+    result = Factor(device.zeros(shape, carrier(dtype, addends)), wanted)
     order = _copying_order(windows, other, wanted)
     for tile in tiles:
         where = dict(zip(windows.labels, tile))
-        part = Operand(device.clone(windows.cut(where).arranged(order)), order)
+        part = Factor(device.clone(windows.cut(where).arranged(order)), order)
         place = result.cut(where).array
         place += contract(device, part, other.cut(where), wanted, dtype)
     return recast(device, result.array, dtype)
 
 
-def _copying_order(windows: Operand, other: Operand, wanted: Labels) -> Labels:
+def _copying_order(windows: Factor, other: Factor, wanted: Labels) -> Labels:
     """Axes that make a stack of matrices, either way up: a copy is fast if its last is long."""
     batch = tuple(name for name in wanted if name in windows.labels and name in other.labels)
     free = tuple(name for name in wanted if name not in other.labels)
@@ -168,7 +168,7 @@ def _matmul_plan(
     return swapped, stack(left, rows, inner), stack(right, inner, columns), result
 
 
-def _by_matmul(xp: Any, a: Operand, b: Operand, wanted: Labels) -> Array:
+def _by_matmul(xp: Any, a: Factor, b: Factor, wanted: Labels) -> Array:
     """The contraction as one call of `matmul`."""
     plan = _matmul_plan(a.labels, a.array.shape, b.labels, b.array.shape, wanted)
     swapped, left, right, result = plan

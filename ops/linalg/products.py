@@ -11,14 +11,15 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distkit.devices.base import Array
 from distkit.layout.layouts import Shape, replicated, split_layout, terms
 from distkit.layout.spans import Spans, even_spans
-from distkit.ops.core.calls import collective
+from distkit.ops.core.arguments import Operand
+from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import gathered, relayout
 from distkit.ops.core.operands import as_tensors, cast
 from distkit.ops.core.recording import Edge, needs_grad, record
 from distkit.ops.core.writing import check_out
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.applying import apply_into, from_ufunc
-from distkit.ops.linalg.contraction import Labels, Operand, contract, contraction_formula
+from distkit.ops.linalg.contraction import Factor, Labels, contract, contraction_formula
 from distkit.ops.windows.shortcuts import formula_edge
 from distkit.ops.windows.strided import conjugated
 from distkit.ops.windows.sums import Formula
@@ -30,8 +31,8 @@ from distkit.tensors import Tensor
 PARALLEL_PRODUCTS = 1 << 21
 
 
-@collective
-def matmul(a: Any, b: Any, out: Tensor | None = None) -> Tensor:
+@op(method=True)
+def matmul(a: Operand, b: Operand, out: Tensor | None = None) -> Tensor:
     """The matrix product, with NumPy's rules for vectors and stacks.
 
     The result keeps the first split axis that survives. If the split axis is summed over, shards
@@ -59,8 +60,8 @@ def _unstretched(x: Tensor, batch: Shape) -> tuple[Tensor, Labels]:
     return (x.squeeze(stretched) if stretched else x), kept
 
 
-@collective
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
+@op(method=True)
+def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Tensor:
     """Sum products over `a`'s last and `b`'s first `axes` axes, or over two lists of axes.
 
     Layouts follow `matmul`'s rule.
@@ -76,8 +77,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     return _contract(a, b, labels_a, labels_b, free)
 
 
-@collective
-def dot(a: Any, b: Any) -> Tensor:
+@op(method=True)
+def dot(a: Operand, b: Operand) -> Tensor:
     """`np.dot`: sums over `a`'s last axis and `b`'s last but one, or only, axis."""
     a, b = as_tensors(a, b, borrow=True)
     if not a.ndim or not b.ndim:
@@ -101,11 +102,11 @@ def _contract(a: Tensor, b: Tensor, of_a: Labels, of_b: Labels, of_result: Label
     heavy = math.prod(lengths.values()) > PARALLEL_PRODUCTS
 
     def kernel(slot: Slot, first: Array, second: Array) -> Array:
-        return contract(slot.device, Operand(first, of_a), Operand(second, of_b), of_result, wide)
+        return contract(slot.device, Factor(first, of_a), Factor(second, of_b), of_result, wide)
 
     def edge(x: Tensor, own: Labels, other: Sharded, of_other: Labels) -> Edge:
         def formula(slot: Slot, _: Shape, grad: Array, block: Array) -> Formula:
-            factors = Operand(grad, of_result), Operand(conjugated(slot.xp, block), of_other)
+            factors = Factor(grad, of_result), Factor(conjugated(slot.xp, block), of_other)
             return contraction_formula(slot.device, *factors, own, wide)
 
         return formula_edge(x, layout, formula, other, heavy=heavy)

@@ -8,7 +8,8 @@ import numpy as np
 
 from distkit.generator import Generator
 from distkit.mesh import get_mesh
-from distkit.ops.core.calls import collective
+from distkit.ops.core.arguments import DType, Ints, Operand
+from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import cast
 from distkit.ops.elementwise.functions import extremes
 from distkit.ops.random import samplers
@@ -17,24 +18,26 @@ from distkit.tape import no_grad
 from distkit.tensors import Tensor
 
 
+@op(check=False)
 def get_generator() -> Generator:
     """Return the default mesh's generator, which draws use unless they are given another."""
     return get_mesh().generator
 
 
+@op(check=False)
 def seed(n: int) -> None:
     """Reset the default generator to `Generator(n)`'s state. Every rank must pass the same `n`."""
     get_generator().state = {"seed": n, "draws": 0}
 
 
-@collective
+@op
 def normal(
-    mean: Any = 0.0,
-    std: Any = 1.0,
-    shape: Any = None,
+    mean: Operand = 0.0,
+    std: Operand = 1.0,
+    shape: Ints | None = None,
     *,
-    size: Any = None,
-    dtype: Any = None,
+    size: Ints | None = None,
+    dtype: DType = None,
     split: int | None = None,
     out: Any = None,
     generator: Generator | None = None,
@@ -64,14 +67,14 @@ def normal(
     return draw.run(dtype, samplers.normal, parameters, rules)
 
 
-@collective
+@op
 def uniform(
-    low: Any = 0.0,
-    high: Any = 1.0,
-    shape: Any = None,
+    low: Operand = 0.0,
+    high: Operand = 1.0,
+    shape: Ints | None = None,
     *,
-    size: Any = None,
-    dtype: Any = None,
+    size: Ints | None = None,
+    dtype: DType = None,
     split: int | None = None,
     out: Any = None,
     generator: Generator | None = None,
@@ -97,14 +100,14 @@ def uniform(
     return draw.run(dtype, samplers.uniform, (low, high), rules)
 
 
-@collective
+@op
 def integers(
-    low: Any,
-    high: Any = None,
-    shape: Any = None,
+    low: Operand,
+    high: Operand = None,
+    shape: Ints | None = None,
     *,
-    size: Any = None,
-    dtype: Any = None,
+    size: Ints | None = None,
+    dtype: DType = None,
     split: int | None = None,
     out: Any = None,
     generator: Generator | None = None,
@@ -131,13 +134,13 @@ def integers(
     return draw.run(dtype, samplers.integers, (low, high))
 
 
-@collective
+@op
 def permutation(
     n: int,
-    shape: Any = None,
+    shape: Ints | None = None,
     *,
-    size: Any = None,
-    dtype: Any = None,
+    size: Ints | None = None,
+    dtype: DType = None,
     split: int | None = None,
     out: Any = None,
     generator: Generator | None = None,

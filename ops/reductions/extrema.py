@@ -7,7 +7,8 @@ from typing import Any
 from distkit.devices.base import Array
 from distkit.layout.layouts import Shape, with_length
 from distkit.layout.plans import Tile
-from distkit.ops.core.calls import collective
+from distkit.ops.core.arguments import Ints, Operand
+from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor
 from distkit.ops.core.recording import needs_grad, record
 from distkit.ops.elementwise.functions import extremes
@@ -77,14 +78,14 @@ def _extreme(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
     return record(best, (source, adjoint))
 
 
-@collective
-def min(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+@op(method=True, numpy=["min", "amin"])
+def min(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
     """The least value over `axis`, or all axes; NaN if there is one. Ties share the gradient."""
     return _extreme("min", x, axis, keepdims)
 
 
-@collective
-def max(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+@op(method=True, numpy=["max", "amax"])
+def max(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
     """The greatest value over `axis`, or all axes; NaN if there is one. Ties share the gradient."""
     return _extreme("max", x, axis, keepdims)
 
@@ -131,13 +132,13 @@ def _value_at(name: str, along: int | None) -> Any:
     return kernel
 
 
-@collective
-def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+@op(method=True)
+def argmin(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The first position of the least value along `axis`, or in the flattened tensor."""
     return _position("min", x, axis, keepdims)
 
 
-@collective
-def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+@op(method=True)
+def argmax(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The first position of the greatest value along `axis`, or in the flattened tensor."""
     return _position("max", x, axis, keepdims)

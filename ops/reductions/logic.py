@@ -1,10 +1,9 @@
 """Reductions to a truth value, and comparing whole tensors."""
 
-from typing import Any
-
 import numpy as np
 
-from distkit.ops.core.calls import collective
+from distkit.ops.core.arguments import Ints, Operand
+from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, as_tensors
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import isclose
@@ -14,24 +13,24 @@ from distkit.tensors import Tensor
 _BOOL = np.dtype(bool)
 
 
-@collective
-def any(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+@op(method=True)
+def any(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
     """Whether some element is true, over `axis` or all axes."""
     x = as_tensor(x, borrow=True)
     over = Reduction(x, axis, keepdims)
     return Tensor(over.run(_BOOL, "logical_or", lambda _, a: a.any(axis=over.axes), x._data))
 
 
-@collective
-def all(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+@op(method=True)
+def all(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
     """Whether every element is true, over `axis` or all axes."""
     x = as_tensor(x, borrow=True)
     over = Reduction(x, axis, keepdims)
     return Tensor(over.run(_BOOL, "logical_and", lambda _, a: a.all(axis=over.axes), x._data))
 
 
-@collective
-def array_equal(x: Any, y: Any, equal_nan: bool = False) -> bool:
+@op
+def array_equal(x: Operand, y: Operand, equal_nan: bool = False) -> bool:
     """Whether shapes and all elements are equal: one Python bool, the same on every rank."""
     x, y = (value.detach() for value in as_tensors(x, y, borrow=True))
     if x.shape != y.shape:
@@ -40,9 +39,9 @@ def array_equal(x: Any, y: Any, equal_nan: bool = False) -> bool:
     return bool(all(same | ((x != x) & (y != y)) if equal_nan else same))
 
 
-@collective
+@op
 def allclose(
-    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+    a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
     """Whether `isclose` holds everywhere: one Python bool, the same on every rank."""
     return bool(all(isclose(a, b, rtol, atol, equal_nan)))

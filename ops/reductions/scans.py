@@ -1,13 +1,12 @@
 """Running sums."""
 
-from typing import Any
-
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.devices.base import Array, Device
 from distkit.layout.layouts import balanced, replicated, with_length
-from distkit.ops.core.calls import collective
+from distkit.ops.core.arguments import DType, Operand
+from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor
 from distkit.ops.core.recording import record
 from distkit.ops.reductions.sums import result_dtype
@@ -19,8 +18,8 @@ from distkit.storage.summing import carrier
 from distkit.tensors import Tensor
 
 
-@collective
-def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
+@op(method=True)
+def cumsum(x: Operand, axis: int | None = None, dtype: DType = None) -> Tensor:
     """Running sums along `axis`, or of the flattened tensor. Shards exchange only their totals."""
     x = as_tensor(x, borrow=True)
     if axis is None or not x.ndim:

@@ -8,8 +8,8 @@ import numpy as np
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Shape
-from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.calls import collective
+from distkit.ops.core.arguments import DType, Ints, Operand, checked_dtype
+from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, cast
 from distkit.ops.core.recording import needs_grad, record
 from distkit.ops.elementwise import ufuncs
@@ -68,15 +68,22 @@ def summed(x: Tensor, over: Reduction, dtype: np.dtype, divisor: int) -> Tensor:
     return record(result, formula_edge(x, over.source, spread))
 
 
-@collective
-def sum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The sum over `axis`, or all axes. Over the split axis the result is replicated."""
+@op(method=True)
+def sum(
+    x: Operand, axis: Ints | None = None, dtype: DType = None, *, keepdims: bool = False
+) -> Tensor:
+    """The sum over `axis`, or all axes. Over the split axis the result is replicated.
+
+    float16 is summed in float32. Long float32 sums keep about six digits, on any axis.
+    """
     x = as_tensor(x, borrow=True)
     return summed(x, Reduction(x, axis, keepdims), result_dtype(np.sum, x.dtype, dtype), 1)
 
 
-@collective
-def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+@op(method=True)
+def mean(
+    x: Operand, axis: Ints | None = None, dtype: DType = None, *, keepdims: bool = False
+) -> Tensor:
     """The mean over `axis`, or all axes: the whole sum over the whole count."""
     x = as_tensor(x, borrow=True)
     over = Reduction(x, axis, keepdims)
@@ -85,8 +92,8 @@ def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False)
     return summed(x, over, result_dtype(np.mean, x.dtype, dtype), over.count)
 
 
-@collective
-def logsumexp(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+@op(method=True)
+def logsumexp(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` over `axis`, or all axes, without overflow."""
     x = as_tensor(x, borrow=True)
     dtype = x.dtype if x.dtype.kind in "fc" else np.dtype(np.float64)

@@ -9,7 +9,8 @@ import numpy as np
 
 from distkit.devices.base import Array
 from distkit.layout.plans import Tile
-from distkit.ops.core.calls import collective
+from distkit.ops.core.arguments import DType, Ints, Operand
+from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, cast
 from distkit.ops.core.recording import record
 from distkit.ops.elementwise import ufuncs
@@ -117,17 +118,30 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
     return cast(record(result, edge), dtype)
 
 
-@collective
+@op(method=True)
 def var(
-    x: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+    x: Operand,
+    axis: Ints | None = None,
+    dtype: DType = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
 ) -> Tensor:
-    """The variance over `axis`, or all axes, with divisor `count - ddof`."""
+    """The variance over `axis`, or all axes, with divisor `count - ddof`.
+
+    Equal terms give exactly 0, with a gradient of 0.
+    """
     return _variance(as_tensor(x, borrow=True), axis, dtype, ddof, keepdims, root=False)
 
 
-@collective
+@op(method=True)
 def std(
-    x: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+    x: Operand,
+    axis: Ints | None = None,
+    dtype: DType = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
 ) -> Tensor:
     """The square root of `var`."""
     return _variance(as_tensor(x, borrow=True), axis, dtype, ddof, keepdims, root=True)

@@ -1,16 +1,13 @@
 """Ops that add, drop, stretch or reorder axes. Shards stay where they are."""
 
-from typing import Any
-
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape
-from distkit.ops.core.arguments import checked_shape
+from distkit.ops.core.arguments import Ints, Operand, checked_shape
 from distkit.ops.core.broadcasting import broadcast_layout, check_broadcast, spread
-from distkit.ops.core.calls import collective
-from distkit.ops.core.lost_writes import view
+from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import gathered
 from distkit.ops.core.operands import as_tensor
 from distkit.ops.core.recording import fresh, linear
@@ -44,9 +41,8 @@ def permuted(x: Tensor, order: tuple[int, ...]) -> Tensor:
     return result
 
 
-@collective
-@view
-def transpose(x: Any, axes: Any = None) -> Tensor:
+@op(view=True)
+def transpose(x: Operand, axes: Ints | None = None) -> Tensor:
     """Reorder the axes; reverse them unless `axes` is given."""
     x = as_tensor(x)
     order = tuple(range(x.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
@@ -55,9 +51,8 @@ def transpose(x: Any, axes: Any = None) -> Tensor:
     return fresh(permuted(x, order), x)
 
 
-@collective
-@view
-def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
+@op(method=True, view=True)
+def moveaxis(x: Operand, source: Ints, destination: Ints) -> Tensor:
     """Move the axes `source` to the places `destination`; the others keep their order."""
     x = as_tensor(x)
     # NumPy checks the arguments, and turns an empty array of shape (0, 1, 2, ...) into the order.
@@ -65,9 +60,8 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
     return fresh(permuted(x, order), x)
 
 
-@collective
-@view
-def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
+@op(method=True, view=True)
+def swapaxes(x: Operand, axis1: int, axis2: int) -> Tensor:
     """Exchange two axes."""
     x = as_tensor(x)
     first, second = (normalize_axis_index(axis, x.ndim) for axis in (axis1, axis2))
@@ -76,9 +70,8 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
     return fresh(permuted(x, tuple(order)), x)
 
 
-@collective
-@view
-def expand_dims(x: Any, axis: Any) -> Tensor:
+@op(method=True, view=True)
+def expand_dims(x: Operand, axis: Ints) -> Tensor:
     """Insert axes of length 1 at the places `axis` of the result."""
     x = as_tensor(x)
     ndim = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
@@ -88,9 +81,8 @@ def expand_dims(x: Any, axis: Any) -> Tensor:
     return regrouped(x, shape, None if x.split is None else kept[x.split])
 
 
-@collective
-@view
-def squeeze(x: Any, axis: Any = None) -> Tensor:
+@op(method=True, view=True)
+def squeeze(x: Operand, axis: Ints | None = None) -> Tensor:
     """Drop axes of length 1. If the split axis is one of them, the result is replicated."""
     x = as_tensor(x)
     ones = [place for place, length in enumerate(x.shape) if length == 1]
@@ -104,9 +96,8 @@ def squeeze(x: Any, axis: Any = None) -> Tensor:
     return regrouped(x, shape, None if x.split is None else kept.index(x.split))
 
 
-@collective
-@view
-def broadcast_to(x: Any, shape: Any) -> Tensor:
+@op(method=True, view=True)
+def broadcast_to(x: Operand, shape: Ints) -> Tensor:
     """Stretch `x` to `shape`, without copying."""
     x, shape = as_tensor(x), checked_shape(shape)
     check_broadcast("broadcast_to", x.shape, shape)

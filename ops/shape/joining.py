@@ -8,7 +8,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distkit.layout.layouts import Layout, balanced, replicated, with_length
 from distkit.layout.plans import Piece, Plan, full_box
-from distkit.ops.core.calls import collective
+from distkit.ops.core.arguments import Ints, Operand
+from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import move, relayout
 from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
 from distkit.ops.core.recording import fresh
@@ -56,7 +57,7 @@ def _operands(op: str, tensors: Any) -> list[Tensor]:
     return operands
 
 
-@collective
+@op(aliases=["concatenate"])
 def concat(tensors: Any, axis: int | None = 0) -> Tensor:
     """Join tensors and arrays of any layouts along an existing axis.
 
@@ -77,7 +78,7 @@ def concat(tensors: Any, axis: int | None = 0) -> Tensor:
     return move(plan, [cast(x, dtype) for x in operands])
 
 
-@collective
+@op
 def stack(tensors: Any, axis: int = 0) -> Tensor:
     """Join tensors and arrays of one shape along a new axis, split like the first split one."""
     operands = _operands("stack", tensors)
@@ -94,8 +95,8 @@ def _with_axis(x: Tensor, axis: int) -> Any:
     return expand_dims(x, axis)
 
 
-@collective
-def roll(x: Any, shift: Any, axis: Any = None) -> Tensor:
+@op(method=True)
+def roll(x: Operand, shift: Ints, axis: Ints | None = None) -> Tensor:
     """Shift elements along `axis`, or of the flattened tensor, wrapping round. Keeps the layout."""
     x = as_tensor(x)
     if np.ndim(shift) > 1:

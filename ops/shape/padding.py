@@ -1,7 +1,7 @@
 """Extending axes with constants, or with rows of the tensor itself."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -9,7 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from distkit.errors import warn
 from distkit.layout.layouts import with_length
 from distkit.layout.plans import full_box
-from distkit.ops.core.calls import collective
+from distkit.ops.core.arguments import Indices, Operand
+from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import move
 from distkit.ops.core.operands import as_tensor, cast, mesh_of
 from distkit.ops.core.recording import fresh
@@ -17,6 +18,8 @@ from distkit.ops.shape.axes import broadcast_to
 from distkit.ops.shape.joining import concat, join_plan
 from distkit.ops.slicing import sliced
 from distkit.tensors import Tensor
+
+Mode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 # The most periods that one plan adds at each end.
 _LAPS = 8
@@ -30,8 +33,10 @@ _PERIODS = {
 }
 
 
-@collective
-def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
+@op(method=True)
+def pad(
+    x: Operand, pad_width: Indices, mode: Mode = "constant", *, constant_values: Operand = 0
+) -> Tensor:
     """Extend the axes as `np.pad` does. Padding the split axis gives a balanced result.
 
     `mode` is "constant", "edge", "reflect", "symmetric" or "wrap".

@@ -8,17 +8,16 @@ from typing import Any
 from distkit.layout.layouts import Layout, Shape, balanced, split_layout
 from distkit.layout.plans import Piece, Plan
 from distkit.layout.spans import spans_between, spans_within
-from distkit.ops.core.calls import collective
-from distkit.ops.core.lost_writes import view
+from distkit.ops.core.arguments import Ints, Operand
+from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import gathered, move, relayout
 from distkit.ops.core.operands import as_tensor
 from distkit.ops.shape.axes import reblocked, regrouped
 from distkit.tensors import Tensor
 
 
-@collective
-@view
-def reshape(x: Any, shape: Any, order: str = "C") -> Tensor:
+@op(view=True)
+def reshape(x: Operand, shape: Ints, order: str = "C") -> Tensor:
     """The same elements, in C order, under another shape; one length may be -1.
 
     A row of the result's split axis belongs to the shard of its first element. If the split axis
@@ -38,8 +37,8 @@ def reshape(x: Any, shape: Any, order: str = "C") -> Tensor:
     return _reshape_split(x, x.split, shape)
 
 
-@collective
-def ravel(x: Any) -> Tensor:
+@op(method=["ravel", "flatten"])
+def ravel(x: Operand) -> Tensor:
     """All elements, in C order, along one axis."""
     return reshape(x, -1)
 

@@ -10,8 +10,8 @@ from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, balanced, split_layout, with_length
 from distkit.layout.plans import copy_plan
 from distkit.layout.spans import spans_within, window_spans
-from distkit.ops.core.calls import collective
-from distkit.ops.core.lost_writes import view
+from distkit.ops.core.arguments import Ints, Operand
+from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import move, relayout
 from distkit.ops.core.operands import as_tensor, cast
 from distkit.ops.core.recording import linear
@@ -87,14 +87,14 @@ def _windows_first(ndim: int, axis: int) -> tuple[int, ...]:
     return (axis, *range(axis), ndim, *range(axis + 1, ndim))
 
 
-@collective
-@view
-def unfold(x: Any, axis: int, size: int, step: int = 1) -> Tensor:
+@op(method=True, view=True)
+def unfold(x: Operand, axis: int, size: int, step: int = 1) -> Tensor:
     """Sliding windows along `axis`, with **the windows first**, as a new batch axis.
 
-    The shape is `(W, *shape[:axis], size, *shape[axis + 1:])`. For NumPy's and PyTorch's layout,
-    window axis last, use `sliding_window_view`. Windows are views. Along the split axis each
-    shard fetches the rows that its windows lack, and the result is split along axis 0.
+    The shape is `(W, *shape[:axis], size, *shape[axis + 1:])`, with
+    `W = (shape[axis] - size) // step + 1`. For NumPy's and PyTorch's layout, window axis last, use
+    `sliding_window_view`. Windows are views. Along the split axis each shard fetches the rows
+    that its windows lack, and the result is split along axis 0.
 
     >>> unfold(np.arange(7), 0, size=3, step=2).tolist()
     [[0, 1, 2], [2, 3, 4], [4, 5, 6]]
@@ -104,9 +104,10 @@ def unfold(x: Any, axis: int, size: int, step: int = 1) -> Tensor:
     return permuted(_slide(x, [window]), _windows_first(x.ndim, window.axis))
 
 
-@collective
-@view
-def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, step: Any = 1) -> Tensor:
+@op(method=True, numpy=["lib.stride_tricks.sliding_window_view"], view=True)
+def sliding_window_view(
+    x: Operand, window_shape: Ints, axis: Ints | None = None, *, step: Ints = 1
+) -> Tensor:
     """Sliding windows with **the window axes last**, as in NumPy and `torch.Tensor.unfold`.
 
     `unfold` puts the windows first instead. `step` is an int, or one per window axis. Windows are
@@ -136,8 +137,8 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, step: An
     return x
 
 
-@collective
-def fold(windows: Any, axis: int, length: int, step: int = 1) -> Tensor:
+@op(method=True)
+def fold(windows: Operand, axis: int, length: int, step: int = 1) -> Tensor:
     """Overlap-add, the adjoint of `unfold`: `axis` of the result has `length` elements.
 
     Split windows give a result that is balanced along `axis`.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.ops.elementwise import derivatives, ufuncs
+from distkit.ops.elementwise import derivatives
 from support.arrays import assert_same, layouts
 
 INTS = np.arange(1, 6)
@@ -84,7 +84,7 @@ def test_a_missing_rule_is_an_error(monkeypatch):
 
 def test_every_ufunc_with_a_float_result_has_a_rule():
     x = dk.full(2, 0.5, requires_grad=True)
-    for name in ufuncs.__all__:
+    for name in (name for name in dk.__all__ if isinstance(getattr(np, name, None), np.ufunc)):
         twin = getattr(np, name)
         if any(loop.startswith("d" * twin.nin + "->") for loop in twin.types):
             with np.errstate(all="ignore"):

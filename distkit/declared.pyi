@@ -1,0 +1,355 @@
+"""Written by `make reference` from the declarations in ops/."""
+
+from distkit.ops.elementwise.ufuncs import absolute as abs
+from distkit.ops.elementwise.ufuncs import absolute as absolute
+from distkit.ops.elementwise.ufuncs import arccos as acos
+from distkit.ops.elementwise.ufuncs import arccosh as acosh
+from distkit.ops.elementwise.ufuncs import add as add
+from distkit.ops.reductions.logic import all as all
+from distkit.ops.reductions.logic import allclose as allclose
+from distkit.ops.elementwise.functions import angle as angle
+from distkit.ops.reductions.logic import any as any
+from distkit.ops.creation import arange as arange
+from distkit.ops.elementwise.ufuncs import arccos as arccos
+from distkit.ops.elementwise.ufuncs import arccosh as arccosh
+from distkit.ops.elementwise.ufuncs import arcsin as arcsin
+from distkit.ops.elementwise.ufuncs import arcsinh as arcsinh
+from distkit.ops.elementwise.ufuncs import arctan as arctan
+from distkit.ops.elementwise.ufuncs import arctan2 as arctan2
+from distkit.ops.elementwise.ufuncs import arctanh as arctanh
+from distkit.ops.reductions.extrema import argmax as argmax
+from distkit.ops.reductions.extrema import argmin as argmin
+from distkit.ops.reductions.logic import array_equal as array_equal
+from distkit.ops.tensor_array import array_length as array_length
+from distkit.ops.tensor_array import array_read as array_read
+from distkit.ops.tensor_array import array_write as array_write
+from distkit.ops.elementwise.ufuncs import arcsin as asin
+from distkit.ops.elementwise.ufuncs import arcsinh as asinh
+from distkit.ops.elementwise.functions import astype as astype
+from distkit.ops.elementwise.ufuncs import arctan as atan
+from distkit.ops.elementwise.ufuncs import arctan2 as atan2
+from distkit.ops.elementwise.ufuncs import arctanh as atanh
+from distkit.ops.elementwise.ufuncs import bitwise_and as bitwise_and
+from distkit.ops.elementwise.ufuncs import bitwise_count as bitwise_count
+from distkit.ops.elementwise.ufuncs import invert as bitwise_invert
+from distkit.ops.elementwise.ufuncs import left_shift as bitwise_left_shift
+from distkit.ops.elementwise.ufuncs import invert as bitwise_not
+from distkit.ops.elementwise.ufuncs import bitwise_or as bitwise_or
+from distkit.ops.elementwise.ufuncs import right_shift as bitwise_right_shift
+from distkit.ops.elementwise.ufuncs import bitwise_xor as bitwise_xor
+from distkit.ops.shape.axes import broadcast_to as broadcast_to
+from distkit.ops.elementwise.ufuncs import cbrt as cbrt
+from distkit.ops.elementwise.ufuncs import ceil as ceil
+from distkit.ops.elementwise.functions import clip as clip
+from distkit.ops.shape.joining import concat as concat
+from distkit.ops.shape.joining import concat as concatenate
+from distkit.ops.elementwise.ufuncs import conjugate as conj
+from distkit.ops.elementwise.ufuncs import conjugate as conjugate
+from distkit.ops.elementwise.functions import copy as copy
+from distkit.ops.elementwise.ufuncs import copysign as copysign
+from distkit.ops.elementwise.ufuncs import cos as cos
+from distkit.ops.elementwise.ufuncs import cosh as cosh
+from distkit.ops.tensor_array import create_array as create_array
+from distkit.ops.reductions.scans import cumsum as cumsum
+from distkit.ops.elementwise.ufuncs import deg2rad as deg2rad
+from distkit.ops.elementwise.ufuncs import degrees as degrees
+from distkit.ops.elementwise.ufuncs import divide as divide
+from distkit.ops.elementwise.ufuncs import divmod as divmod
+from distkit.ops.linalg.products import dot as dot
+from distkit.ops.creation import empty as empty
+from distkit.ops.creation import empty_like as empty_like
+from distkit.ops.elementwise.ufuncs import equal as equal
+from distkit.ops.elementwise.ufuncs import exp as exp
+from distkit.ops.elementwise.ufuncs import exp2 as exp2
+from distkit.ops.shape.axes import expand_dims as expand_dims
+from distkit.ops.elementwise.ufuncs import expm1 as expm1
+from distkit.ops.elementwise.ufuncs import fabs as fabs
+from distkit.ops.slicing import flip as flip
+from distkit.ops.elementwise.ufuncs import float_power as float_power
+from distkit.ops.elementwise.ufuncs import floor as floor
+from distkit.ops.elementwise.ufuncs import floor_divide as floor_divide
+from distkit.ops.elementwise.ufuncs import fmax as fmax
+from distkit.ops.elementwise.ufuncs import fmin as fmin
+from distkit.ops.elementwise.ufuncs import fmod as fmod
+from distkit.ops.windows.views import fold as fold
+from distkit.ops.elementwise.ufuncs import frexp as frexp
+from distkit.ops.splitting import from_shards as from_shards
+from distkit.ops.creation import full as full
+from distkit.ops.creation import full_like as full_like
+from distkit.ops.splitting import gather as gather
+from distkit.ops.elementwise.ufuncs import gcd as gcd
+from distkit.ops.random.distributions import get_generator as get_generator
+from distkit.ops.elementwise.ufuncs import greater as greater
+from distkit.ops.elementwise.ufuncs import greater_equal as greater_equal
+from distkit.ops.elementwise.ufuncs import heaviside as heaviside
+from distkit.ops.elementwise.ufuncs import hypot as hypot
+from distkit.ops.elementwise.functions import imag as imag
+from distkit.ops.random.distributions import integers as integers
+from distkit.ops.elementwise.ufuncs import invert as invert
+from distkit.ops.elementwise.functions import isclose as isclose
+from distkit.ops.elementwise.ufuncs import isfinite as isfinite
+from distkit.ops.elementwise.ufuncs import isinf as isinf
+from distkit.ops.elementwise.ufuncs import isnan as isnan
+from distkit.ops.elementwise.ufuncs import lcm as lcm
+from distkit.ops.elementwise.ufuncs import ldexp as ldexp
+from distkit.ops.elementwise.ufuncs import left_shift as left_shift
+from distkit.ops.elementwise.ufuncs import less as less
+from distkit.ops.elementwise.ufuncs import less_equal as less_equal
+from distkit.ops.creation import linspace as linspace
+from distkit.ops.elementwise.ufuncs import log as log
+from distkit.ops.elementwise.ufuncs import log10 as log10
+from distkit.ops.elementwise.ufuncs import log1p as log1p
+from distkit.ops.elementwise.ufuncs import log2 as log2
+from distkit.ops.elementwise.ufuncs import logaddexp as logaddexp
+from distkit.ops.elementwise.ufuncs import logaddexp2 as logaddexp2
+from distkit.ops.elementwise.ufuncs import logical_and as logical_and
+from distkit.ops.elementwise.ufuncs import logical_not as logical_not
+from distkit.ops.elementwise.ufuncs import logical_or as logical_or
+from distkit.ops.elementwise.ufuncs import logical_xor as logical_xor
+from distkit.ops.reductions.sums import logsumexp as logsumexp
+from distkit.ops.interop.mapping import map_shards as map_shards
+from distkit.ops.linalg.products import matmul as matmul
+from distkit.ops.reductions.extrema import max as max
+from distkit.ops.elementwise.ufuncs import maximum as maximum
+from distkit.ops.reductions.sums import mean as mean
+from distkit.ops.reductions.extrema import min as min
+from distkit.ops.elementwise.ufuncs import minimum as minimum
+from distkit.ops.elementwise.ufuncs import remainder as mod
+from distkit.ops.elementwise.ufuncs import modf as modf
+from distkit.ops.shape.axes import moveaxis as moveaxis
+from distkit.ops.elementwise.ufuncs import multiply as multiply
+from distkit.ops.elementwise.ufuncs import negative as negative
+from distkit.ops.elementwise.ufuncs import nextafter as nextafter
+from distkit.ops.random.distributions import normal as normal
+from distkit.ops.elementwise.ufuncs import not_equal as not_equal
+from distkit.ops.creation import ones as ones
+from distkit.ops.creation import ones_like as ones_like
+from distkit.ops.shape.padding import pad as pad
+from distkit.ops.random.distributions import permutation as permutation
+from distkit.ops.elementwise.ufuncs import positive as positive
+from distkit.ops.elementwise.ufuncs import power as pow
+from distkit.ops.elementwise.ufuncs import power as power
+from distkit.ops.elementwise.ufuncs import rad2deg as rad2deg
+from distkit.ops.elementwise.ufuncs import radians as radians
+from distkit.ops.shape.reshaping import ravel as ravel
+from distkit.ops.elementwise.functions import real as real
+from distkit.ops.elementwise.ufuncs import reciprocal as reciprocal
+from distkit.ops.autograd.recomputing import recompute as recompute
+from distkit.ops.elementwise.ufuncs import remainder as remainder
+from distkit.ops.shape.reshaping import reshape as reshape
+from distkit.ops.elementwise.ufuncs import right_shift as right_shift
+from distkit.ops.elementwise.ufuncs import rint as rint
+from distkit.ops.shape.joining import roll as roll
+from distkit.ops.elementwise.functions import round as round
+from distkit.ops.random.distributions import seed as seed
+from distkit.ops.elementwise.ufuncs import sign as sign
+from distkit.ops.elementwise.ufuncs import signbit as signbit
+from distkit.ops.elementwise.ufuncs import sin as sin
+from distkit.ops.elementwise.ufuncs import sinh as sinh
+from distkit.ops.slicing import slice as slice
+from distkit.ops.windows.views import sliding_window_view as sliding_window_view
+from distkit.ops.elementwise.ufuncs import spacing as spacing
+from distkit.ops.splitting import split_and_load as split_and_load
+from distkit.ops.splitting import split_data as split_data
+from distkit.ops.elementwise.ufuncs import sqrt as sqrt
+from distkit.ops.elementwise.ufuncs import square as square
+from distkit.ops.shape.axes import squeeze as squeeze
+from distkit.ops.shape.joining import stack as stack
+from distkit.ops.reductions.variance import std as std
+from distkit.ops.elementwise.ufuncs import subtract as subtract
+from distkit.ops.reductions.sums import sum as sum
+from distkit.ops.shape.axes import swapaxes as swapaxes
+from distkit.ops.indexing.reading import take as take
+from distkit.ops.indexing.reading import take_along_axis as take_along_axis
+from distkit.ops.elementwise.ufuncs import tan as tan
+from distkit.ops.elementwise.ufuncs import tanh as tanh
+from distkit.ops.creation import tensor as tensor
+from distkit.ops.tensor_array import tensor_array_to_tensor as tensor_array_to_tensor
+from distkit.ops.linalg.products import tensordot as tensordot
+from distkit.ops.shape.axes import transpose as transpose
+from distkit.ops.elementwise.ufuncs import divide as true_divide
+from distkit.ops.elementwise.ufuncs import trunc as trunc
+from distkit.ops.windows.views import unfold as unfold
+from distkit.ops.random.distributions import uniform as uniform
+from distkit.ops.reductions.variance import var as var
+from distkit.ops.elementwise.functions import where as where
+from distkit.ops.creation import zeros as zeros
+from distkit.ops.creation import zeros_like as zeros_like
+
+__all__ = [
+    "abs",
+    "absolute",
+    "acos",
+    "acosh",
+    "add",
+    "all",
+    "allclose",
+    "angle",
+    "any",
+    "arange",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "argmax",
+    "argmin",
+    "array_equal",
+    "array_length",
+    "array_read",
+    "array_write",
+    "asin",
+    "asinh",
+    "astype",
+    "atan",
+    "atan2",
+    "atanh",
+    "bitwise_and",
+    "bitwise_count",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "broadcast_to",
+    "cbrt",
+    "ceil",
+    "clip",
+    "concat",
+    "concatenate",
+    "conj",
+    "conjugate",
+    "copy",
+    "copysign",
+    "cos",
+    "cosh",
+    "create_array",
+    "cumsum",
+    "deg2rad",
+    "degrees",
+    "divide",
+    "divmod",
+    "dot",
+    "empty",
+    "empty_like",
+    "equal",
+    "exp",
+    "exp2",
+    "expand_dims",
+    "expm1",
+    "fabs",
+    "flip",
+    "float_power",
+    "floor",
+    "floor_divide",
+    "fmax",
+    "fmin",
+    "fmod",
+    "fold",
+    "frexp",
+    "from_shards",
+    "full",
+    "full_like",
+    "gather",
+    "gcd",
+    "get_generator",
+    "greater",
+    "greater_equal",
+    "heaviside",
+    "hypot",
+    "imag",
+    "integers",
+    "invert",
+    "isclose",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "lcm",
+    "ldexp",
+    "left_shift",
+    "less",
+    "less_equal",
+    "linspace",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "logaddexp",
+    "logaddexp2",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "logsumexp",
+    "map_shards",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "mod",
+    "modf",
+    "moveaxis",
+    "multiply",
+    "negative",
+    "nextafter",
+    "normal",
+    "not_equal",
+    "ones",
+    "ones_like",
+    "pad",
+    "permutation",
+    "positive",
+    "pow",
+    "power",
+    "rad2deg",
+    "radians",
+    "ravel",
+    "real",
+    "reciprocal",
+    "recompute",
+    "remainder",
+    "reshape",
+    "right_shift",
+    "rint",
+    "roll",
+    "round",
+    "seed",
+    "sign",
+    "signbit",
+    "sin",
+    "sinh",
+    "slice",
+    "sliding_window_view",
+    "spacing",
+    "split_and_load",
+    "split_data",
+    "sqrt",
+    "square",
+    "squeeze",
+    "stack",
+    "std",
+    "subtract",
+    "sum",
+    "swapaxes",
+    "take",
+    "take_along_axis",
+    "tan",
+    "tanh",
+    "tensor",
+    "tensor_array_to_tensor",
+    "tensordot",
+    "transpose",
+    "true_divide",
+    "trunc",
+    "unfold",
+    "uniform",
+    "var",
+    "where",
+    "zeros",
+    "zeros_like",
+]
