@@ -39,7 +39,7 @@ setup(
     packages=sorted(PACKAGES),
     package_dir=FOLDERS,
     ext_modules=[
-        *map(extension, ["random", "window", "calls"]),
+        *map(extension, ["random", "window"]),
         extension("board", "distkit/transports/agreement"),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.describing import encode_call, user_frame
+from distkit.ops.core.describing import describe, encode_call, user_frame
 from distkit.tensors import Tensor
 from distkit.transports.agreement.journal import Signature
 
@@ -49,7 +49,11 @@ def collective(fn: F) -> F:
         if inside_shard.get():
             refuse_inside_shard(fn.__name__)
         run = fn if traced_calls.get() is None else traced
-        mesh: Any = _split_mesh(args) or (kwargs and _keyword_mesh(kwargs))
+        # Most calls have the split tensor first, which saves the search.
+        if args and type(args[0]) is Tensor and args[0]._data.layout.split is not None:
+            mesh: Any = args[0]._data.mesh
+        else:
+            mesh = _split_mesh(args) or (kwargs and _keyword_mesh(kwargs))
         journal = mesh and mesh.transport.journal
         if not journal or journal.busy:
             return run(*args, **kwargs)
@@ -80,7 +84,7 @@ def note(mesh: Mesh, op: str, /, **arguments: Any) -> None:
     """Note a call by hand: for ops whose arguments rightly differ between ranks, and for state."""
     refuse_inside_shard(op)
     if journal := mesh.transport.journal:
-        signature = op, tuple(arguments), 0, ()
+        signature = op, tuple(arguments), 0, (None,) * len(arguments)
         data = encode_call(signature, (), arguments, mesh.check == "values")
         journal.note(data, signature, user_frame(sys._getframe(1)))
 
@@ -89,7 +93,7 @@ def _signature(fn: Callable[..., Any]) -> Signature:
     """Ops take no `**kwargs`, which the check would not see."""
     found = [p for p in inspect.signature(fn).parameters.values() if p.kind != p.VAR_POSITIONAL]
     leading = sum(p.kind != p.KEYWORD_ONLY for p in found)
-    defaults = tuple(None if p.default is p.empty else p.default for p in found)
+    defaults = tuple(None if p.default is p.empty else describe(p.default, False) for p in found)
     return fn.__name__, tuple(p.name for p in found), leading, defaults
 
 

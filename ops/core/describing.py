@@ -1,11 +1,17 @@
-"""Turns arguments into bytes for the agreement check: the rarer kinds here, the common ones in C.
+"""Describes calls for the agreement check, in a bounded form that is equal on ranks that agree.
 
-kernels/_calls.pyi has the format.
+A description is a scalar for a scalar, a list for a short list or tuple, bytes for a mere label,
+and a tuple for the rest: (length, checksum) for a long list, (start, stop, step) for a slice, and
+(shape or layout, dtype code, requires_grad, values) for an array. A plain array's code is
+[byte order, code]. The values are None, or bytes that start with the first element: a sample of
+the elements or, with `whole`, a checksum of them all.
 """
 
 import functools
 import marshal
 import os
+from collections.abc import Sequence
+from types import EllipsisType, FrameType, NoneType
 from typing import Any
 
 import numpy as np
@@ -16,42 +22,101 @@ from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
 from distkit.errors import OWN_PREFIX
 from distkit.generator import Generator
-from distkit.ops.kernels._calls import configure, encode, encode_call, user_frame
 from distkit.storage.sharded import Sharded
 from distkit.tensors import Tensor
+from distkit.transports.agreement.journal import Signature
 from distkit.transports.carriers.host import chunks
 
-__all__ = ["encode", "encode_call", "user_frame"]
+SAMPLE = 64  # elements of a replicated array or list that the default check compares
+
+_MARSHAL_VERSION = 2  # the last without back-references, so equal values give equal bytes
+_SCALARS = frozenset({NoneType, EllipsisType, bool, int, float, complex, str})
+_NUMBER_CODES = "?bBhHiIlLqQefdFD"
 
 
-def _dumps(value: Any) -> bytes:
-    return marshal.dumps(value, 2)
+def encode_call(
+    signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any], whole: bool
+) -> bytes:
+    """A list of the op and its arguments: in the signature's order, completed by the defaults."""
+    op, names, leading, defaults = signature
+    call = [op]
+    for value in args:
+        call.append(value if type(value) in _SCALARS else describe(value, whole))
+    call += defaults[len(args) if len(args) < leading else leading :]
+    for name in kwargs:
+        # The op itself refuses a keyword that it does not know.
+        if name in names:
+            value = kwargs[name]
+            # From the end, since `*args` may come in between.
+            at = names.index(name) - len(names)
+            call[at] = value if type(value) in _SCALARS else describe(value, whole)
+    return marshal.dumps(call, _MARSHAL_VERSION)
 
 
-def _encode_other(value: Any, whole: bool) -> bytes:
-    """Spellings of one value give the same bytes: 1 and np.int64(1), "float32" and np.float32."""
-    if type(value) in (int, complex, str):
-        return _dumps(value)
+def encode(value: Any, whole: bool) -> bytes:
+    return marshal.dumps(describe(value, whole), _MARSHAL_VERSION)
+
+
+def describe(value: Any, whole: bool, budget: int = SAMPLE) -> Any:
+    """Spellings of one value are described alike: 1 and np.int64(1), "float32" and np.float32."""
+    if type(value) is Tensor:
+        data, values = value._data, None
+        if data.layout.split is None:
+            values = (data.summary and data.summary[whole]) or _summarize(data, whole)
+        return data.layout.text, data.dtype.char, value._node is not None, values
+    if type(value) in _SCALARS:
+        return value
+    if type(value) is slice:
+        return tuple(_describe_each((value.start, value.stop, value.step), whole, SAMPLE))
+    if isinstance(value, np.ndarray):
+        dtype = value.dtype
+        values = _values(value, whole) if dtype.char in _NUMBER_CODES else None
+        return list(value.shape), [dtype.byteorder, dtype.char], False, values
+    if isinstance(value, (list, tuple)):
+        return _describe_list(value, whole, budget)
+    return _describe_other(value, whole)
+
+
+def _describe_list(items: Sequence[Any], whole: bool, budget: int) -> Any:
+    """A list, or (length, checksum) if it is longer than `budget`, which nested lists share."""
+    length = len(items)
+    if length <= budget:
+        return _describe_each(items, whole, budget // (length or 1) + 4)
+    if not (whole or isinstance(items[0], (Tensor, np.ndarray))):
+        items = [items[position] for position in _positions(length, budget).tolist()]
+    return length, xxh3_64_digest(marshal.dumps(_describe_each(items, whole, 4), _MARSHAL_VERSION))
+
+
+def _describe_each(items: Sequence[Any], whole: bool, budget: int) -> list[Any]:
+    if _SCALARS.issuperset(map(type, items)):
+        return list(items)
+    return [describe(item, whole, budget) for item in items]
+
+
+def _describe_other(value: Any, whole: bool) -> Any:
     if isinstance(value, np.generic):
-        return _dumps(value.item() if value.dtype.char in "?bBhHiIlLqQefdFD" else str(value))
+        return value.item() if value.dtype.char in _NUMBER_CODES else str(value)
     if isinstance(value, np.dtype):
-        return _dumps(_dtype_name(value))
+        return _dtype_name(value)
     if isinstance(value, type):
-        return _dumps(np.dtype(value).name if value in (int, float, complex) else value.__name__)
+        return _dtype_name(np.dtype(value)) if value in (int, float, complex) else value.__name__
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, str):
+        return str.__str__(value)  # an enum's own __str__ would give its name
     if isinstance(value, Generator):
-        return _dumps(str(value.state).encode())
+        return str(value.state).encode()
     if isinstance(value, os.PathLike):
-        return _dumps(os.fspath(value))
+        return os.fspath(value)
     if isinstance(value, dict):
-        return encode(list(value.items()), whole)
-    if isinstance(value, int | complex | str | bytes | range):
-        return _dumps(repr(value).encode())
+        return describe(list(value.items()), whole)
+    if isinstance(value, complex | bytes | range):
+        return repr(value).encode()
     if is_gpu_array(value):
-        values = _all_values(value) if whole else None
-        return _dumps((list(value.shape), value.dtype.char, False, values))
+        return list(value.shape), value.dtype.char, False, _values(value, whole)
     if hasattr(value, "__array__"):
-        return encode(np.asarray(value), whole)
-    return _dumps(str(getattr(value, "__name__", type(value).__name__)).encode())
+        return describe(np.asarray(value), whole)
+    return str(getattr(value, "__name__", type(value).__name__)).encode()
 
 
 @functools.lru_cache(maxsize=64)
@@ -60,17 +125,41 @@ def _dtype_name(dtype: np.dtype) -> str:
     return dtype.name
 
 
-def _encode_values(source: Any, whole: bool) -> bytes:
-    if type(source) is not Sharded:
-        return _dumps(_all_values(source))
-    if source.summary is None:
-        source.summary = _dumps(_all_values(source.blocks[0]))
-    return bytes(source.summary)
+def _summarize(data: Sharded, whole: bool) -> bytes | None:
+    """A replicated tensor's values. `data.summary` keeps their sample and their checksum."""
+    values = _values(data.blocks[0], whole)
+    # The owner of a lent array may write to it at any time.
+    if not data.is_lent:
+        data.summary = data.summary or [None, None]
+        data.summary[whole] = values
+    return values
 
 
-def _all_values(array: Array) -> bytes:
-    # A subclass may index in its own way, as np.matrix does.
-    array = array if is_gpu_array(array) else np.asarray(array)
+def _values(array: Array, whole: bool) -> bytes | None:
+    if isinstance(array, np.ndarray):
+        array = np.asarray(array)  # a subclass may index in its own way, as np.matrix does
+    elif not whole:
+        return None  # reading a GPU's array would stall it
+    if whole:
+        return _checksum(array)
+    if array.size > SAMPLE:
+        positions = _positions(array.size, SAMPLE)
+        # `take` is the faster, but would first copy all of an array that is not in C order.
+        is_plain = array.flags.carray
+        array = array.take(positions) if is_plain else array.flat[positions]
+    return array.tobytes()
+
+
+@functools.lru_cache(maxsize=1024)
+def _positions(size: int, count: int) -> np.ndarray:
+    """Both ends, and others spread by the golden ratio so as not to line up with rows."""
+    fractions = np.arange(count, dtype=np.uint32) * np.uint32(2654435769) / 2**32
+    positions = (fractions * size).astype(np.intp)
+    positions[1] = size - 1
+    return positions
+
+
+def _checksum(array: Array) -> bytes:
     checksum = xxh3_64()
     for chunk in chunks(array):
         checksum.update(HOST.put(chunk).tobytes())
@@ -78,4 +167,13 @@ def _all_values(array: Array) -> bytes:
     return first and first + checksum.digest()
 
 
-configure(Tensor, np.ndarray, xxh3_64_digest, _encode_other, _encode_values, OWN_PREFIX)
+def user_frame(frame: FrameType) -> FrameType:
+    """The nearest frame outside distkit, from `frame` outwards; else the outermost."""
+    while _is_own(frame.f_globals.get("__name__")) and (caller := frame.f_back):
+        frame = caller
+    return frame
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_own(module: Any) -> bool:
+    return str(module).startswith(OWN_PREFIX)

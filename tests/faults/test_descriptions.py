@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.ops.core.describing import encode
+from distkit.ops.core.calls import _signature
+from distkit.ops.core.describing import encode, encode_call
+from distkit.ops.core.operands import lend
 from distkit.transports.agreement.reports import _show
 
 TABLE = np.arange(6000.0).reshape(20, 30, 10)
 Size = enum.IntEnum("Size", {"ONE": 1})
+Mode = enum.Enum("Mode", {"WRAP": "wrap"}, type=str)
 
 
 def shown(value, whole=False):
@@ -37,6 +40,7 @@ def test_a_scalar_is_what_marshal_writes(value):
         (0.5, np.float64(0.5), np.float32(0.5)),
         ("float32", np.float32, np.dtype("f4")),
         (float, np.float64),
+        ("wrap", Mode.WRAP, np.str_("wrap")),
         ("a/b", Path("a/b")),
         ([1, [2, 3]], (1, (2, np.int32(3)))),
         (slice(1, None), slice(np.int64(1), None)),
@@ -90,3 +94,54 @@ def test_no_reference_is_kept_or_lost():
     for whole in (False, True) * 10:
         encode([x, w, TABLE, slice(x), [TABLE] * 70], whole)
     assert list(map(sys.getrefcount, watched)) == before
+
+
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda w: w.__setitem__(0, 7.0),
+        lambda w: w.__iadd__(1),
+        lambda w: dk.multiply(w, -1, out=w),
+        lambda w: w.normal_(),
+    ],
+)
+def test_a_write_changes_a_kept_description(write, whole):
+    w = dk.tensor(TABLE)
+    before = encode(w, whole)
+    write(w)
+    assert encode(w, whole) == encode(dk.tensor(w.numpy()), whole) != before
+
+
+def test_an_accumulated_gradient_is_described_anew():
+    w = dk.tensor(TABLE, requires_grad=True)
+    for total in (1.0, 2.0, 3.0):
+        w.sum().backward()
+        assert encode(w.grad, False) == encode(dk.tensor(np.full(TABLE.shape, total)), False)
+
+
+def test_a_kept_sample_does_not_stand_in_for_the_checksum():
+    w = dk.tensor(TABLE)
+    assert [encode(w, whole) for whole in (False, True, False)] == [
+        encode(dk.tensor(TABLE), whole) for whole in (False, True, False)
+    ]
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_lent_array_is_read_each_time(whole):
+    array = TABLE.copy()
+    lent = lend(array)
+    before = encode(lent, whole)
+    array += 1
+    assert encode(lent, whole) != before
+
+
+def test_spellings_of_one_call_agree():
+    def op(x, axis=0, *rest, dtype=float, flag=False): ...
+
+    def encoded(*args, **kwargs):
+        return marshal.loads(encode_call(_signature(op), args, kwargs, False))
+
+    expected = ["op", 5, 0, "float64", False]
+    assert encoded(5) == encoded(5, 0, dtype=np.float64) == encoded(axis=0, x=5) == expected
+    assert encoded(5, 1, 2, 3, flag=True) == ["op", 5, 1, 2, 3, "float64", True]

@@ -11,7 +11,8 @@ from distkit.errors import OWN_PREFIX
 
 KEPT = 2048  # the first calls, remembered for a report; the digest covers all of them
 
-# An op, its parameters' names, how many of those come before its `*args`, and their defaults.
+# An op, its parameters' names, how many of those come before its `*args`, and the descriptions of
+# their defaults.
 Signature = tuple[str, tuple[str, ...], int, tuple[Any, ...]]
 
 

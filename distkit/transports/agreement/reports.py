@@ -64,7 +64,7 @@ def by_rank(texts: dict[int, str]) -> str:
 
 
 def _show(value: Any) -> str:
-    """An argument, from the form that ops/kernels/_calls.pyi describes."""
+    """An argument, from the form that ops/core/describing.py gives it."""
     match value:
         case bytes():
             return value.decode(errors="backslashreplace")
