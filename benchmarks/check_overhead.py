@@ -1,10 +1,10 @@
-"""What the agreement check adds to a call, on 2 ranks.
+"""What a whole call costs on 2 ranks, with the agreement check and without it.
 
     distkit launch -n 2 benchmarks/check_overhead.py [--tiny]
 
 Each call is timed on a mesh with check="off" and on one with the default, in short blocks that
-take turns, so that load on the machine falls on both alike. The figure is the median of the
-paired differences, on the slower rank. The peer is a bare 24-byte Allreduce.
+take turns, so that load on the machine falls on both alike. Figures are medians on the slower
+rank, and "added" is that of the paired differences. The peer is a bare 24-byte Allreduce.
 """
 
 import argparse
@@ -12,24 +12,28 @@ import statistics
 import time
 
 import numpy as np
+from harness.counting import python_calls
 from mpi4py import MPI
 
 import distkit as dk
 
 LOCAL, COMMUNICATING = "local", "communicating"
-TARGETS = {LOCAL: 2, COMMUNICATING: 10}  # microseconds
+TARGET = 10  # microseconds that the check may add to a communicating call
 
 
 def calls(rows):
     """By name, a call's kind and the call. Those on `x` take the same time at any size."""
     x = dk.zeros((rows, 4), split=0)
     few, host, weights = x[:: rows // 4].copy(), np.ones(4), dk.ones((4, 1024))
+    bias = dk.ones(4)
     return {
         "x.T": (LOCAL, lambda: x.T),
         "x[:, 1]": (LOCAL, lambda: x[:, 1]),
         "x[0]": (COMMUNICATING, lambda: x[0]),
         "few * 2": (LOCAL, lambda: few * 2),
         "few + few": (LOCAL, lambda: few + few),
+        "few + bias": (LOCAL, lambda: few + bias),
+        "few.sum(axis=1)": (LOCAL, lambda: few.sum(axis=1)),
         "few.sum()": (COMMUNICATING, lambda: few.sum()),
         "few.numpy()": (COMMUNICATING, lambda: few.numpy()),
         "few + host array": (LOCAL, lambda: few + host),
@@ -53,7 +57,7 @@ def slower_median(mesh, values):
 
 
 def compare(rows, names, blocks, count):
-    """Yield each call's name, kind, time without the check, and what the check adds."""
+    """Yield each call's name, kind, times (unchecked, checked, added) and Python calls."""
     plain = dk.init(check="off"), calls(rows)
     checked = dk.init(check="calls"), calls(rows)
     mesh = checked[0]
@@ -62,8 +66,10 @@ def compare(rows, names, blocks, count):
             [microseconds(on, table[name][1], count) for on, table in (plain, checked)]
             for _ in range(blocks)
         ]
-        added = slower_median(mesh, [after - before for before, after in pairs])
-        yield name, checked[1][name][0], slower_median(mesh, [pair[0] for pair in pairs]), added
+        series = [*zip(*pairs), [after - before for before, after in pairs]]
+        times = [slower_median(mesh, values) for values in series]
+        counts = [python_calls(table[name][1]) for _, table in (plain, checked)]
+        yield name, checked[1][name][0], times, counts
 
 
 def main():
@@ -76,16 +82,19 @@ def main():
         parser.error("one rank has no check; start this on 2")
     say = print if mesh.rank == 0 else lambda *_: None
     say(f"{mesh.num_ranks} ranks, {MPI.get_vendor()[0]}; times in µs")
-    say(f"{'call':30}{'rows':>10}{'kind':>15}{'unchecked':>11}{'added':>8}{'target':>8}")
+    say(f"The check should add at most {TARGET} µs to a communicating call.")
+    header = f"{'call':20}{'rows':>10}{'kind':>15}{'unchecked':>11}{'checked':>11}{'added':>11}"
+    say(f"{header}   Python calls, unchecked and checked")
     for rows, names in ((8, None), (large, ["x.T", "x[:, 1]", "x[0]"])):
-        for name, kind, before, added in compare(rows, names, blocks, count):
-            say(f"{name:30}{rows:10}{kind:>15}{before:11.1f}{added:8.2f}{TARGETS[kind]:8}")
+        for name, kind, times, counts in compare(rows, names, blocks, count):
+            figures = "".join(f"{value:11.1f}" for value in times)
+            say(f"{name:20}{rows:10}{kind:>15}{figures}{counts[0]:6}{counts[1]:6}")
     values = np.zeros(3, np.int64)
     peer = [
         microseconds(mesh, lambda: mesh.comm.Allreduce(MPI.IN_PLACE, values, MPI.MAX), count)
         for _ in range(blocks)
     ]
-    say(f"{'bare Allreduce':55}{slower_median(mesh, peer):11.1f}")
+    say(f"{'bare Allreduce':45}{slower_median(mesh, peer):11.1f}")
 
 
 if __name__ == "__main__":
