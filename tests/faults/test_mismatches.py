@@ -33,7 +33,7 @@ CASES = {
     "init check": ("dk.init(check='off' if odd else 'calls')", "`check`", "rank 2: 'off'"),
     "host data": ("dk.split_data(noise(9999, 7)).sum()", "split_data:", "`data`", "digest", DATA),
     "strided data": ("dk.split_data(noise(999, 7).T[::-1]).sum()", "`data`", DATA),
-    "operand": ("(x + noise(12)).sum()", "add:", "`argument 2`", DATA),
+    "operand": ("(x + noise(12)).sum()", "add:", "`x2`", DATA),
     "list": ("dk.split_data(noise(5000).tolist()).sum()", "a list of 5000", DATA),
     "nested list": ("dk.split_data(noise(50, 50, 3).tolist()).sum()", "`data`", DATA),
     "concat": ("dk.concat([np.ones(1)] * 99 + [noise(2), x]).sum()", "concat:", "`tensors`"),
