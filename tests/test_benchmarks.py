@@ -44,6 +44,7 @@ def test_side_by_side_times_every_row(harness, tmp_path):
     [
         ("one_core.py --tiny", "float64"),
         ("local_ops.py --tiny", "x.argmax(axis=1)"),
+        ("small_calls.py --tiny", "one-layer SGD step"),
         ("pinning.py --tiny", "8, pinned"),
         ("scale.py --tiny", "the memory"),
         ("planning.py --tiny", "concat([x, x])"),
@@ -53,6 +54,21 @@ def test_side_by_side_times_every_row(harness, tmp_path):
 )
 def test_script_runs_to_its_end(command, last_row):
     assert last_row in run_benchmark(*command.split())
+
+
+def test_small_calls_measures_another_revision():
+    lines = run_benchmark("small_calls.py", "--tiny", "--against", "HEAD").splitlines()
+    header, _, *rows = [line.strip("|").split("|") for line in lines if line.startswith("|")]
+    assert header[4].strip() == "HEAD, µs"
+    assert rows
+    assert all(float(cell.replace(",", "")) > 0 for row in rows for cell in row[1:6])
+
+
+def test_python_calls_are_counted(harness):
+    def inner():
+        return len([])
+
+    assert harness("counting").python_calls(lambda: (inner(), inner())) == 2
 
 
 def test_check_overhead_runs_beside_its_peer():
