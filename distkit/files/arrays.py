@@ -15,7 +15,7 @@ from distkit.files.access import Access, naming, path_text
 from distkit.files.formats import hdf5, npy, npz
 from distkit.files.reading import Source, Target, fill
 from distkit.files.tiles import full_tile, tile_shape
-from distkit.files.versions import load_one_version
+from distkit.files.versions import load_one_version, peek_one_version
 from distkit.files.writing import note_save
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.mesh import Mesh, get_mesh
@@ -37,9 +37,13 @@ def read_header(path: Any, dataset: str | None = None) -> Header:
     """The shape and dtype of a stored array, or `load`'s error. Needs no mesh."""
     path = path_text("load", path)
     _check_dataset("load", dataset)
-    with naming("load", path), contextlib.ExitStack() as held:
-        source = _open(path, dataset, held)
-        return Header(source.shape, _tensor_dtype(source))
+
+    def read() -> Header:
+        with naming("load", path), contextlib.ExitStack() as held:
+            source = _open(path, dataset, held)
+            return Header(source.shape, _tensor_dtype(source))
+
+    return peek_one_version("load", path, read)
 
 
 def load(path: Any, *, split: int | None = 0, dataset: str | None = None) -> Tensor:

@@ -28,17 +28,37 @@ def load_one_version(
     that the open files keep the old data, except on NFS, where the read fails and starts again too.
     Readers take no lock, so they need no right to write and never hold up a save.
     """
+
+    def attempt(has_changed: Callable[[], bool]) -> T | None:
+        with Access(mesh, op, path) as access:
+            read = begin(access)
+            return None if any(access.everywhere(has_changed)) else access.keep(read)
+
+    return _until_steady(op, path, watched, attempt, mesh.transport.share)
+
+
+def peek_one_version(op: str, path: str, read: Callable[[], T]) -> T:
+    """For this process alone: `read`, again if it fails while a save changes the file."""
+    return _until_steady(op, path, path, lambda _: read(), lambda own: [own])
+
+
+def _until_steady(
+    op: str,
+    path: str,
+    watched: str,
+    attempt: Callable[[Callable[[], bool]], T | None],
+    share: Callable[[bool], list[bool]],
+) -> T:
+    """Repeat `attempt` while it gives None, or fails and some rank has seen `watched` change."""
     for _ in range(_ATTEMPTS):
         with _watching(watched) as has_changed:
             try:
-                with Access(mesh, op, path) as access:
-                    read = begin(access)
-                    if not any(access.everywhere(has_changed)):
-                        return access.keep(read)
+                if (result := attempt(has_changed)) is not None:
+                    return result
             except BlockingIOError:
                 raise  # the wait for a lock has run out already
             except (OSError, ValueError):
-                if not any(mesh.transport.share(has_changed())):
+                if not any(share(has_changed())):
                     raise
     raise OSError(errno.EBUSY, f"{op}: other saves changed it during {_ATTEMPTS} attempts", path)
 

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 import distkit as dk
+from distkit.files import read_header
 from distkit.files.access import Access
+from distkit.files.formats import npy
 from support.ranks import run_script
 
 
@@ -214,3 +216,17 @@ def test_handles_that_lose_nothing_may_stay_open(tmp_path):
         dk.save(path, [3], append=True)
         file["later"] = [4]
     assert (stored(path), stored(path, "later")) == ([2, 3], [4])
+
+
+def test_an_append_lands_while_the_header_is_read(tmp_path, monkeypatch):
+    """The new header then counts more rows than the size that was just measured."""
+    path, open_array = tmp_path / "x.npy", npy.open_array
+    dk.save(path, np.zeros(3))
+
+    def after_an_append(file, size):
+        monkeypatch.setattr(npy, "open_array", open_array)
+        dk.save(path, np.ones(2), append=True)
+        return open_array(file, size)
+
+    monkeypatch.setattr(npy, "open_array", after_an_append)
+    assert read_header(path).shape == (5,)
