@@ -74,14 +74,15 @@ def _plain_squares(buffers: list[Buffer]) -> list[float]:
     """Shared memory is zeroed once counted, which works for any overlap, and then restored."""
     kept = {i: buffers[i].device.clone(buffers[i].array) for i in sharing(buffers)}
     squares = []
-    try:
-        for position, (array, device) in enumerate(buffers):
-            squares.append(float(device.call(_squares, device.xp, array)))
-            if position in kept:
-                device.call(array.fill, 0)
-    finally:
-        for position, values in kept.items():
-            buffers[position].device.copy(buffers[position].array, values)
+    with Uninterrupted():
+        try:
+            for position, (array, device) in enumerate(buffers):
+                squares.append(float(device.call(_squares, device.xp, array)))
+                if position in kept:
+                    device.call(array.fill, 0)
+        finally:
+            for position, values in kept.items():
+                buffers[position].device.copy(buffers[position].array, values)
     return squares
 
 
