@@ -85,14 +85,21 @@ def test_gradients_at_kinks_are_pytorchs():
         assert_close(ours.grad, theirs.grad.numpy())
 
 
+def test_an_array_clips_to_bounds_that_are_tensors():
+    a, low = np.arange(6.0), np.arange(6.0)[::-1]
+    assert_same(a.clip(dk.split_data(low), 4), a.clip(low, 4))
+
+
 def test_operators_and_promotion():
     a = np.arange(1, 5, dtype="i1")
     names = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift lt le gt ge eq ne"
     x = dk.split_data(a, 3)
     for op in (getattr(operator, name) for name in names.split()):
-        for other in (2, np.int32(2), [1, 2, 3, 4], a):
+        # Not np.int32(2): NumPy 2.0's own `a ** np.int32(2)` takes a shortcut that skips promotion.
+        for other in (2, np.int32(3), [1, 2, 3, 4], a):
             assert_close(op(x, other), op(a, other))
             assert_close(op(other, x), op(other, a))
+    assert_same(x ** np.int32(2), np.power(a, np.int32(2)))
     assert_same(abs(-x) + ~x, abs(-a) + ~a)
     assert (x.astype("f4") * 0.5).dtype == np.float32
     assert (x == None) is False  # noqa: E711

@@ -74,6 +74,20 @@ def test_shards_and_arrays_that_the_caller_holds_stay_as_they_were():
     assert_same(wrapped, A.T)
 
 
+def test_an_array_that_only_the_call_stack_holds_stays_as_it_was():
+    # From Python 3.14 on, an argument may borrow its caller's reference without being counted.
+    def write(x, held):
+        x += 1
+        return [block.max(initial=0) for block in held]
+
+    x = dk.zeros(8)
+    block = x._data.blocks[0]
+    assert write(x, (block,)) == [0]
+    assert write(x, x.local_shards) == [1]
+    assert (lambda data: write(x, data.blocks))(x._data) == [2]
+    assert_same(x, np.full(8, 3.0))
+
+
 def test_values_saved_for_backward_survive_writes():
     for factor in (A.copy(), dk.split_data(A)):
         w = dk.split_data(A).requires_grad_()
