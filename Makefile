@@ -3,9 +3,11 @@ PYTHON ?= python3
 VENV := .venv
 OPENMPI := .venv-openmpi
 BENCH := .venv-bench
+NEWEST := .venv-newest
+OLDEST := .venv-oldest
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard ops/kernels/*.c ops/kernels/*.h distkit/transports/agreement/*.c)
 
-.PHONY: run test test-more test-openmpi test-slow lint reference bench gpu-check clean
+.PHONY: run test test-more test-openmpi test-newest test-oldest test-slow lint reference bench gpu-check clean
 
 run: $(VENV)/.run
 	$(VENV)/bin/distkit launch configs/denoise.toml
@@ -18,6 +20,17 @@ test-more: $(VENV)/.test
 
 test-openmpi: $(OPENMPI)/.test
 	$(OPENMPI)/bin/python -m pytest -m "mpi and not (slow or install or ci_only)"
+
+# The suite on one process and on two ranks, and the tests that look at frames or start programs.
+VERSION_TESTS := tests/suite tests/test_meshes.py::test_two_ranks \
+	tests/faults/test_descriptions.py tests/faults/test_mismatches.py tests/faults/test_importing.py \
+	tests/launch/test_launching.py tests/launch/test_bad_input.py
+
+test-newest: $(NEWEST)/.test
+	$(NEWEST)/bin/python -m pytest $(VERSION_TESTS)
+
+test-oldest: $(OLDEST)/.test
+	$(OLDEST)/bin/python -m pytest $(VERSION_TESTS)
 
 test-slow: $(VENV)/.test $(OPENMPI)/.test
 	$(VENV)/bin/python -m pytest -m slow
@@ -39,6 +52,7 @@ bench: $(BENCH)/.peers
 	$(PYTHON_BENCH) benchmarks/side_by_side.py --out out
 	$(PYTHON_BENCH) benchmarks/one_core.py
 	$(PYTHON_BENCH) benchmarks/local_ops.py
+	$(PYTHON_BENCH) benchmarks/small_calls.py
 	$(PYTHON_BENCH) benchmarks/pinning.py
 	$(PYTHON_BENCH) benchmarks/scale.py
 	$(PYTHON_BENCH) benchmarks/planning.py
@@ -65,8 +79,26 @@ $(VENV)/.run: EXTRAS := mpich,examples
 $(VENV)/.test: EXTRAS := mpich,test,oracles,lint
 $(OPENMPI)/.test: EXTRAS := openmpi,test,oracles
 $(BENCH)/.bench: EXTRAS := mpich,examples,hdf5
-$(VENV)/.run $(VENV)/.test $(OPENMPI)/.test $(BENCH)/.bench: $(BUILD_INPUTS)
+# Without the oracles, whose tests skip: PyTorch from PyPI brings several GB of CUDA libraries.
+$(NEWEST)/.test $(OLDEST)/.test: EXTRAS := mpich,test
+$(VENV)/.run $(VENV)/.test $(OPENMPI)/.test $(BENCH)/.bench $(NEWEST)/.test: $(BUILD_INPUTS)
 	$(call install,$(EXTRAS))
+
+$(NEWEST)/.test: | $(NEWEST)/bin/python
+$(OLDEST)/.test: $(BUILD_INPUTS) | $(OLDEST)/bin/python
+	$(@D)/bin/python -m pip install --quiet uv
+	$(@D)/bin/uv pip install --quiet --python $(@D)/bin/python --upgrade \
+		--resolution lowest-direct --editable ".[$(EXTRAS)]"
+	touch $@
+
+$(NEWEST)/bin/python: VERSION := 3.14
+$(OLDEST)/bin/python: VERSION := $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
+$(NEWEST)/bin/python $(OLDEST)/bin/python:
+	@command -v micromamba >/dev/null || { \
+		echo "This target fetches Python $(VERSION) with micromamba: install it and put it on PATH." >&2; \
+		exit 1; }
+	micromamba create --yes --quiet --prefix "$(abspath $(@D)/..)" \
+		--override-channels --channel conda-forge python=$(VERSION) pip
 
 $(BENCH)/.peers: $(BENCH)/.bench benchmarks/requirements.txt
 	$(@D)/bin/python -m pip install --quiet --requirement benchmarks/requirements.txt
