@@ -81,9 +81,6 @@ def _call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: A
         return dk.matmul(inputs[0], inputs[1], out, **kwargs)
     if method != "__call__":
         raise _unsupported(f"{ufunc.__name__}.{method}")
-    # NumPy has no public name for the ufunc behind `array.clip` and NumPy 2.0's `np.clip(out=)`.
-    if ufunc is np._core.umath.clip:  # type: ignore[attr-defined]
-        return dk.clip(*inputs, *kwargs.pop("out", ()), **kwargs)
     # Another library's ufunc has no rule in the table, and would silently get gradient zero.
     if ufunc.signature or ufunc not in _ops():
         per_shard = "It works element by element, so map_shards can run it on each shard."

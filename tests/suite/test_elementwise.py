@@ -85,11 +85,6 @@ def test_gradients_at_kinks_are_pytorchs():
         assert_close(ours.grad, theirs.grad.numpy())
 
 
-def test_an_array_clips_to_bounds_that_are_tensors():
-    a, low = np.arange(6.0), np.arange(6.0)[::-1]
-    assert_same(a.clip(dk.split_data(low), 4), a.clip(low, 4))
-
-
 def test_operators_and_promotion():
     a = np.arange(1, 5, dtype="i1")
     names = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift lt le gt ge eq ne"

@@ -12,7 +12,14 @@ LOST = [
     "np.multiply(w[1:], 2, w[1:])",
     "dk.multiply(\n  A[1:], 2, out=(w[1:],), where=A[1:] > 4\n)",
     "dk.divmod(A, 2, out=(None, w.T))",
-    "np.clip(A, 0, 1, out=w.T)",
+    pytest.param(
+        "np.clip(A, 0, 1, out=w.T)",
+        marks=pytest.mark.xfail(
+            np.__version__.startswith("2.0."),
+            reason="NumPy 2.0's clip does not dispatch on `out`, so the call is refused",
+            strict=True,
+        ),
+    ),
     "dk.matmul(A, A, out=w[:])",
     "dk.uniform(out=w[0])",
     "w[0].normal_()",
