@@ -68,7 +68,9 @@ def compare(rows, names, blocks, count):
         ]
         series = [*zip(*pairs), [after - before for before, after in pairs]]
         times = [slower_median(mesh, values) for values in series]
-        counts = [python_calls(table[name][1]) for _, table in (plain, checked)]
+        # The fewest, since a rank that waits for another polls in Python.
+        runs = [table[name][1] for _, table in (plain, checked)]
+        counts = [min(python_calls(run) for _ in range(count)) for run in runs]
         yield name, checked[1][name][0], times, counts
 
 
