@@ -7,8 +7,9 @@ import platform
 import secrets
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -30,6 +31,9 @@ _BARRIER = 2  # the signature of `barrier`
 
 class Mesh:
     """The devices of all ranks, in order. Made by `init`.
+
+    `with mesh:` makes it the default, and its generator the default one, for a block of this
+    thread or task. Entering and leaving send no messages.
 
     Attributes:
         rank, num_ranks: this process's number, and how many there are.
@@ -64,6 +68,13 @@ class Mesh:
             f"devices={[str(device) for device in self.devices]}, num_shards={self.num_shards})"
         )
 
+    def __enter__(self) -> Self:
+        _blocks.set((*_blocks.get(), self))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _blocks.set(_blocks.get()[:-1])
+
     def barrier(self) -> None:
         """Wait for this rank's devices, and then for every rank."""
         for device in self.devices:
@@ -85,12 +96,28 @@ class _Member(NamedTuple):
     platform: str
 
 
-_default: list[Mesh] = []
+_default: list[Mesh] = []  # the process's, once there is one
+# The mesh of each open `with` block, innermost last. None stands for the process's.
+_blocks: ContextVar[tuple[Mesh | None, ...]] = ContextVar("distkit_mesh_blocks", default=())
+
+
+def _present_default() -> Mesh | None:
+    blocks = _blocks.get()
+    return (blocks[-1] if blocks else None) or (_default[0] if _default else None)
+
+
+def _set_default(mesh: Mesh) -> None:
+    """Within a block, only until the block ends."""
+    if blocks := _blocks.get():
+        _blocks.set((*blocks[:-1], mesh))
+    else:
+        _default[:] = [mesh]
 
 
 def _forget_parents_ranks() -> None:
-    if _default and _default[0].comm is not None:
-        _default.clear()
+    """A forked child is no rank, so no mesh that uses MPI stays its default."""
+    _default[:] = [mesh for mesh in _default if mesh.comm is None]
+    _blocks.set(tuple(mesh if mesh and mesh.comm is None else None for mesh in _blocks.get()))
 
 
 os.register_at_fork(after_in_child=_forget_parents_ranks)
@@ -105,6 +132,7 @@ def init(
     timeout: float | None = None,
     check: str | None = None,
     transport: str | None = None,
+    set_default: bool = True,
 ) -> Mesh:
     """Make a mesh and set it as the default. Collective, and optional: the first use calls it.
 
@@ -123,6 +151,8 @@ def init(
             instead of by a sample.
         transport: how GPU data passes between ranks: "nccl", "cuda-mpi", "staged" (through the
             host), or "auto" (the default), the first of those that is known to work.
+        set_default: False leaves the default mesh and generator alone; use the new mesh through
+            `with mesh:`. Within such a block, a new default lasts until the block ends.
     """
     settings = read_settings(
         devices=devices,
@@ -141,15 +171,18 @@ def init(
 
     members = link.together(join)
     _compare(members, link)
-    own, counts = _take_devices(members, link)
+    # The current GPU stays that of the default mesh, if there is one.
+    own, counts = _take_devices(members, link, activate=set_default or not _present_default())
     reason = equip(link, own[0], settings.transport)
     seed = members[0].fresh_seed if settings.seed is None else settings.seed
-    _default[:] = [Mesh(link, own, counts, settings, seed, reason)]
-    return _default[0]
+    mesh = Mesh(link, own, counts, settings, seed, reason)
+    if set_default:
+        _set_default(mesh)
+    return mesh
 
 
 def _take_devices(
-    members: list[_Member], link: Transport
+    members: list[_Member], link: Transport, activate: bool
 ) -> tuple[tuple[Device, ...], tuple[int, ...]]:
     """This rank's devices, and how many each rank has."""
     me = members[link.rank]
@@ -158,7 +191,8 @@ def _take_devices(
 
     def take() -> int:
         own.extend(choose_devices(me.names, sharers.index(link.rank), len(sharers)))
-        own[0].activate()
+        if activate:
+            own[0].activate()
         return len(own)
 
     counts = link.together(take)
@@ -167,7 +201,19 @@ def _take_devices(
 
 def get_mesh() -> Mesh:
     """Return the default mesh, calling `init()` if there is none yet."""
-    return _default[0] if _default else init()
+    return _present_default() or init()
+
+
+def keeping_default(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn` with the present default mesh, for a call in backward, when a block may have ended."""
+    mesh = _present_default()
+
+    def call(*args: Any) -> Any:
+        # If there was none, the first call made the process's.
+        with mesh or (_default[0] if _default else contextlib.nullcontext()):
+            return fn(*args)
+
+    return call
 
 
 def _compare(members: list[_Member], link: Transport) -> None:
@@ -214,15 +260,9 @@ class _DryCpu(Cpu):
         return self.zeros(shape, dtype)
 
 
-@contextlib.contextmanager
-def dry_mesh() -> Iterator[Mesh]:
-    """Within the block, all shards lie on a rank that does not exist.
+def dry_mesh() -> Mesh:
+    """A mesh whose shards all lie on a rank that does not exist.
 
     Ops then work out shapes, dtypes and errors without data. Replicated results are zeros.
     """
-    before = _default[:]
-    _default[:] = [Mesh(_DryTransport(), (_DryCpu(),), (0, 1), Settings(), 0)]
-    try:
-        yield _default[0]
-    finally:
-        _default[:] = before
+    return Mesh(_DryTransport(), (_DryCpu(),), (0, 1), Settings(), 0)
