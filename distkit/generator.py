@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 from weakref import WeakSet
 
+from distkit.settings import SEED_BITS
+
 _alive: WeakSet["Generator"] = WeakSet()
 
 
@@ -42,7 +44,7 @@ class Generator:
         if set(state) != {"seed", "draws"}:
             raise ValueError(f"a generator's state has the keys seed and draws, not {list(state)}")
         # The draws from 2**63 up belong to the shuffles of `batches`.
-        self._seed, self._draws = _field(state, "seed", 64), _field(state, "draws", 63)
+        self._seed, self._draws = _field(state, "seed", SEED_BITS), _field(state, "draws", 63)
 
     def _next_draw(self) -> tuple[int, int]:
         self._draws += 1

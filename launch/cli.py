@@ -11,10 +11,18 @@ import click
 
 import distkit
 from distkit.launch.errors import LaunchError
-from distkit.launch.job import BINDINGS, LAUNCHERS, MAX_RANKS, MAX_SEED, MAX_THREADS
-from distkit.settings import CHECK_LEVELS, MAX_SHARDS, TRANSPORTS
+from distkit.launch.job import LIMITS
 
 _PATH = click.Path(path_type=Path, readable=False)
+
+
+def _limited(key: str) -> Any:
+    """The type of a flag that has the limits of the `[launch]` key."""
+    schema = LIMITS[key]
+    if schema["type"] == "literal":
+        return click.Choice(schema["expected"])
+    numbers = click.IntRange if schema["type"] == "int" else click.FloatRange
+    return numbers(schema["ge"], schema.get("le"))
 
 
 @contextlib.contextmanager
@@ -41,35 +49,33 @@ def main() -> None:
 @click.option(
     "-n",
     "--ranks",
-    type=click.IntRange(1, MAX_RANKS),
+    type=_limited("ranks"),
     metavar="N",
     help="Processes to start. Default: the hosts' slots, Slurm's tasks, or 1.",
 )
 @click.option("--devices", metavar="D", help="Each rank's: cpu, cuda, auto, or a list: cpu,cpu.")
 @click.option(
     "--num-shards",
-    type=click.IntRange(1, MAX_SHARDS),
+    type=_limited("num_shards"),
     metavar="K",
     help="Pin the shard count, for the same bits on any mesh.",
 )
+@click.option("--seed", type=_limited("seed"), metavar="S", help="Seed of the default generator.")
 @click.option(
-    "--seed", type=click.IntRange(0, MAX_SEED), metavar="S", help="Seed of the default generator."
+    "--timeout", type=_limited("timeout"), metavar="SECONDS", help="Longest wait for other ranks."
 )
-@click.option(
-    "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Longest wait for other ranks."
-)
-@click.option("--check", type=click.Choice(CHECK_LEVELS), help="What ranks compare as they run.")
-@click.option("--transport", type=click.Choice(TRANSPORTS), help="How GPUs exchange data.")
+@click.option("--check", type=_limited("check"), help="What ranks compare as they run.")
+@click.option("--transport", type=_limited("transport"), help="How GPUs exchange data.")
 @click.option(
     "--threads",
-    type=click.IntRange(1, MAX_THREADS),
+    type=_limited("threads"),
     metavar="T",
     help="BLAS and OpenMP threads per rank. Default: its share of the cores.",
 )
-@click.option("--bind", type=click.Choice(BINDINGS), help="What each rank is pinned to.")
+@click.option("--bind", type=_limited("bind"), help="What each rank is pinned to.")
 @click.option("--hosts", metavar="H", help="Hosts and their slots, such as a:2,b:2.")
 @click.option("--hostfile", type=_PATH, metavar="FILE", help="The same, one host a line.")
-@click.option("--launcher", type=click.Choice(LAUNCHERS), help="Default: srun inside Slurm.")
+@click.option("--launcher", type=_limited("launcher"), help="Default: srun inside Slurm.")
 @click.option("--mpiexec", metavar="PATH", help="Default: the one of mpi4py's MPI library.")
 @click.option(
     "--mpi-arg", "mpi_args", multiple=True, metavar="WORD", help="A word for the launcher; repeat."

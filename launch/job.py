@@ -4,11 +4,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from distkit.settings import SCHEMAS
+
 MAX_RANKS = 65536
-MAX_THREADS = 4096
-MAX_SEED = 2**64 - 1
-LAUNCHERS = ("auto", "mpiexec", "srun")
-BINDINGS = ("none", "core", "socket", "numa")
+# The limits of a flag and of its `[launch]` key, as schemas of pydantic's core.
+LIMITS: dict[str, Any] = {
+    **SCHEMAS,
+    "ranks": {"type": "int", "ge": 1, "le": MAX_RANKS},
+    "threads": {"type": "int", "ge": 1, "le": 4096},
+    "bind": {"type": "literal", "expected": ["none", "core", "socket", "numa"]},
+    "launcher": {"type": "literal", "expected": ["auto", "mpiexec", "srun"]},
+}
 
 
 @dataclass(frozen=True)

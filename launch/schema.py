@@ -13,9 +13,8 @@ from typing import Any
 from pydantic_core import CoreSchema, SchemaValidator
 from pydantic_core import core_schema as core
 
-from distkit.launch.job import BINDINGS, LAUNCHERS, MAX_RANKS, MAX_SEED, MAX_THREADS
+from distkit.launch.job import LIMITS
 from distkit.launch.variables import checked_devices
-from distkit.settings import CHECK_LEVELS, MAX_SHARDS, TRANSPORTS
 
 MAX_STEPS = 1000
 
@@ -77,7 +76,6 @@ _WORD = core.no_info_before_validator_function(_number_as_text, _TEXT)
 _WORDS = _then(core.list_schema(_WORD), tuple)
 _COMMA_LIST = core.no_info_before_validator_function(_joined, _TEXT)
 _PATH = core.with_info_after_validator_function(_beside_job_file, _TEXT)
-_COUNT = core.int_schema(ge=1, le=MAX_RANKS)
 _VARIABLE = _matching(_TEXT, r"[A-Za-z_]\w*", "a name of letters, digits and _")
 # Such a value can neither end its #SBATCH line nor add an option to it.
 _SLURM_WORD = _matching(
@@ -85,18 +83,10 @@ _SLURM_WORD = _matching(
 )
 
 LAUNCH: Keys = {
-    "ranks": _COUNT,
+    **LIMITS,
     "devices": _then(_COMMA_LIST, checked_devices),
-    "num_shards": core.int_schema(ge=1, le=MAX_SHARDS),
-    "seed": core.int_schema(ge=0, le=MAX_SEED),
-    "timeout": core.float_schema(ge=0),
-    "check": core.literal_schema(list(CHECK_LEVELS)),
-    "transport": core.literal_schema(list(TRANSPORTS)),
-    "threads": core.int_schema(ge=1, le=MAX_THREADS),
-    "bind": core.literal_schema(list(BINDINGS)),
     "hosts": _COMMA_LIST,
     "hostfile": _PATH,
-    "launcher": core.literal_schema(list(LAUNCHERS)),
     "mpiexec": _TEXT,
     "mpi_args": _WORDS,
     "label": core.bool_schema(),
@@ -107,7 +97,7 @@ SLURM: Keys = {
     **dict.fromkeys(("job_name", "account", "partition", "qos", "reservation"), _SLURM_WORD),
     **dict.fromkeys(("constraint", "time", "gpus_per_node", "gres"), _SLURM_WORD),
     **dict.fromkeys(("mem", "mem_per_cpu", "mpi"), _SLURM_WORD),
-    **dict.fromkeys(("nodes", "ntasks_per_node", "cpus_per_task"), _COUNT),
+    **dict.fromkeys(("nodes", "ntasks_per_node", "cpus_per_task"), LIMITS["ranks"]),
     "exclusive": core.bool_schema(),
     "output": _matching(_TEXT, r"[\w./%][\w./%+-]*", "a path of letters, digits and ./%+-_"),
     "modules": core.list_schema(_SLURM_WORD),

@@ -6,6 +6,7 @@ import pytest
 import distkit as dk
 from distkit.layout.layouts import balanced
 from distkit.layout.placement import Placement
+from distkit.settings import read_settings
 from support.ranks import run_python, run_script
 
 
@@ -30,10 +31,28 @@ def test_arguments_beat_the_environment(monkeypatch):
         {"check": "on"},
         {"timeout": -1},
         {"seed": -1},
+        {"seed": 2**64},
+        {"num_shards": 65537},
+        {"timeout": float("nan")},
+        {"transport": ["nccl"]},
     ],
 )
 def test_bad_settings_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
+        dk.init(**options)
+
+
+def test_settings_take_numpys_scalars_up_to_their_limits():
+    given = {"num_shards": np.int32(65536), "seed": np.uint64(2**64 - 1), "check": np.str_("off")}
+    settings = read_settings(timeout=np.float32("inf"), **given)
+    assert settings == ("cpu", 65536, 2**64 - 1, float("inf"), "off", "auto")
+    assert list(map(type, settings)) == [str, int, int, float, str, str]
+    assert read_settings(timeout="2", seed=True)[2:4] == (1, 2.0)
+
+
+@pytest.mark.parametrize("options", [{"num_shards": 2.0}, {"seed": "1"}, {"timeout": [1]}])
+def test_a_setting_of_the_wrong_type(options):
+    with pytest.raises(TypeError):
         dk.init(**options)
 
 
@@ -47,7 +66,7 @@ def test_one_process_needs_no_mpi_and_no_launcher():
     program = "import sys, distkit as dk; print(dk.ones(3, split=0).sum().mesh.comm, *sys.modules)"
     comm, *modules = run_python(["-c", program]).stdout.split()
     assert comm == "None"
-    assert not {"mpi4py", "cupy", "click", "pydantic", "h5py", "distkit.launch"} & set(modules)
+    assert not {"mpi4py", "cupy", "click", "pydantic_core", "h5py", "distkit.launch"} & set(modules)
 
 
 @pytest.mark.parametrize("devices", [(1,), (1, 1, 1), (3, 1, 2)])
