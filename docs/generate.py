@@ -1,5 +1,5 @@
-"""Writes what follows from the ops' declarations: the reference's tables, and the stubs that give
-editors and mypy each op's signature. `make reference` runs it, and a test sees that it was run.
+"""Writes what follows from the ops' declarations: the tables of ops and of job steps, and the stubs
+that give editors and mypy each op's signature. `make reference` runs it; a test sees that it did.
 """
 
 import ast
@@ -11,13 +11,16 @@ import textwrap
 from collections import defaultdict
 from pathlib import Path
 
+from distkit.launch.steps.forms import step_forms
 from distkit.ops.catalog import catalog, namespace
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "docs/reference.md"
+LAUNCH = ROOT / "docs/launch.md"
 STUB_HEAD = '"""Written by `make reference` from the declarations in ops/."""\n\n'
 # In the reference, such a pair of comments holds the table of one file or folder of ops/.
 TABLE = re.compile(r"(<!-- ops: (\S+) -->\n).*?(<!-- end -->)", re.S)
+STEPS = re.compile(r"(<!-- steps -->\n).*?(<!-- end -->)", re.S)
 
 
 def namespace_stub(prefix):
@@ -81,6 +84,17 @@ def table(family):
     return "".join(f"{line}\n" for line in lines)
 
 
+def steps_table():
+    """A row for each set of keys, with the steps that take it."""
+    rows = defaultdict(list)
+    for name, form in sorted(step_forms().items()):
+        required = ", ".join(f"`{own}`" for own, key in form.keys.items() if key.required)
+        optional = ", ".join(f"`{own}`" for own, key in form.keys.items() if not key.required)
+        rows[required, optional].append(f"`{name}`")
+    lines = (f"| {', '.join(names)} | {' | '.join(keys)} |\n" for keys, names in rows.items())
+    return f"| `op` | Required keys | Optional keys |\n|---|---|---|\n{''.join(lines)}"
+
+
 def generated():
     """The text that each generated file should have."""
     prefixes = {name.rpartition(".")[0] for name in catalog()}
@@ -88,6 +102,8 @@ def generated():
     files[ROOT / "distkit/methods.pyi"] = methods_stub()
     page = REFERENCE.read_text(encoding="utf-8")
     files[REFERENCE] = TABLE.sub(lambda found: found[1] + table(found[2]) + found[3], page)
+    page = LAUNCH.read_text(encoding="utf-8")
+    files[LAUNCH] = STEPS.sub(lambda found: found[1] + steps_table() + found[2], page)
     return files
 
 

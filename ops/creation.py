@@ -117,7 +117,7 @@ def _like(x: Any, value: Any, dtype: Any, grad: bool) -> Tensor:
     return result.requires_grad_() if grad else result
 
 
-@op
+@op(step=False)
 def empty_like(x: Operand, dtype: DType = None, *, requires_grad: bool = False) -> Tensor:
     """`empty` in the layout of `x`."""
     return _like(x, _UNSET, dtype, requires_grad)

@@ -31,7 +31,8 @@ def run_steps(job: StepsJob, starting: Callable[[str], object]) -> list[str]:
         starting("backward")
         with blaming("job.gradient"):
             y.sum().backward()
-        assert x.grad is not None
+        if x.grad is None:
+            raise LaunchError("job.gradient: no gradient passes from the output to the input")
         results.append(("gradient", x.grad, job.gradient, job.gradient_dataset))
     with Drafts() as drafts:
         # The output goes last, so that a new one always means that the whole job is done.

@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator
 import distkit as dk
 from distkit.launch.errors import LaunchError
 from distkit.launch.job import StepsJob
-from distkit.launch.steps.parsing import DTYPE, Step, check_kind, parse_step
+from distkit.launch.steps.kinds import DTYPE
+from distkit.launch.steps.parsing import Step, parse_step
+
+Errors = tuple[type[Exception], ...]
 
 # What ops and files raise when the job, and not distkit, is at fault.
 _USER_ERRORS = (
@@ -17,15 +20,17 @@ _USER_ERRORS = (
     OSError,
     MemoryError,
     ImportError,
+    NotImplementedError,
 )
 
 
 @contextlib.contextmanager
-def blaming(culprit: str) -> Iterator[None]:
+def blaming(culprit: str, errors: Errors = _USER_ERRORS) -> Iterator[None]:
     """Turn an error in the block into a message that starts with `culprit`."""
+    caught: Errors = (LaunchError, *errors)
     try:
         yield
-    except (LaunchError, *_USER_ERRORS) as error:
+    except caught as error:
         reason = " ".join([str(error) or type(error).__name__, *getattr(error, "__notes__", ())])
         raise LaunchError(f"{culprit}: {reason}") from None
 
@@ -36,7 +41,7 @@ def describe(x: dk.Tensor) -> str:
 
 def parse_steps(job: StepsJob) -> list[Step]:
     if job.dtype is not None:
-        check_kind("job.dtype", job.dtype, DTYPE)
+        DTYPE.checked("job.dtype", job.dtype)
     return [parse_step(number, table) for number, table in enumerate(job.steps, 1)]
 
 
@@ -57,11 +62,12 @@ def apply_steps(
     steps: list[Step],
     x: dk.Tensor,
     starting: Callable[[str], object] = lambda name: None,
+    errors: Errors = _USER_ERRORS,
 ) -> dk.Tensor:
-    """Run `steps` on `x`, and tell `starting` the name of each."""
+    """Run `steps` on `x`, and tell `starting` the name of each. `errors` are the step's fault."""
     for step in steps:
         starting(step.op)
-        with blaming(f"{step} on {describe(x)}"):
+        with blaming(f"{step} on {describe(x)}", errors):
             x = step(x)
         if job.gradient and not x.requires_grad:
             raise LaunchError(f"job.gradient: {step} gives {x.dtype.name}, which has no gradient")

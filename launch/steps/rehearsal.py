@@ -24,7 +24,8 @@ def rehearse(job: Job) -> None:
     with blaming(str(job.file)), dry_mesh(), warnings.catch_warnings(action="ignore"):
         steps = parse_steps(job.steps)
         x = prepare(job.steps, _stand_in(job.steps))
-        y = apply_steps(job.steps, steps, x)
+        # An op that needs the data to work out its result may fail here in any way.
+        y = apply_steps(job.steps, steps, x, errors=(Exception,))
         _check_outputs(job.steps, x, y)
 
 

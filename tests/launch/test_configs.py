@@ -7,7 +7,7 @@ import pytest
 
 from distkit.launch import cli, schema
 from distkit.launch.jobfile import read_job_file
-from distkit.launch.steps.parsing import listed_ops
+from distkit.launch.steps.forms import step_forms
 from distkit.launch.target import check_job
 from support.ranks import ROOT, is_open_mpi
 
@@ -55,8 +55,6 @@ def test_the_manual_lists_every_key_flag_and_op():
     tables = schema.LAUNCH, schema.SLURM, schema.CODE_JOB, schema.STEPS_JOB
     names = [key for table in tables for key in table]
     names += [flag for option in cli.launch.params for flag in option.opts if flag[0] == "-"]
-    for op, keys in listed_ops().items():
-        names += [*keys.required, *keys.optional]
-        names += [] if isinstance(getattr(np, op, None), np.ufunc) else [op]
+    names += [name for op, form in step_forms().items() for name in (op, *form.keys)]
     manual = (ROOT / "docs/launch.md").read_text(encoding="utf-8")
     assert [name for name in names if all(f"`{name}{end}" not in manual for end in "` =")] == []
