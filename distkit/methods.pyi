@@ -274,7 +274,7 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def tanh(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
-    def tensordot(self, b: Operand, axes: Any=2) -> Tensor:
+    def tensordot(self, b: Operand, axes: Indices=2) -> Tensor:
         """Sum products over `a`'s last and `b`'s first `axes` axes, or over two lists of axes."""
     def true_divide(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""

@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -11,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distkit.devices.base import Array
 from distkit.layout.layouts import Shape, replicated, split_layout, terms
 from distkit.layout.spans import Spans, even_spans
-from distkit.ops.core.arguments import Operand
+from distkit.ops.core.arguments import Indices, Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import gathered, relayout
 from distkit.ops.core.operands import as_tensors, cast
@@ -61,7 +60,7 @@ def _unstretched(x: Tensor, batch: Shape) -> tuple[Tensor, Labels]:
 
 
 @op(method=True)
-def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Tensor:
+def tensordot(a: Operand, b: Operand, axes: Indices = 2) -> Tensor:
     """Sum products over `a`'s last and `b`'s first `axes` axes, or over two lists of axes.
 
     Layouts follow `matmul`'s rule.

@@ -268,6 +268,7 @@ CASES = {
     "clip": ({"max": 0.5}, lambda x: np.minimum(x, 0.5)),
     "logsumexp": ({"axis": 0}, lambda x: np.log(np.exp(x).sum(0))),
     "matmul": ({"value": [1, 2, 3, 4]}, lambda x: x @ [1, 2, 3, 4]),
+    "tensordot": ({"value": [1] * 6, "axes": [[0], [0]]}, lambda x: x.sum(0)),
     "dot": ({"value": [1, 2, 3, 4]}, lambda x: x @ [1, 2, 3, 4]),
     "where": ({"x": 1, "y": 2}, lambda x: np.where(x, 1, 2)),
     "subtract": ({"value": 2.5}, lambda x: x - 2.5),
