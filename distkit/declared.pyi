@@ -79,6 +79,7 @@ from distkit.ops.creation import full_like as full_like
 from distkit.ops.splitting import gather as gather
 from distkit.ops.elementwise.ufuncs import gcd as gcd
 from distkit.ops.random.distributions import get_generator as get_generator
+from distkit.ops.autograd.gradients import grad as grad
 from distkit.ops.elementwise.ufuncs import greater as greater
 from distkit.ops.elementwise.ufuncs import greater_equal as greater_equal
 from distkit.ops.elementwise.ufuncs import heaviside as heaviside
@@ -256,6 +257,7 @@ __all__ = [
     "gather",
     "gcd",
     "get_generator",
+    "grad",
     "greater",
     "greater_equal",
     "heaviside",

@@ -135,7 +135,7 @@ class Methods:
     def frexp(self, /, *outs: Any, out: Any=None, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> tuple[Tensor, Tensor]:
         """NumPy's ufunc of the same name, which has two results."""
     def gather(self) -> Tensor:
-        """`x` as a replicated tensor: whole on every rank. Its gradient is a local slice."""
+        """`x` as a replicated tensor: whole on every rank. Its gradient is reduce-scattered."""
     def gcd(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def greater(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:

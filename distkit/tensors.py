@@ -18,6 +18,7 @@ from distkit.storage.sharded import Sharded
 from distkit.tape import Node
 
 if TYPE_CHECKING:
+    import distkit.ops.autograd.gradients
     import distkit.ops.autograd.leaves
     import distkit.ops.core.calls
     import distkit.ops.core.lost_writes
@@ -72,7 +73,7 @@ class Tensor(Methods):
     __hash__ = object.__hash__
 
     def __init__(self, data: Sharded, node: Node | None = None) -> None:
-        if type(data) is not Sharded:
+        if not isinstance(data, Sharded):
             raise TypeError("make a Tensor with distkit.tensor(data) or distkit.split_data(data)")
         self._data = data
         self._node = node
@@ -226,9 +227,15 @@ class Tensor(Methods):
     def grad(self, value: Any) -> None:
         ops.autograd.leaves.set_grad(self, value)
 
-    def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
-        """Add this tensor's gradient to the `grad` of every leaf that it came from."""
-        ops.autograd.leaves.backward(self, grad, retain_graph)
+    def backward(
+        self, grad: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+    ) -> None:
+        """Add this tensor's gradient to the `grad` of every leaf that it came from.
+
+        With `create_graph` the pass is recorded, so that those gradients have gradients. It frees
+        the tape unless `retain_graph`, which follows `create_graph` if it is not given.
+        """
+        ops.autograd.gradients.backward(self, grad, retain_graph, create_graph)
 
     def detach(self) -> Tensor:
         """The same value, with no history."""

@@ -12,7 +12,7 @@ from distkit.layout.layouts import with_length
 from distkit.ops.core.arguments import Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor
-from distkit.ops.core.recording import linear
+from distkit.ops.core.recording import linear_per_block
 from distkit.storage.sharded import Slot
 from distkit.tensors import Tensor
 
@@ -72,7 +72,7 @@ def _transform(name: str, x: Any, n: int | None, axis: int, norm: str | None) ->
         result[used] = full[used]
         return result
 
-    return linear(x, x._data.layout.reshaped(shape, x.split), forward, backward, dtype)
+    return linear_per_block(x, x._data.layout.reshaped(shape, x.split), dtype, forward, backward)
 
 
 @op(namespace="fft")

@@ -8,16 +8,13 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, Shape, balanced, replicated, split_layout
+from distkit.layout.layouts import Layout, balanced, replicated, split_layout
 from distkit.layout.plans import (
     Box,
     Index,
     Piece,
     Plan,
-    as_slice,
     full_box,
-    positions_within,
     schedule,
 )
 from distkit.layout.spans import spans_within
@@ -26,11 +23,10 @@ from distkit.ops.core.arguments import Ints, Operand, checked_axes
 from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import move
 from distkit.ops.core.operands import as_tensor
-from distkit.ops.core.recording import needs_grad, record
-from distkit.ops.windows.shortcuts import formula_edge
-from distkit.ops.windows.sums import Formula
+from distkit.ops.core.recording import record
+from distkit.ops.windows.gradients import Unexpanded, among_zeros, is_windows
 from distkit.storage.exchange import exchange
-from distkit.storage.sharded import Slot
+from distkit.tape import recording
 from distkit.tensors import Tensor
 
 
@@ -66,7 +62,7 @@ def tidy(box: Box) -> Box:
 
 def sliced(x: Tensor, box: Box, gathers: bool = False) -> Tensor:
     reverses = x.split is not None and box[x.split].step < 0
-    if needs_grad(x) and x._node and x._node.shortcut:
+    if is_windows(x) and recording.get():
         x = _sliced_windows(x, tuple(map(ascending, box)))
         box = tuple(
             kept[:: 1 if rows.step > 0 else -1] for kept, rows in zip(full_box(x.shape), box)
@@ -82,23 +78,15 @@ def local_boxes(plan: Plan, mesh: Mesh) -> dict[int, Index]:
 
 def _sliced_windows(x: Tensor, box: Box) -> Tensor:
     """The reversed plan would put the gradient among zeros as large as the windows expanded."""
-    plan = slice_plan(x._data.layout, box, False)
-    places = local_boxes(plan, x.mesh)
+    mesh, layout = x.mesh, x._data.layout
+    plan = slice_plan(layout, box, False)
+    places = local_boxes(plan, mesh)
 
-    def formula(slot: Slot, shape: Shape, grad: Array) -> Formula:
-        taken = [range(n)[rows] for n, rows in zip(shape, places.get(slot.index, ()))]
+    def vjp(grad: Tensor) -> Tensor:
+        placed = Unexpanded(mesh, layout, grad.dtype, among_zeros, grad._data, places)
+        return record(placed, (grad, lambda again: move(plan, [again])))
 
-        def part(within: tuple[builtins.slice, ...]) -> Array:
-            values = slot.device.zeros(tuple(w.stop - w.start for w in within), grad.dtype)
-            hit = [positions_within(rows, w.start, w.stop) for rows, w in zip(taken, within)]
-            found = [(rows[h], w.start) for rows, h, w in zip(taken, hit, within)]
-            if found and all(rows for rows, _ in found):
-                values[tuple(as_slice(*entry) for entry in found)] = grad[tuple(hit)]
-            return values
-
-        return Formula(shape, grad.dtype, part)
-
-    return record(exchange(plan, [x._data]), formula_edge(x, x._data.layout, formula))
+    return record(exchange(plan, [x._data]), (x, vjp))
 
 
 @op(method=True, view=True)

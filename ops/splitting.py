@@ -19,7 +19,7 @@ from distkit.ops.core.declaration import op
 from distkit.ops.core.intake import plain_array
 from distkit.ops.core.movement import gathered, relayout
 from distkit.ops.core.operands import as_tensor, holds_tensors, mesh_of
-from distkit.ops.core.recording import snapshot
+from distkit.ops.core.recording import fresh, snapshot
 from distkit.settings import shard_count
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded, Slot, compute
@@ -212,5 +212,6 @@ def _joined_layout(
 
 @op(method=True)
 def gather(x: Operand) -> Tensor:
-    """`x` as a replicated tensor: whole on every rank. Its gradient is a local slice."""
-    return snapshot(gathered(as_tensor(x)))
+    """`x` as a replicated tensor: whole on every rank. Its gradient is reduce-scattered."""
+    x = as_tensor(x)
+    return fresh(gathered(x), x)

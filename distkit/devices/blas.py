@@ -1,9 +1,7 @@
 """Holds BLAS to one thread, since its rounding depends on how many it uses."""
 
-import contextlib
 import functools
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 
@@ -15,15 +13,16 @@ def _libraries(_modules_loaded: int) -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-@contextlib.contextmanager
-def single_threaded() -> Iterator[None]:
+class SingleThreaded:
     """Within the block every loaded BLAS uses one thread; the user's setting returns after it."""
-    counts = [(library, library.get_num_threads()) for library in _libraries(len(sys.modules))]
-    changed = [(library, count) for library, count in counts if count != 1]
-    for library, _ in changed:
-        library.set_num_threads(1)
-    try:
-        yield
-    finally:
-        for library, count in changed:
+
+    def __enter__(self) -> None:
+        self.changed = []
+        for library in _libraries(len(sys.modules)):
+            if (count := library.get_num_threads()) != 1:
+                self.changed.append((library, count))
+                library.set_num_threads(1)
+
+    def __exit__(self, *_: Any) -> None:
+        for library, count in self.changed:
             library.set_num_threads(count)

@@ -53,10 +53,12 @@ class Layout:
             return self.shape
         return with_length(self.shape, self.split, self.spans.count(shard))
 
+    @functools.lru_cache(maxsize=1024)  # noqa: B019 (layouts are small, and come again)
     def transposed(self, order: tuple[int, ...]) -> "Layout":
         shape = tuple(self.shape[axis] for axis in order)
         return self.reshaped(shape, None if self.split is None else order.index(self.split))
 
+    @functools.lru_cache(maxsize=1024)  # noqa: B019
     def reshaped(self, shape: Shape, axis: int | None) -> "Layout":
         """The same shards under another shape, in which the split axis is `axis`."""
         if self.split is None or axis is None:
@@ -74,6 +76,7 @@ def _intern(*key: Any) -> Layout:
     return found
 
 
+@functools.lru_cache(maxsize=1024)
 def replicated(shape: Shape) -> Layout:
     return _intern(shape, None, None, 0, None)
 

@@ -7,7 +7,7 @@ T = TypeVar("T")
 Subtree = tuple[int, int]  # the shards from one number up to another
 
 
-def _halves(tree: Subtree) -> tuple[Subtree, Subtree]:
+def halves(tree: Subtree) -> tuple[Subtree, Subtree]:
     """The left child holds the largest power of two that leaves something for the right."""
     start, stop = tree
     middle = start + (1 << ((stop - start - 1).bit_length() - 1))
@@ -20,7 +20,7 @@ def subtrees(tree: Subtree, held: range) -> list[Subtree]:
         return []
     if held.start <= tree[0] and tree[1] <= held.stop:
         return [tree]
-    return [part for half in _halves(tree) for part in subtrees(half, held)]
+    return [part for half in halves(tree) for part in subtrees(half, held)]
 
 
 def evaluate(
@@ -32,5 +32,5 @@ def evaluate(
     """
     if tree in known:
         return known[tree]
-    left, right = (evaluate(half, known, combine) for half in _halves(tree))
+    left, right = (evaluate(half, known, combine) for half in halves(tree))
     return combine(left, right, **at_top)

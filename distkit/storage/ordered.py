@@ -2,18 +2,15 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from distkit.devices.arrays import is_unshared
 from distkit.devices.base import Array, Device
-from distkit.layout.layouts import replicated
 from distkit.layout.placement import Placement, part_start
 from distkit.layout.tree import Subtree, evaluate, subtrees
 from distkit.mesh import Mesh
-from distkit.storage.buckets import buckets, packed, unpacked
-from distkit.storage.sharded import PARALLEL_SIZE, Sharded, slots
+from distkit.storage.sharded import PARALLEL_SIZE
 from distkit.storage.summing import unify_nans
 
 # Up to this many bytes, all ranks fetch all subtrees in one all-gather.
@@ -41,13 +38,21 @@ class OrderedReduction:
         self.by_rank = _subtrees_by_rank(placement, count)
         self.combine = getattr(self.device.xp, combine)
 
-    def run(self, terms: Sequence[Array], out: Array, mirrors: Sequence[Array] = ()) -> None:
+    def run(
+        self,
+        terms: Sequence[Array],
+        out: Array,
+        mirrors: Sequence[Array] = (),
+        trees: Sequence[Subtree] | None = None,
+    ) -> None:
         """Reduce this rank's flat `terms` into `out` on every rank, and into its `mirrors`.
 
-        Those are on this reduction's device, and may be among the terms.
+        Those are on this reduction's device, and may be among the terms. `trees` says what each
+        term stands for, if not for one leaf.
         """
         self.transport.check(hash((self.tree[1], out.size, out.itemsize)) & (2**63 - 1))
-        leaves = {(i, i + 1): self.device.put(term) for i, term in zip(self.held, terms)}
+        trees = [(i, i + 1) for i in self.held] if trees is None else trees
+        leaves = {tree: self.device.put(term) for tree, term in zip(trees, terms)}
         # Each element is combined on one rank only, too late for an error to reach the others.
         with np.errstate(all="ignore"):
             if self.transport.size == 1:
@@ -127,43 +132,3 @@ def _cut(arrays: Mapping[Subtree, Array], part: slice) -> dict[Subtree, Array]:
 def _shares(start: int, stop: int, parts: int) -> list[slice]:
     edges = [start + part_start(stop - start, parts, part) for part in range(parts + 1)]
     return [slice(edges[part], edges[part + 1]) for part in range(parts)]
-
-
-def settle(data: Sharded, combine: str = "add") -> Sharded:
-    """The replicated value of an array of terms. Any other array is returned as it is."""
-    return next(_settle_bucket([data], combine)) if data.layout.is_terms else data
-
-
-def settle_all(arrays: Sequence[Sharded]) -> list[Sharded]:
-    """The sums of several arrays of terms, which are used up; small ones share their messages."""
-    kinds = [(data.mesh, data.layout.num_shards, data.dtype) for data in arrays]
-    sizes = [data.layout.size * data.dtype.itemsize for data in arrays]
-    results = list(arrays)
-    for members in buckets(kinds, sizes):
-        for member, total in zip(
-            members, _settle_bucket([arrays[i] for i in members], "add", True)
-        ):
-            results[member] = total
-    return results
-
-
-def _settle_bucket(
-    arrays: Sequence[Sharded], combine: str, may_reuse: bool = False
-) -> Iterator[Sharded]:
-    first = arrays[0]
-    mesh, count, shapes = first.mesh, first.layout.num_shards, [a.layout.shape for a in arrays]
-    reuse = may_reuse and bool(first.blocks) and is_unshared(first.blocks, 0)
-    try:
-        terms = [
-            packed(slot.device, [data.blocks[position] for data in arrays])
-            for position, slot in enumerate(slots(mesh, first.layout))
-        ]
-        size, is_lone = sum(map(math.prod, shapes)), count == mesh.transport.size == 1
-        out = terms[0] if is_lone or reuse else mesh.devices[0].empty((size,), first.dtype)
-    except Exception as error:
-        mesh.transport.fail(error)
-        raise
-    if not is_lone:
-        OrderedReduction(mesh, mesh.placement, count, combine, mesh.devices[0]).run(terms, out)
-    for block in unpacked(out, shapes):
-        yield Sharded(mesh, replicated(block.shape), first.dtype, [block])

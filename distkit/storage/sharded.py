@@ -1,6 +1,5 @@
 """A layout plus this rank's arrays, and running a function on each of them."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -76,39 +75,52 @@ class Sharded:
             self.copies[device] = device.put(self.blocks[0])
         return self.copies[device]
 
+    def block(self, slot: Slot) -> Array:
+        """The block that a kernel running in `slot` reads."""
+        return self.blocks[slot.position] if self.layout.num_shards else self.whole_on(slot.device)
+
+    def made(self) -> "Sharded":
+        """This array with its `blocks`, which a Deferred has yet to compute."""
+        return self
+
     def changed(self) -> None:
         """Forget what was derived from the values; they were overwritten in place."""
         self.copies = self.summary = None
 
 
 def per_block(
-    mesh: Mesh, layout: Layout, kernel: Kernel, *operands: Any, heavy: bool = False
+    mesh: Mesh,
+    layout: Layout,
+    kernel: Kernel,
+    *operands: Any,
+    heavy: bool = False,
+    uses_blas: bool = False,
 ) -> list[Any]:
     """Call `kernel(slot, *operands)` for each local block of `layout`, on its device.
 
     An operand that has shards, as many as `layout`, gives the matching one; a replicated
     operand gives its whole; anything else is passed as it is. If a shard fails, the other ranks
-    are told.
+    are told. `heavy` says that the calls are worth a thread each, whatever the arrays' sizes.
     """
-    return _run(mesh, layout, kernel, operands, heavy)
-
-
-def _run(mesh: Mesh, layout: Layout, kernel: Kernel, operands: Any, heavy: bool) -> list[Any]:
     try:
-        tasks = []
+        tasks, first = [], mesh.devices[0]
         for slot in slots(mesh, layout):
             args = [slot]
             for operand in operands:
                 if type(operand) is not Sharded:
                     args.append(operand)
-                elif operand.layout.num_shards:
-                    args.append(operand.blocks[slot.position])
+                elif operand.layout.num_shards or slot.device is first:
+                    args.append(operand.blocks[slot.position if operand.layout.num_shards else 0])
                 else:
                     args.append(operand.whole_on(slot.device))
             tasks.append((slot.device, args))
         if len(mesh.devices) > 1 and not heavy:
             heavy = _largest(layout, operands) >= PARALLEL_SIZE
-        return mesh.devices[0].run(kernel, tasks, heavy)
+        if uses_blas and (mesh.is_pinned or len(mesh.devices) > 1) and first.kind == "cpu":
+            # The bits are pinned, or the devices are the threads.
+            with blas.SingleThreaded():
+                return first.run(kernel, tasks, heavy)
+        return first.run(kernel, tasks, heavy)
     except Exception as error:
         if layout.num_shards:
             mesh.transport.fail(error)
@@ -120,38 +132,43 @@ def _largest(layout: Layout, operands: tuple[Any, ...]) -> int:
 
 
 def compute(
-    mesh: Mesh, layout: Layout, dtype: np.dtype, kernel: Kernel, *operands: Any, heavy: bool = False
+    mesh: Mesh,
+    layout: Layout,
+    dtype: np.dtype,
+    kernel: Kernel,
+    *operands: Any,
+    heavy: bool = False,
+    uses_blas: bool = False,
 ) -> Sharded:
     """The array whose blocks `kernel` returns, cast to `dtype`; see `per_block`."""
-    blocks = _run(mesh, layout, kernel, operands, heavy)
+    blocks = per_block(mesh, layout, kernel, *operands, heavy=heavy, uses_blas=uses_blas)
     for block in blocks:
         if block.dtype != dtype or not block.ndim:
-            blocks = [_as_block(*pair, dtype) for pair in zip(slots(mesh, layout), blocks)]
+            blocks = [as_block(*pair, dtype) for pair in zip(slots(mesh, layout), blocks)]
             break
     return Sharded(mesh, layout, dtype, blocks)
 
 
-def _as_block(slot: Slot, value: Array, dtype: np.dtype) -> Array:
+def as_block(slot: Slot, value: Array, dtype: np.dtype) -> Array:
     """NumPy hands back a scalar in place of a 0-d array."""
     if value.dtype == dtype and not isinstance(value, np.generic):
         return value
-    return slot.device.clone(_castable(value, dtype), dtype)
+    return converted(slot, value, dtype)
 
 
-def _castable(block: Array, dtype: np.dtype) -> Array:
-    return block.real if block.dtype.kind == "c" and dtype.kind in "fiu" else block
+def converted(slot: Slot, block: Array, dtype: np.dtype) -> Array:
+    """A kernel: a C-ordered copy as `dtype`. Complex to real keeps the real part."""
+    loses_a_part = block.dtype.kind == "c" and dtype.kind in "fiu"
+    return slot.device.clone(block.real if loses_a_part else block, dtype)
 
 
 def copied(data: Sharded, dtype: np.dtype | None = None) -> Sharded:
-    """A C-ordered copy, cast to `dtype` if given. Complex to real keeps the real part."""
+    """A copy, `converted` to `dtype` if that is given."""
     to = data.dtype if dtype is None else dtype
-
-    def kernel(slot: Slot, block: Array) -> Array:
-        return slot.device.clone(_castable(block, to), to)
-
-    return compute(data.mesh, data.layout, to, kernel, data)
+    return compute(data.mesh, data.layout, to, converted, data, to)
 
 
+@functools.cache
 def accumulator(dtype: Any) -> np.dtype:
     """The dtype to sum `dtype` in: float16 has too few digits."""
     return np.dtype(np.float32 if dtype == np.float16 else dtype)
@@ -160,10 +177,3 @@ def accumulator(dtype: Any) -> np.dtype:
 def ragged(num_shards: int) -> Layout:
     """The layout of an op's scratch arrays: one per shard, in shapes that only its rank knows."""
     return terms((), num_shards)
-
-
-def fixed_blas(mesh: Mesh) -> contextlib.AbstractContextManager[None]:
-    """Around BLAS calls: one thread if the bits are pinned, or if devices are the threads."""
-    if mesh.devices[0].kind == "cpu" and (mesh.is_pinned or len(mesh.devices) > 1):
-        return blas.single_threaded()
-    return contextlib.nullcontext()

@@ -47,7 +47,8 @@ def block_sum(xp: Any, x: Array, axes: Shape, dtype: np.dtype) -> Array:
         # CuPy adds contiguous rows in a tree. Nothing is assumed of its order in any other view.
         cut = _cut(x.shape, x.strides, axes, isinstance(x, np.ndarray) or x.flags.c_contiguous)
     if cut is None:
-        return xp.sum(x, axis=axes, dtype=dtype)
+        # `np.sum` takes longer to reach this call than a small array takes to add.
+        return np.add.reduce(x, axes, dtype) if xp is np else xp.sum(x, axis=axes, dtype=dtype)
     before = (slice(None),) * cut.axis
     runs = x[(*before, slice(cut.covered))].reshape(cut.shape)
     sums = runs.sum(axis=cut.run_axes, dtype=dtype, keepdims=True)

@@ -12,8 +12,8 @@ from distkit.interrupts import Uninterrupted
 from distkit.ops.core.calls import note
 from distkit.ops.core.operands import mesh_of
 from distkit.ops.core.writing import check_writable
-from distkit.ops.reductions.reducing import Reduction
-from distkit.storage.ordered import settle_all
+from distkit.ops.reductions.reducing import reduction
+from distkit.storage.terms import settle_all
 from distkit.tensors import Tensor
 from distkit.training.buffers import Buffer, buffer_of
 from distkit.training.sharing import apart, sharing, write_back
@@ -88,7 +88,7 @@ def _plain_squares(buffers: list[Buffer]) -> list[float]:
 
 def _tensor_squares(tensors: list[Tensor]) -> list[float]:
     sums = [
-        Reduction(x, None, False).local(_FLOAT64, lambda slot, a: _squares(slot.xp, a), x._data)
+        reduction(x, None, False).local(_FLOAT64, lambda slot, a: _squares(slot.xp, a), x._data)
         for x in tensors
     ]
     whole = [total for total in sums if not total.layout.is_terms]

@@ -1,15 +1,10 @@
-"""Leaves, `backward` and `recompute`."""
+"""Leaves: the tensors that collect a gradient."""
 
 from typing import Any
 
-import numpy as np
-
-from distkit import tape
-from distkit.ops.core.calls import collective, note
 from distkit.ops.core.movement import relayout
 from distkit.ops.core.operands import cast, lend, mesh_of
 from distkit.ops.core.recording import snapshot
-from distkit.storage.sharded import Sharded, compute
 from distkit.tape import Node
 from distkit.tensors import Tensor
 
@@ -35,9 +30,9 @@ def duplicate(x: Tensor) -> Tensor:
     return twin
 
 
-def _like(op: str, x: Tensor, grad: Any) -> Tensor:
-    """`grad` in `x`'s layout and dtype, with no history."""
-    grad = lend(grad, mesh_of([x, grad])).detach()
+def as_gradient(op: str, x: Tensor, grad: Any) -> Tensor:
+    """`grad` in `x`'s layout and dtype."""
+    grad = lend(grad, mesh_of([x, grad]))
     if grad.shape != x.shape:
         raise RuntimeError(f"{op}: the gradient has shape {grad.shape}, the tensor {x.shape}")
     return cast(relayout(grad, x._data.layout), x.dtype)
@@ -45,40 +40,4 @@ def _like(op: str, x: Tensor, grad: Any) -> Tensor:
 
 def set_grad(x: Tensor, value: Any) -> None:
     if value is not x._grad:
-        x._grad = None if value is None else _like("grad", x, value)
-
-
-@collective
-def backward(x: Tensor, grad: Any = None, retain_graph: bool = False) -> None:
-    if x._node is None:
-        raise RuntimeError(
-            "backward: this tensor does not require a gradient; call requires_grad_() on an "
-            "input, and compute the result outside no_grad()"
-        )
-    seed = _ones(x) if grad is None else _like("backward", x, grad)._data
-    leaves = tape.frontier([x._node])
-
-    def note_call() -> None:
-        # From a replicated loss, the call is collective only if it reaches split tensors.
-        note(x.mesh, "backward", x=x, grad=grad)
-
-    # A derivative may be infinite where the value was fine; as in PyTorch, that is no warning.
-    with tape.no_grad(), np.errstate(all="ignore"):
-        arrived = tape.replay([(x._node, seed)], retain_graph, on_split=note_call)
-        del seed
-        totals = tape.totals(leaves, [arrived.pop(leaf, {}) for leaf in leaves])
-        for leaf, total in zip(leaves, totals):
-            owner = leaf.leaf() if leaf.leaf else None
-            if owner is not None and owner._node is leaf and total is not None:
-                before = owner._grad
-                owner._grad = Tensor(total if before is None else tape.add(before._data, total))
-
-
-def _ones(x: Tensor) -> Sharded:
-    if x.size != 1 or x.dtype.kind == "c":
-        raise RuntimeError(
-            f"backward: without `grad` the tensor must be one real number, not {x.dtype} "
-            f"{x.shape}; reduce it, or pass a gradient of its shape"
-        )
-    dtype = x.dtype
-    return compute(x.mesh, x._data.layout, dtype, lambda slot: slot.xp.ones(slot.shape, dtype))
+        x._grad = None if value is None else Tensor(as_gradient("grad", x, value)._data)

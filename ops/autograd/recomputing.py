@@ -1,6 +1,6 @@
 """`recompute`: trade a function's part of the tape for running it twice."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container
 from typing import Any
 
 from xxhash import xxh3_64_digest
@@ -9,9 +9,11 @@ from distkit import generator, tape
 from distkit.devices.arrays import is_array
 from distkit.errors import warn
 from distkit.ops.autograd.fingerprints import fingerprints
+from distkit.ops.autograd.graph import Graph, oldest_first
+from distkit.ops.autograd.replay import Replay
 from distkit.ops.core.calls import refuse_inside_shard, traced_calls
 from distkit.ops.core.declaration import op
-from distkit.storage.sharded import Sharded
+from distkit.ops.core.recording import frozen
 from distkit.tape import Flow, Node
 from distkit.tensors import Tensor
 
@@ -42,7 +44,7 @@ def recompute(fn: Callable[..., Any], *tensors: Any) -> Any:
     nodes = [y._node for y in outputs if _is_tracked(y)]
     if not nodes or not tape.recording.get():
         return result
-    segment.sources = tape.frontier(nodes, since)
+    segment.sources = oldest_first(Graph(nodes, since).ends)
     segment.results, segment.calls = _Results(outputs), _digest(calls, nodes, since)
     hub = Node(nodes[0].dtype, tuple(segment.sources), segment.adjoint)
     if (outer := traced_calls.get()) is not None:
@@ -73,7 +75,7 @@ class _Segment:
         self.draws = generator.snapshot()
         self.sources: list[Node] = []
         self.results, self.calls = _Results(()), b""
-        self.grads: dict[int, Sharded] = {}
+        self.grads: dict[int, Tensor] = {}
 
     def run(self) -> tuple[Any, int, dict[int, bytes]]:
         """`fn`'s result, a number below that of every node that it made, and its calls."""
@@ -85,21 +87,23 @@ class _Segment:
             traced_calls.reset(token)
 
     def output(self, position: int, y: Tensor, hub: Node) -> Tensor:
-        def collect(grad: Sharded | None) -> Flow:
-            if grad is not None:
-                self.grads[position] = grad
+        def collect(node: Node, grad: Tensor, wanted: Container[Node]) -> Flow:
+            self.grads[position] = grad
             return [(hub, None)]
 
         return Tensor(y._data, Node(y.dtype, (hub,), collect))
 
-    def adjoint(self, _: None) -> Iterator[tuple[Node, Sharded | None]]:
-        start, since = self._rebuild()
+    def adjoint(self, hub: Node, _: None, wanted: Container[Node]) -> Flow:
+        seeds, since = self._rebuild()
         self.grads = {}
-        for node, arrived in tape.replay(start, False, since).items():
-            for grad in arrived.values():
+        targets = [node for node in self.sources if node in wanted]
+        graph = Graph([node for node, _ in seeds], since, targets)
+        # A recorded pass refers to the rebuilt nodes, so they must last.
+        for node, grad in Replay(graph, retain=tape.recording.get()).run(seeds):
+            if grad is not None:
                 yield node, grad
 
-    def _rebuild(self) -> tuple[Flow, int]:
+    def _rebuild(self) -> tuple[list[tuple[Node, Tensor]], int]:
         present = generator.snapshot()
         generator.restore(self.draws)
         try:
@@ -109,7 +113,7 @@ class _Segment:
             generator.restore(present)
         outputs = _as_tuple(result)
         nodes = [y._node for y in outputs if _is_tracked(y)]
-        if tape.frontier(nodes, since) != self.sources:
+        if Graph(nodes, since).ends != set(self.sources):
             raise RuntimeError(_CHANGED)
         self.results.compare(_Results(outputs))
         if self.results.checked and _digest(calls, nodes, since) != self.calls:
@@ -152,7 +156,7 @@ class _Results:
 def _frozen(value: Any) -> Any:
     """`value` as it is now, whatever `fn` or its caller write to it later."""
     if type(value) is Tensor:
-        return Tensor(value._data, value._node)
+        return frozen(value)
     if type(value) is dict:
         return {key: _frozen(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, balanced, broadcast_shape, replicated
-from distkit.ops.core.movement import gathered, relayout
-from distkit.ops.core.recording import linear
+from distkit.ops.core.movement import relayout
+from distkit.ops.core.planning import planned
+from distkit.ops.core.recording import gradient_form, linear_per_block
 from distkit.storage.sharded import Slot, accumulator
 from distkit.storage.summing import block_sum
 from distkit.tensors import Tensor
@@ -26,21 +27,37 @@ def broadcast_layout(layouts: Sequence[Layout], shape: Shape | None = None) -> L
     return balanced(shape, split[0][1], count)
 
 
+@planned
+def aligned_layout(own: Layout, layout: Layout) -> Layout:
+    """The layout in which the blocks of an operand broadcast against those of `layout`."""
+    if layout.split is not None:
+        axis = layout.split - layout.ndim + own.ndim
+        if axis >= 0 and own.shape[axis] == layout.shape[layout.split]:
+            return layout.reshaped(own.shape, axis)
+    return replicated(own.shape)
+
+
 def aligned(x: Tensor, layout: Layout) -> Tensor:
     """`x`, such that its blocks broadcast against those of `layout`."""
-    if x._data.layout is layout:
-        return relayout(x, layout)
-    if layout.split is not None:
-        axis = layout.split - layout.ndim + x.ndim
-        if axis >= 0 and x.shape[axis] == layout.shape[layout.split]:
-            return relayout(x, layout.reshaped(x.shape, axis))
-    return gathered(x)
+    return relayout(x, aligned_layout(x._data.layout, layout))
 
 
 def spread(x: Tensor, layout: Layout) -> Tensor:
     """`x` broadcast to `layout`, as views; `x` itself if it has that layout."""
     x = aligned(x, layout)
-    return x if x._data.layout is layout else linear(x, layout, stretch, unstretch)
+    if x._data.layout is layout:
+        return x
+    return linear_per_block(x, layout, x._data.dtype, stretch, unstretch)
+
+
+def unspread(grad: Tensor, operand: Layout) -> Tensor:
+    """The adjoint of `spread`, for an operand that was aligned."""
+    own = grad._data.layout
+    if own is operand:
+        return grad
+    return linear_per_block(
+        grad, *gradient_form(operand, grad._data.dtype, own), unstretch, stretch
+    )
 
 
 def check_broadcast(op: str, shape: Shape, to: Shape) -> None:

@@ -1,6 +1,5 @@
 """`op`: the one declaration from which everything else about an op follows."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, overload
 
@@ -9,8 +8,6 @@ from distkit.ops.core.calls import collective
 from distkit.ops.core.lost_writes import as_view
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-PLANS_KEPT = 1024  # for each kind of plan
 
 
 class Declaration(NamedTuple):
@@ -76,11 +73,3 @@ def op(
         return public
 
     return declare if function is None else declare(function)
-
-
-def planned(make_plan: F) -> F:
-    """Keep the results of a function of layouts, dtypes and other hashable arguments.
-
-    A plan holds no data and reads no mesh, so every rank makes the same one, or the same error.
-    """
-    return functools.lru_cache(maxsize=PLANS_KEPT, typed=True)(make_plan)  # type: ignore[return-value]

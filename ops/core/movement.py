@@ -4,10 +4,14 @@ from collections.abc import Callable, Sequence
 
 from distkit.layout.layouts import Layout, replicated
 from distkit.layout.plans import Plan, copy_plan
+from distkit.ops.core.planning import planned
 from distkit.ops.core.recording import needs_grad, record
-from distkit.storage.exchange import exchange
-from distkit.storage.sharded import Sharded
+from distkit.storage.exchange import exchange, relaid
+from distkit.storage.terms import settle_into
+from distkit.tape import Takes
 from distkit.tensors import Tensor
+
+_reversed = planned(Plan.reversed)
 
 
 def move(plan: Plan, sources: Sequence[Tensor]) -> Tensor:
@@ -16,17 +20,25 @@ def move(plan: Plan, sources: Sequence[Tensor]) -> Tensor:
     if not needs_grad(*sources):
         return Tensor(result)
 
-    def adjoint_of(back: Plan) -> Callable[[Sharded], Sharded]:
-        return lambda grad: exchange(back, [grad])
+    def vjp(back: Plan) -> Callable[[Tensor], Tensor]:
+        return lambda grad: move(back, [grad])
 
-    return record(result, *zip(sources, map(adjoint_of, plan.reversed())))
+    return record(result, *zip(sources, map(vjp, _reversed(plan))))
 
 
 def relayout(x: Tensor, layout: Layout) -> Tensor:
-    """`x` in `layout`; `x` itself if it has it, so a public op must `snapshot` the result."""
-    if x._data.layout is layout and not x._data.is_lent:
+    """`x` in `layout`; `x` itself if it has it, so a public op must make the result `fresh`."""
+    data = x._data
+    source = data.layout
+    if source is layout and not data.is_lent:
         return x
-    return move(copy_plan(x._data.layout, layout), [x])
+    if source.is_terms:
+        return record(settle_into(data, layout), (x, gathered))
+    if layout.is_replicated and source.split is not None:
+        # The gradient's terms are summed straight into the shards: a reduce-scatter.
+        edge = x, lambda grad: relayout(grad, source)
+        return record(relaid(data, layout), edge, takes=Takes.TERMS)
+    return move(copy_plan(source, layout), [x])
 
 
 def gathered(x: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Turning an op's operands into tensors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from distkit.layout.layouts import replicated
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.intake import plain_array
-from distkit.ops.core.recording import needs_grad, record
-from distkit.storage.sharded import Sharded, copied
+from distkit.ops.core.recording import needs_grad, record, unchanged
+from distkit.storage.deferred import blockwise
+from distkit.storage.sharded import Sharded, converted
 from distkit.tensors import Tensor
 
 
@@ -37,13 +38,14 @@ def as_tensor(value: Any, mesh: Mesh | None = None, borrow: bool = False) -> Ten
     With `borrow` the caller's array is used as it is where possible. That is only for ops that
     neither keep it nor return a view of it.
     """
-    x = lend(value, mesh)
-    if not x._data.is_lent:
+    x = value if type(value) is Tensor else lend(value, mesh)
+    data = x._data
+    if not data.is_lent:
         return x
-    (array,), device = x._data.blocks, x.mesh.devices[0]
-    as_it_is = borrow and array.dtype == x.dtype and array.flags.c_contiguous
-    block = device.put(array) if as_it_is else device.clone(array, x.dtype)
-    return Tensor(Sharded(x.mesh, x._data.layout, x.dtype, [block]))
+    (array,), device = data.blocks, data.mesh.devices[0]
+    as_it_is = borrow and array.dtype == data.dtype and array.flags.c_contiguous
+    block = device.put(array) if as_it_is else device.clone(array, data.dtype)
+    return Tensor(Sharded(data.mesh, data.layout, data.dtype, [block]))
 
 
 def lend(value: Any, mesh: Mesh | None = None, dtype: Any = None) -> Tensor:
@@ -53,6 +55,8 @@ def lend(value: Any, mesh: Mesh | None = None, dtype: Any = None) -> Tensor:
     """
     if type(value) is Tensor:
         return value
+    if type(value) is np.ndarray:
+        return _lent(mesh or get_mesh(), value, checked_dtype(value.dtype))
     if holds_tensors(value):
         # Through NumPy they would lose their gradients.
         return dk.stack(value)
@@ -75,17 +79,25 @@ def holds_tensors(value: Any) -> bool:
     )
 
 
-def as_tensors(*values: Any, borrow: bool = False) -> list[Tensor]:
+def as_tensors(*values: Any, borrow: bool = False) -> Sequence[Tensor]:
     """Tensors of one mesh. Nothing is borrowed that the tape might keep."""
     mesh = mesh_of(values)
-    values = tuple(lend(value, mesh) for value in values)
+    for value in values:
+        if type(value) is not Tensor or value._data.is_lent:
+            break
+    else:
+        return values
+    lent = [lend(value, mesh) for value in values]
     # Asked only now, since a list may have held tensors that need a gradient.
-    borrow = borrow and not needs_grad(*values)
-    return [as_tensor(value, mesh, borrow) for value in values]
+    borrow = borrow and not needs_grad(*lent)
+    return [as_tensor(x, mesh, borrow) for x in lent]
 
 
 def cast(x: Tensor, dtype: np.dtype) -> Tensor:
     """`x` as `dtype`; `x` itself if it has it. The tape casts the gradient back."""
-    if x._data.is_lent:
-        return _lent(x.mesh, x._data.blocks[0], dtype)
-    return x if x.dtype == dtype else record(copied(x._data, dtype), (x, lambda grad: grad))
+    data = x._data
+    if data.is_lent:
+        return _lent(data.mesh, data.blocks[0], dtype)
+    if data.dtype == dtype:
+        return x
+    return record(blockwise(data.mesh, data.layout, dtype, converted, data, dtype), (x, unchanged))

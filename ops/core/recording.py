@@ -1,18 +1,21 @@
 """Putting an op on the tape."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
 
 from distkit.layout.layouts import Layout, terms
-from distkit.storage.sharded import Kernel, Sharded, accumulator, compute
-from distkit.tape import Flow, Node, recording
+from distkit.storage.deferred import blockwise
+from distkit.storage.sharded import Kernel, Sharded, accumulator
+from distkit.tape import Flow, Node, Takes, recording
 from distkit.tensors import Tensor
 
-# An input, and the function from the result's gradient to that input's. It must not refer to a
-# Tensor, which can be rebound, but to the `_data` that it needs; only that is kept alive.
-Edge = tuple[Any, Callable[[Sharded], Sharded]]
+# An input, and the function from the result's gradient to that input's. The function is written
+# with ops, so that it has a gradient too. What it needs of the forward pass it keeps `frozen`.
+Edge = tuple[Any, Callable[[Tensor], Tensor]]
+Map = Callable[[Sharded], Sharded]
 
 
 def needs_grad(*values: Any) -> bool:
@@ -23,23 +26,52 @@ def needs_grad(*values: Any) -> bool:
     return False
 
 
-def record(result: Sharded, *edges: Edge) -> Tensor:
+def record(result: Sharded, *edges: Edge, takes: Takes = Takes.TOTAL) -> Tensor:
     """Wrap `result`, and put the edges whose input needs a gradient on the tape."""
-    live = [(x._node, vjp) for x, vjp in edges if type(x) is Tensor and x._node is not None]
-    if not live or result.dtype.kind not in "fc" or not recording.get():
+    if not recording.get() or result.dtype.kind not in "fc":
+        return Tensor(result)
+    parents, vjps = [], []
+    for x, vjp in edges:
+        if type(x) is Tensor and x._node is not None:
+            parents.append(x._node)
+            vjps.append(vjp)
+    if not parents:
         return Tensor(result)
 
-    def adjoint(grad: Sharded) -> Flow:
-        return ((node, vjp(grad)) for node, vjp in live)
+    def adjoint(node: Node, grad: Tensor, wanted: Container[Node]) -> Flow:
+        for parent, vjp in zip(parents, vjps):
+            if parent in wanted:
+                yield parent, vjp(grad)
 
-    return Tensor(result, Node(result.dtype, tuple(node for node, _ in live), adjoint))
+    return Tensor(result, Node(result.dtype, tuple(parents), adjoint, takes))
+
+
+def record_view(result: Sharded, x: Tensor, vjp: Callable[[Tensor], Tensor]) -> Tensor:
+    """`record`, for a `vjp` that is free, and takes terms and unexpanded gradients as they are."""
+    takes = Takes.PARTS if x._node is None else max(x._node.takes, Takes.PARTS)
+    return record(result, (x, vjp), takes=takes)
+
+
+def unchanged(grad: Tensor) -> Tensor:
+    return grad
+
+
+def frozen(x: Tensor) -> Tensor:
+    """`x` as it is now, history included, whatever is written to it later."""
+    return Tensor(x._data, x._node)
 
 
 def snapshot(x: Tensor) -> Tensor:
     """Another tensor with `x`'s present value, through which gradients reach `x`."""
-    return record(x._data, (x, lambda grad: grad))
+    return record_view(x._data, x, unchanged)
 
 
+def fresh(result: Tensor, x: Tensor) -> Tensor:
+    """A public op's result is never the very tensor that it was given."""
+    return snapshot(result) if result is x else result
+
+
+@functools.lru_cache(maxsize=1024)
 def gradient_form(operand: Layout, dtype: np.dtype, computed_in: Layout) -> tuple[Layout, np.dtype]:
     """The layout and dtype in which an op gives an operand's gradient.
 
@@ -50,19 +82,25 @@ def gradient_form(operand: Layout, dtype: np.dtype, computed_in: Layout) -> tupl
     return operand, dtype
 
 
-def linear(
-    x: Tensor, layout: Layout, forward: Kernel, backward: Kernel, dtype: Any = None
+def linear(x: Tensor, forward: Map, backward: Map) -> Tensor:
+    """A linear op, given with its adjoint. Each of the two is the other's gradient."""
+    return record(forward(x._data), (x, lambda grad: linear(grad, backward, forward)))
+
+
+def linear_per_block(
+    x: Tensor,
+    layout: Layout,
+    dtype: np.dtype,
+    forward: Kernel,
+    backward: Kernel,
+    *constants: Any,
 ) -> Tensor:
-    """An op on each block whose adjoint needs nothing but the gradient."""
+    """`linear`, for two kernels. They get a block of their operand, and then of each constant."""
     data = x._data
-    mesh, own_dtype = data.mesh, data.dtype
-    result = compute(mesh, layout, own_dtype if dtype is None else dtype, forward, data)
+    result = blockwise(data.mesh, layout, dtype, forward, data, *constants)
     if x._node is None:
         return Tensor(result)
-    back = gradient_form(data.layout, own_dtype, layout)
-    return record(result, (x, lambda grad: compute(mesh, *back, backward, grad)))
-
-
-def fresh(result: Tensor, x: Tensor) -> Tensor:
-    """A public op's result is never the very tensor that it was given."""
-    return snapshot(result) if result is x else result
+    back = gradient_form(data.layout, data.dtype, layout)
+    return record(
+        result, (x, lambda grad: linear_per_block(grad, *back, backward, forward, *constants))
+    )

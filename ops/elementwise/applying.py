@@ -1,9 +1,9 @@
-"""One mechanism for every elementwise op: align, run per shard, record the table's rules."""
+"""One mechanism for every elementwise op: align the operands, and run per shard."""
 
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,12 +11,14 @@ from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, broadcast_shape
 from distkit.mesh import Mesh
 from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.broadcasting import aligned, broadcast_layout, unstretch
+from distkit.ops.core.broadcasting import aligned, aligned_layout, broadcast_layout
+from distkit.ops.core.movement import relayout
 from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
-from distkit.ops.core.recording import Edge, gradient_form, needs_grad, record
+from distkit.ops.core.planning import planned
+from distkit.ops.core.recording import needs_grad
 from distkit.ops.core.writing import check_out, overwrite, rebind
-from distkit.ops.elementwise.derivatives import RULES, Rule
-from distkit.storage.sharded import Kernel, Sharded, Slot, compute
+from distkit.ops.elementwise.adjoints import recorded
+from distkit.storage.sharded import Kernel, Slot, compute
 from distkit.tensors import Tensor
 
 # Left as they are, so that NumPy promotes them as it would on one array.
@@ -60,7 +62,26 @@ def from_function(name: str, fn: Callable[..., Array]) -> Elementwise:
     return Elementwise(name, call, takes_out=False)
 
 
-@functools.lru_cache(maxsize=4096)
+class _Plan(NamedTuple):
+    layout: Layout
+    dtype: np.dtype
+    kernel: Kernel
+    aligned: tuple[Any, ...]  # the layout that each tensor among the inputs must have
+    moves: bool  # whether any has another
+
+
+@planned
+def _plan(op: Elementwise, into: Layout | None, *inputs: Any) -> _Plan:
+    """`inputs` has two entries for each: a tensor's layout and dtype, or a number's `_kind`."""
+    pairs = list(zip(inputs[::2], inputs[1::2]))
+    dtype, kernel = _resolve(op, *(b if type(a) is Layout else (a, b) for a, b in pairs))
+    layouts = [own for own, _ in pairs if type(own) is Layout]
+    layout = into or broadcast_layout(layouts)
+    wanted = tuple(aligned_layout(own, layout) if type(own) is Layout else own for own, _ in pairs)
+    return _Plan(layout, dtype, kernel, wanted, wanted != inputs[::2])
+
+
+@planned
 def _resolve(op: Elementwise, *kinds: Any) -> tuple[np.dtype, Kernel]:
     """The result's dtype, and a kernel that makes such a block.
 
@@ -86,8 +107,8 @@ def _resolve(op: Elementwise, *kinds: Any) -> tuple[np.dtype, Kernel]:
 def _kind(value: Any) -> Any:
     if type(value) is Tensor:
         return value._data.dtype
-    # An integer's value decides whether NumPy refuses it; a float's never does.
-    return type(value), value if isinstance(value, _INTEGERS) else 1
+    # NumPy refuses some integers by their value, but never a small one or a float.
+    return type(value), value if isinstance(value, _INTEGERS) and not 0 <= value < 128 else 1
 
 
 def _is_scalar(value: Any) -> bool:
@@ -114,39 +135,37 @@ def _may_be_tracked(value: Any) -> bool:
     return isinstance(value, list | tuple) or needs_grad(value)
 
 
-def apply(op: Elementwise, *inputs: Any) -> Tensor:
-    """`op` of `inputs`. Small ops in long loops spend their time here, hence the single pass."""
-    first, tracked, operands, kinds = None, False, [], []
+def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
+    """`op` of `inputs`, in the layout `into` or else that of the first split one.
+
+    Small ops in long loops spend their time here, hence the single pass.
+    """
+    mesh, tracked, is_lent, operands = None, False, False, []
+    key: list[Any] = []
     for x in inputs:
         if type(x) is Tensor:
             data = x._data
-            if first is None:
-                first = data
-            elif data.layout is not first.layout or data.mesh is not first.mesh:
-                return _apply_mixed(op, inputs)
-            tracked = tracked or x._node is not None
+            if data.mesh is not mesh:
+                mesh = data.mesh if mesh is None else mesh_of(inputs)
+            tracked, is_lent = tracked or x._node is not None, is_lent or data.is_lent
             operands.append(data)
-            kinds.append(data.dtype)
-        elif type(x) in _PYTHON_SCALARS:
+            key += data.layout, data.dtype
+        elif _is_scalar(x):
             operands.append(x)
-            kinds.append(_kind(x))
+            key += _kind(x)
         else:
-            return _apply_mixed(op, inputs)
-    if first is None:
-        return _apply_mixed(op, inputs)
-    dtype, kernel = _resolve(op, *kinds)
-    result = compute(first.mesh, first.layout, dtype, kernel, *operands)
-    return _recorded(op, inputs, result) if tracked else Tensor(result)
-
-
-def _apply_mixed(op: Elementwise, inputs: Sequence[Any], layout: Layout | None = None) -> Tensor:
-    """For inputs that must first be converted, or aligned to each other or to `layout`."""
-    mesh = mesh_of(inputs)
-    values = prepare(inputs, mesh)
-    dtype, kernel = _resolve(op, *map(_kind, values))
-    layout = layout or broadcast_layout([x._data.layout for x in values if type(x) is Tensor])
-    values = [aligned(x, layout) if type(x) is Tensor else x for x in values]
-    return _recorded(op, values, compute(mesh, layout, dtype, kernel, *_operands(values)))
+            mesh = None
+            break
+    if mesh is None:
+        return apply(op, *prepare(inputs, mesh_of(inputs)), into=into)
+    plan = _plan(op, into, *key)
+    if plan.moves or is_lent:
+        inputs = tuple(
+            relayout(x, to) if type(x) is Tensor else x for x, to in zip(inputs, plan.aligned)
+        )
+        operands = [x._data if type(x) is Tensor else x for x in inputs]
+    result = compute(mesh, plan.layout, plan.dtype, plan.kernel, *operands)
+    return recorded(op.name, inputs, result) if tracked else Tensor(result)
 
 
 def apply_into(
@@ -160,7 +179,7 @@ def apply_into(
     check_fits(op, out, values, casting)
     layout = out._data.layout
     if needs_grad(*values):
-        return rebind(out, cast(_apply_mixed(op, values, layout), out.dtype))
+        return rebind(out, cast(apply(op, *values, into=layout), out.dtype))
     values = [aligned(x, layout) if type(x) is Tensor else x for x in values]
     overwrite(out, lambda slot, block, *rest: op.call(slot.xp, block, *rest), *values, keep=keep)
     return out
@@ -171,56 +190,3 @@ def check_fits(op: Elementwise, out: Tensor, values: Sequence[Any], casting: str
     dtype, _ = _resolve(op, *map(_kind, values))
     shape = broadcast_shape(*[x.shape for x in values if type(x) is Tensor])
     check_out(op.name, out, shape, dtype, casting)
-
-
-def _operands(values: Sequence[Any]) -> list[Any]:
-    return [x._data if type(x) is Tensor else x for x in values]
-
-
-def _recorded(op: Elementwise, values: Sequence[Any], result: Sharded) -> Tensor:
-    if result.dtype.kind not in "fc" or not needs_grad(*values):
-        return Tensor(result)
-    return record(result, *_edges(op.name, values, result))
-
-
-def _edges(name: str, values: Sequence[Any], result: Sharded) -> list[Edge]:
-    if name not in RULES:
-        raise NotImplementedError(
-            f"{name} has no derivative; detach() its operands, or call it under dk.no_grad()"
-        )
-    available = {**dict(zip("abc", _operands(values))), "y": result}
-    return [
-        (x, _adjoint(rule or _zero, available, x._data, result.layout))
-        for x, rule in zip(values, RULES[name])
-        if type(x) is Tensor and x._node is not None
-    ]
-
-
-def _zero(xp: Any, g: Array) -> Array:
-    return xp.zeros_like(g)
-
-
-def _adjoint(
-    rule: Rule, available: dict[str, Any], operand: Sharded, layout: Layout
-) -> Callable[[Sharded], Sharded]:
-    saved = [available[name] for name in rule.__code__.co_varnames[2 : rule.__code__.co_argcount]]
-    mesh, back = operand.mesh, gradient_form(operand.layout, operand.dtype, layout)
-    return lambda grad: compute(mesh, *back, _rule_kernel(rule), grad, *saved)
-
-
-@functools.cache
-def _rule_kernel(rule: Rule) -> Kernel:
-    def kernel(slot: Slot, grad: Array, *saved: Any) -> Array:
-        xp = slot.xp
-        return unstretch(slot, rule(xp, grad, *(_for_rule(xp, x, grad.dtype) for x in saved)))
-
-    return kernel
-
-
-def _for_rule(xp: Any, value: Any, dtype: np.dtype) -> Any:
-    """A saved value as a rule wants it: conjugated, and safe for the gradient's arithmetic."""
-    # Widened first: integers would wrap, and on a branch cut even a real number's conjugate counts.
-    if _is_scalar(value):
-        return np.conj(dtype.type(value if dtype.kind == "c" else np.real(value)))
-    wide = value.astype(np.result_type(value.dtype, dtype), copy=False)
-    return xp.conj(wide) if wide.dtype.kind == "c" else wide

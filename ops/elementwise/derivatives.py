@@ -5,20 +5,28 @@ and whichever it names of the inputs `a`, `b`, `c` and the result `y`; only thos
 tape. Complex values arrive conjugated, so a holomorphic rule reads like the real one and gives
 PyTorch's convention. A rule of None means gradient zero; an op with no entry refuses an input that
 needs a gradient.
+
+For a second derivative the same rule runs on tensors, with distkit as `xp`.
 """
 
 import math
 from collections.abc import Callable
 from typing import Any
 
+from distkit.tensors import Tensor
+
 Rule = Callable[..., Any]
 
 LN2, LN10, DEGREE = math.log(2), math.log(10), math.pi / 180
 
 
+def passed_on(xp: Any, g: Any) -> Any:
+    return g
+
+
 def _only(xp: Any, keep: Any, g: Any) -> Any:
     """`where(keep, g, 0)` without a branch, on the bits, since `0 * inf` is not zero."""
-    if g.dtype.kind == "c":
+    if g.dtype.kind == "c" or type(g) is Tensor:
         return xp.where(keep, g, 0)
     return (g.view(f"u{g.itemsize}") * keep).view(g.dtype)
 
@@ -30,7 +38,9 @@ def _share(xp: Any, g: Any, wins: Any, tie: Any) -> Any:
 
 def _ratio(xp: Any, top: Any, bottom: Any) -> Any:
     """`top / bottom`, but zero at a kink where `bottom` is."""
-    return xp.where(bottom == 0, 0, top / bottom)
+    kink = bottom == 0
+    # Dividing by zero there would make the next derivative NaN.
+    return xp.where(kink, 0, top / (bottom + kink))
 
 
 def _sign(xp: Any, g: Any, a: Any, y: Any) -> Any:
@@ -41,19 +51,19 @@ def _sign(xp: Any, g: Any, a: Any, y: Any) -> Any:
 
 
 _POWER = (
-    lambda xp, g, a, b: xp.where(b == 0, 0, g * b * a ** (b - 1)),
+    lambda xp, g, a, b: xp.where(b == 0, 0, g * b * a ** (b - (b != 0))),
     lambda xp, g, a, b, y: xp.where((a == 0) & (xp.real(b) >= 0), 0, g * y * xp.log(a)),
 )
 
 RULES: dict[str, tuple[Rule | None, ...]] = {
-    "add": (lambda xp, g: g, lambda xp, g: g),
-    "subtract": (lambda xp, g: g, lambda xp, g: -g),
+    "add": (passed_on, passed_on),
+    "subtract": (passed_on, lambda xp, g: -g),
     "multiply": (lambda xp, g, b: g * b, lambda xp, g, a: g * a),
     "divide": (lambda xp, g, b: g / b, lambda xp, g, b, y: -g * y / b),
     "power": _POWER,
     "float_power": _POWER,
-    "remainder": (lambda xp, g: g, lambda xp, g, a, b: -g * xp.floor_divide(a, b)),
-    "fmod": (lambda xp, g: g, lambda xp, g, a, b, y: -g * xp.rint((a - y) / b)),
+    "remainder": (passed_on, lambda xp, g, a, b: -g * xp.floor_divide(a, b)),
+    "fmod": (passed_on, lambda xp, g, a, b, y: -g * xp.rint((a - y) / b)),
     "maximum": (
         lambda xp, g, a, b: _share(xp, g, ~(a < b), a == b),
         lambda xp, g, a, b: _share(xp, g, ~(a > b), a == b),
@@ -89,15 +99,17 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "copysign": (lambda xp, g, a, y: g * xp.sign(a) * xp.sign(y), None),
     "ldexp": (lambda xp, g, b: xp.ldexp(g, b.astype("int32")), None),
     "heaviside": (None, lambda xp, g, a: _only(xp, a == 0, g)),
-    "nextafter": (lambda xp, g: g, None),
+    "nextafter": (passed_on, None),
     "negative": (lambda xp, g: -g,),
-    "positive": (lambda xp, g: g,),
+    "positive": (passed_on,),
     "conjugate": (lambda xp, g: xp.conj(g),),
     "absolute": (lambda xp, g, a: g * xp.conj(xp.sign(a)),),
     "fabs": (lambda xp, g, a: g * xp.sign(a),),
     "sign": (_sign,),
     "square": (lambda xp, g, a: 2 * g * a,),
     "sqrt": (lambda xp, g, y: g / (2 * y),),
+    # The square root within `std`, whose gradient is 0 where all terms are equal.
+    "deviation": (lambda xp, g, y: _ratio(xp, g, 2 * y),),
     "cbrt": (lambda xp, g, y: g / (3 * y * y),),
     "reciprocal": (lambda xp, g, y: -g * y * y,),
     "exp": (lambda xp, g, y: g * y,),
@@ -129,8 +141,8 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     # A ufunc with two results has an entry for each that is a float.
     "divmod[0]": (None, None),
     "modf[1]": (None,),
-    "divmod[1]": (lambda xp, g: g, lambda xp, g, a, b: -g * xp.floor_divide(a, b)),
-    "modf[0]": (lambda xp, g: g,),
+    "divmod[1]": (passed_on, lambda xp, g, a, b: -g * xp.floor_divide(a, b)),
+    "modf[0]": (passed_on,),
     "frexp[0]": (lambda xp, g, a: xp.ldexp(g, -xp.frexp(a)[1]),),
     "where": (
         None,

@@ -10,7 +10,7 @@ import numpy as np
 from distkit.ops.core.arguments import DType, Operand, checked_dtype
 from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, as_tensors
-from distkit.ops.core.recording import linear, record, snapshot
+from distkit.ops.core.recording import linear_per_block, record, snapshot, unchanged
 from distkit.ops.elementwise.applying import Elementwise, apply, apply_into, from_function
 from distkit.storage.sharded import copied
 from distkit.tensors import Tensor
@@ -94,7 +94,7 @@ def real(x: Operand) -> Tensor:
     """The real part."""
     x = as_tensor(x)
     dtype = np.empty(0, x.dtype).real.dtype
-    return linear(x, x._data.layout, lambda slot, z: z.real, lambda slot, grad: grad, dtype)
+    return linear_per_block(x, x._data.layout, dtype, lambda _, z: z.real, lambda _, g: g)
 
 
 @op(view=True)
@@ -102,7 +102,7 @@ def imag(x: Operand) -> Tensor:
     """The imaginary part; zeros for a real tensor."""
     x = as_tensor(x)
     dtype = np.empty(0, x.dtype).real.dtype
-    return linear(x, x._data.layout, lambda slot, z: z.imag, lambda slot, grad: 1j * grad, dtype)
+    return linear_per_block(x, x._data.layout, dtype, lambda _, z: z.imag, lambda _, g: 1j * g)
 
 
 @op(method=True)
@@ -114,7 +114,7 @@ def astype(x: Operand, dtype: DType, *, copy: bool = True) -> Tensor:
         warnings.warn(text, np.exceptions.ComplexWarning, stacklevel=3)
     if dtype == x.dtype and not copy:
         return snapshot(x)
-    return record(copied(x._data, dtype), (x, lambda grad: grad))
+    return record(copied(x._data, dtype), (x, unchanged))
 
 
 @op(method=True)

@@ -11,13 +11,13 @@ from distkit.layout.plans import full_box
 from distkit.ops.core.broadcasting import aligned, check_broadcast, spread
 from distkit.ops.core.calls import collective
 from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
-from distkit.ops.core.recording import snapshot
+from distkit.ops.core.recording import linear, snapshot, unchanged
 from distkit.ops.core.writing import check_writable, overwrite
 from distkit.ops.elementwise.functions import select
 from distkit.ops.indexing.parsing import Selection, parse
 from distkit.ops.indexing.points import Points, points_shape
 from distkit.ops.indexing.reading import boxed, final_order, point_indices
-from distkit.ops.shape.axes import permuted, regrouped
+from distkit.ops.shape.axes import inverse, permuted, regrouped
 from distkit.ops.slicing import ascending, local_boxes, slice_plan, sliced, tidy
 from distkit.storage.sharded import Kernel, Sharded, Slot, copied
 from distkit.tensors import Tensor
@@ -62,7 +62,7 @@ class _Region:
         value: Tensor,
         kernel: Kernel,
         operands: Callable[[Any], tuple[Any, ...]],
-        read: Callable[[Tensor], Sharded],
+        read: Callable[[Tensor], Tensor],
     ) -> None:
         """Run `kernel(slot, region, *operands(value))` on a view of each shard's part of the box.
 
@@ -79,10 +79,10 @@ class _Region:
             overwrite(rest, on_region, *operands(0), keep=True)
             return rest._data
 
-        def picked(grad: Sharded) -> Sharded:
-            return read(boxed(Tensor(grad), self.selection))
+        def picked(grad: Tensor) -> Tensor:
+            return read(boxed(grad, self.selection))
 
-        edges = (x, cleared), (value, picked)
+        edges = (x, lambda grad: linear(grad, cleared, cleared)), (value, picked)
         overwrite(x, on_region, *operands(value._data), keep=True, edges=edges)
 
 
@@ -113,7 +113,7 @@ def _assign_box(x: Tensor, selection: Selection, value: Tensor) -> None:
     def kernel(slot: Slot, part: Array, new: Any) -> None:
         part[...] = new
 
-    region.write(x, spread(value, region.layout), kernel, lambda new: (new,), lambda g: g._data)
+    region.write(x, spread(value, region.layout), kernel, lambda new: (new,), unchanged)
 
 
 def _assign_points(x: Tensor, selection: Selection, value: Tensor) -> None:
@@ -143,8 +143,8 @@ def _fill_masked(x: Tensor, region: _Region, value: Tensor) -> None:
     def kernel(slot: Slot, part: Array, new: Any, where: Array) -> None:
         slot.xp.copyto(part, new, casting="unsafe", where=where)
 
-    def read(grad: Tensor) -> Sharded:
-        return select(spread(mask, region.layout), grad, 0)._data
+    def read(grad: Tensor) -> Tensor:
+        return select(spread(mask, region.layout), grad, 0)
 
     region.write(x, spread(value, region.layout), kernel, lambda new: (new, mask), read)
 
@@ -156,7 +156,7 @@ def _put(x: Tensor, region: _Region, value: Tensor) -> None:
     shape = grid + source.shape[len(indices) :]
     order = final_order(region.selection, len(grid), len(shape))
     value = _fitted(value, tuple(shape[axis] for axis in order))
-    value = permuted(value, tuple(map(order.index, range(len(shape)))))
+    value = permuted(value, inverse(order))
     points = Points(source, indices, in_order=True)
 
     def kernel(slot: Slot, part: Array, coordinates: Array, new: Any) -> None:
@@ -165,7 +165,9 @@ def _put(x: Tensor, region: _Region, value: Tensor) -> None:
     def operands(new: Any) -> tuple[Any, ...]:
         return points.coordinates, points.to_owners(new) if type(new) is Sharded else new
 
-    def read(grad: Tensor) -> Sharded:
-        return points.read(permuted(grad, front)._data, survivors_only=True)
+    def read(grad: Tensor) -> Tensor:
+        return linear(
+            permuted(grad, front), lambda g: points.read(g, survivors_only=True), points.written
+        )
 
     region.write(x, spread(value, points.layout), kernel, operands, read)

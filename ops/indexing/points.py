@@ -11,9 +11,10 @@ from distkit.layout.layouts import Layout, Shape, balanced, replicated, split_la
 from distkit.layout.spans import spans_of
 from distkit.ops.core.broadcasting import broadcast_layout, spread
 from distkit.ops.core.movement import relayout
-from distkit.ops.core.recording import gradient_form, record
+from distkit.ops.core.recording import gradient_form, linear
 from distkit.ops.indexing.parsing import out_of_bounds
 from distkit.ops.shape.reshaping import ravel
+from distkit.storage.deferred import blockwise
 from distkit.storage.route import Leg, Route
 from distkit.storage.sharded import Sharded, Slot, accumulator, compute, copied, per_block, ragged
 from distkit.storage.summing import add_at
@@ -150,20 +151,35 @@ class Points:
             index, values = tuple(column[last] for column in index), values[last]
         block[index] = values
 
+    def written(self, values: Sharded) -> Sharded:
+        """Zeros, with `values` written at the points: the adjoint of reading the survivors."""
+
+        def kernel(slot: Slot, coordinates: Array, new: Array) -> Array:
+            block = slot.zeros(values.dtype)
+            self.write(slot, block, coordinates, new)
+            return block
+
+        owned = self.to_owners(values)
+        return compute(self.mesh, self.source, values.dtype, kernel, self.coordinates, owned)
+
     def scatter_add(self, values: Sharded) -> Sharded:
         """The adjoint of `read`."""
 
         def kernel(slot: Slot, total: Array, coordinates: Array, block: Array) -> None:
             add_at(slot.device, total, self.index(slot, coordinates), block)
 
+        def from_zeros(slot: Slot, coordinates: Array, block: Array) -> Array:
+            total = slot.zeros(wide)
+            kernel(slot, total, coordinates, block)
+            return total
+
         layout, dtype = gradient_form(self.source, values.dtype, self.layout)
         wide = accumulator(dtype)
-        total = compute(self.mesh, layout, wide, Slot.zeros, wide)
         if not self.route:
-            per_block(self.mesh, layout, kernel, total, self.coordinates, values)
-        else:
-            for leg, coordinates in self._legs(self.route):
-                per_block(self.mesh, layout, kernel, total, coordinates, leg.to_owners(values))
+            return blockwise(self.mesh, layout, dtype, from_zeros, self.coordinates, values)
+        total = compute(self.mesh, layout, wide, Slot.zeros, wide)
+        for leg, coordinates in self._legs(self.route):
+            per_block(self.mesh, layout, kernel, total, coordinates, leg.to_owners(values))
         return total if wide == dtype else copied(total, dtype)
 
 
@@ -218,7 +234,7 @@ def _survivors(xp: Any, index: tuple[Array, ...], shape: Shape) -> Array:
 def pick(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
     """`x[*indices]` for checked indices. Picking from the split axis gives a balanced result."""
     points = Points(x._data.layout, indices, itemsize=x.dtype.itemsize)
-    result = record(points.read(x._data), (x, points.scatter_add))
+    result = linear(x, points.read, points.scatter_add)
     if not points.route:
         return result
     return relayout(result, balanced(result.shape, result.split, x._data.layout.num_shards))

@@ -17,7 +17,7 @@ from distkit.ops.core.declaration import op
 from distkit.ops.core.lost_writes import as_view
 from distkit.ops.core.movement import relayout
 from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
-from distkit.ops.core.recording import gradient_form, record
+from distkit.ops.core.recording import linear_per_block
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import clip
 from distkit.ops.indexing.parsing import Selection, is_long, parse
@@ -216,8 +216,7 @@ def _along(xp: Any, shape: Shape, rows: Array, axis: int) -> tuple[Array, ...]:
 
 
 def _take_locally(x: Tensor, index: Tensor, axis: int) -> Tensor:
-    mesh, dtype, along = x.mesh, x.dtype, index._data
-    back = gradient_form(x._data.layout, dtype, along.layout)
+    dtype, along = x.dtype, index._data
 
     def forward(slot: Slot, block: Array, rows: Array) -> Array:
         return slot.xp.ascontiguousarray(block[_along(slot.xp, block.shape, rows, axis)])
@@ -227,5 +226,4 @@ def _take_locally(x: Tensor, index: Tensor, axis: int) -> Tensor:
         add_at(slot.device, total, _along(slot.xp, total.shape, rows, axis), grad)
         return total
 
-    result = compute(mesh, along.layout, dtype, forward, x._data, along)
-    return record(result, (x, lambda grad: compute(mesh, *back, backward, grad, along)))
+    return linear_per_block(x, along.layout, dtype, forward, backward, along)

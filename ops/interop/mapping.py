@@ -1,7 +1,7 @@
 """`map_shards`: the user's own function on each shard, with halos and a gradient."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from distkit.ops.core.intake import mask_error, unmasked
 from distkit.ops.core.movement import relayout
 from distkit.ops.core.operands import as_tensor, mesh_of
 from distkit.ops.core.recording import gradient_form, needs_grad
-from distkit.storage.sharded import Sharded, Slot, compute, fixed_blas, per_block
-from distkit.tape import Node
+from distkit.storage.sharded import Sharded, Slot, compute, per_block
+from distkit.tape import Flow, Node, recording
 from distkit.tensors import Tensor
 
 
@@ -53,10 +53,17 @@ def map_shards(
         return Tensor(result)
     nodes = {i: x._node for i, x in enumerate(inputs) if type(x) is Tensor and x._node}
 
-    def adjoint(grad: Sharded) -> Iterator[tuple[Node, Sharded]]:
+    def adjoint(node: Node, grad: Tensor, wanted: Container[Node]) -> Flow:
         if vjp is None:
             raise RuntimeError("backward: this map_shards call has no gradient; give it a vjp")
-        return zip(nodes.values(), job.backward(vjp, grad, operands, list(nodes)))
+        if recording.get():
+            raise RuntimeError(
+                "create_graph: a vjp of map_shards works on plain arrays, so it has no gradient "
+                "of its own; write the function with distkit's ops, or leave out create_graph"
+            )
+        positions = [position for position, parent in nodes.items() if parent in wanted]
+        grads = job.backward(vjp, grad._data, operands, positions)
+        return zip(map(nodes.__getitem__, positions), map(Tensor, grads))
 
     return Tensor(result, Node(result.dtype, tuple(nodes.values()), adjoint))
 
@@ -100,8 +107,7 @@ class _Job:
             finally:
                 inside_shard.reset(token)
 
-        with fixed_blas(self.mesh):
-            return per_block(self.mesh, self.layout, guarded, *operands, heavy=True)
+        return per_block(self.mesh, self.layout, guarded, *operands, heavy=True, uses_blas=True)
 
     def _everywhere(self, fn: Callable[[], Any]) -> list[Any]:
         return [fn()] if self.axis is None else self.mesh.transport.together(fn)

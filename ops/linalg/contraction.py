@@ -1,187 +1,149 @@
-"""Contracting two arrays on one device, over labelled axes. Windows are never expanded whole."""
+"""The one primitive under every product: a contraction over labelled axes, of any two layouts."""
 
-import functools
 import math
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
-from distkit.devices.base import Array, Device
-from distkit.layout.layouts import Shape
-from distkit.layout.plans import Tile
-from distkit.ops.kernels.window import Term, working_dtype
-from distkit.ops.windows.strided import overlaps, parts, recast, restrided
-from distkit.ops.windows.sums import Formula, sum_terms
-from distkit.storage.summing import carrier
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout, replicated, split_layout, terms
+from distkit.layout.spans import Spans, even_spans
+from distkit.ops.core.movement import relayout
+from distkit.ops.core.operands import cast
+from distkit.ops.core.planning import planned
+from distkit.ops.core.recording import Edge, frozen, gradient_form, linear_per_block, record
+from distkit.ops.linalg.factors import Factor, Labels, by_matmul, shape_of
+from distkit.ops.windows.gradients import Unexpanded, is_windows
+from distkit.ops.windows.products import product_formula, window_product
+from distkit.ops.windows.strided import conjugated, overlaps, recast
+from distkit.ops.windows.sums import Formula
+from distkit.storage.deferred import blockwise
+from distkit.storage.sharded import Slot, accumulator
+from distkit.storage.terms import settle
+from distkit.tensors import Tensor
 
-# A name per axis. A name is on both operands and the result (a batch axis), on both operands
-# (it is summed over), or on one operand and the result. So each adjoint is a contraction too.
-Labels = tuple[Hashable, ...]
-
-# BLAS needs windows copied, which pays if each element then enters more products than this.
-FEW_USES = 8
-
-
-class Factor(NamedTuple):
-    array: Array
-    labels: Labels
-
-    def lengths(self) -> dict[Hashable, int]:
-        return dict(zip(self.labels, self.array.shape))
-
-    def arranged(self, labels: Sequence[Hashable]) -> Array:
-        return self.array.transpose([self.labels.index(label) for label in labels])
-
-    def cut(self, tile: dict[Hashable, slice]) -> "Factor":
-        index = (*(tile.get(label, slice(None)) for label in self.labels), ...)
-        return Factor(self.array[index], self.labels)
-
-    def spread(self, xp: Any, lengths: dict[Hashable, int]) -> Array:
-        """A view with the axes `lengths`, broadcast along those that it lacks."""
-        own = dict(zip(self.labels, self.array.strides))
-        return restrided(xp, self.array, lengths.values(), (own.get(name, 0) for name in lengths))
+# From this many multiplications, shards are worth a thread each.
+PARALLEL_PRODUCTS = 1 << 21
 
 
-def contract(device: Device, a: Factor, b: Factor, wanted: Labels, dtype: np.dtype) -> Array:
-    """The contraction, in `dtype`, with the axes `wanted`."""
-    a, b = (Factor(recast(device, x.array, dtype), x.labels) for x in (a, b))
-    windowed = [x for x in (a, b) if overlaps(x.array)]
-    if not windowed or not (a.array.size and b.array.size):
-        return _by_matmul(device.xp, a, b, wanted)
-    windows = max(windowed, key=lambda x: x.array.size)
-    other = b if windows is a else a
-    if _suits_kernel(dtype, other, windows.labels):
-        return _by_kernel(device, windows, _in_planes(device, other, windows.labels), wanted)
-    return _in_parts(device, windows, other, wanted)
+class _Product(NamedTuple):
+    """A contraction of operands whose blocks match."""
+
+    of_a: Labels
+    of_b: Labels
+    of_result: Labels
+    layout: Layout  # terms, if the split axis is summed over
+    dtype: np.dtype
+    heavy: bool
 
 
-def contraction_formula(
-    device: Device, a: Factor, b: Factor, wanted: Labels, dtype: np.dtype
-) -> Formula:
-    """`contract`, left to be computed."""
-    a, b = (Factor(recast(device, x.array, dtype), x.labels) for x in (a, b))
-    lengths = _lengths(a, b, wanted)
+def contract(a: Tensor, b: Tensor, of_a: Labels, of_b: Labels, of_result: Labels) -> Tensor:
+    """Multiply along the axes that share a label, and sum over the labels that the result lacks.
 
-    def part(tile: Tile) -> Array:
-        where = dict(zip(wanted, tile))
-        return contract(device, a.cut(where), b.cut(where), wanted, dtype)
-
-    def factors() -> tuple[Array, ...]:
-        if not _suits_kernel(dtype, b, wanted):
-            return ()
-        return tuple(_in_planes(device, x, wanted).spread(device.xp, lengths) for x in (a, b))
-
-    return Formula(_shape(lengths, wanted), dtype, part, factors)
-
-
-def _lengths(a: Factor, b: Factor, wanted: Labels) -> dict[Hashable, int]:
-    """The length of every axis, `wanted` first."""
-    return dict.fromkeys(wanted, 0) | a.lengths() | b.lengths()
-
-
-def _shape(lengths: dict[Hashable, int], labels: Sequence[Hashable]) -> Shape:
-    return tuple(lengths[label] for label in labels)
-
-
-def _suits_kernel(dtype: np.dtype, other: Factor, of_windows: Labels) -> bool:
-    """Integers have no BLAS, and the window kernel has no complex product."""
-    uses = math.prod(n for label, n in other.lengths().items() if label not in of_windows)
-    return dtype.kind in "biu" or (dtype.kind == "f" and uses <= FEW_USES)
-
-
-def _in_planes(device: Device, x: Factor, of_windows: Labels) -> Factor:
-    """`x` with the axes that the windows lack outermost, so that the kernel reads along rows."""
-    order = tuple(sorted(x.labels, key=of_windows.__contains__))
-    if order == x.labels or overlaps(x.array) or 0 in x.array.strides:
-        return x
-    return Factor(device.xp.ascontiguousarray(x.arranged(order)), order)
-
-
-def _by_kernel(device: Device, a: Factor, b: Factor, wanted: Labels) -> Array:
-    dtype, lengths = a.array.dtype, _lengths(a, b, wanted)
-    wide = (Factor(recast(device, x.array, working_dtype(dtype)), x.labels) for x in (a, b))
-    factors = [x.spread(device.xp, lengths) for x in wide]
-    summed = range(len(wanted), len(lengths))
-    return recast(device, sum_terms(device, Term.PRODUCT, factors, summed), dtype)
-
-
-def _in_parts(device: Device, windows: Factor, other: Factor, wanted: Labels) -> Array:
-    shape = _shape(_lengths(windows, other, wanted), wanted)
-    dtype, tiles = windows.array.dtype, list(parts(device, windows.array.shape))
-    summed = [axis for axis, label in enumerate(windows.labels) if label not in wanted]
-    addends = len({tuple(tile[axis].start for axis in summed) for tile in tiles})
-    result = Factor(device.zeros(shape, carrier(dtype, addends)), wanted)
-    order = _copying_order(windows, other, wanted)
-    for tile in tiles:
-        where = dict(zip(windows.labels, tile))
-        part = Factor(device.clone(windows.cut(where).arranged(order)), order)
-        place = result.cut(where).array
-        place += contract(device, part, other.cut(where), wanted, dtype)
-    return recast(device, result.array, dtype)
-
-
-def _copying_order(windows: Factor, other: Factor, wanted: Labels) -> Labels:
-    """Axes that make a stack of matrices, either way up: a copy is fast if its last is long."""
-    batch = tuple(name for name in wanted if name in windows.labels and name in other.labels)
-    free = tuple(name for name in wanted if name not in other.labels)
-    inner = tuple(name for name in windows.labels if name not in wanted)
-    lengths, strides = windows.lengths(), dict(zip(windows.labels, windows.array.strides))
-
-    def run(labels: Labels) -> int:
-        adjacent = labels and strides[labels[-1]] == windows.array.itemsize
-        return lengths[labels[-1]] if adjacent else 0
-
-    return batch + (inner + free if run(free) > run(inner) else free + inner)
-
-
-class _Stack(NamedTuple):
-    """How an array becomes a stack of matrices, or a stack of matrices an array."""
-
-    order: Shape
-    shape: Shape
-
-
-@functools.lru_cache(maxsize=1024)
-def _matmul_plan(
-    of_a: Labels, shape_a: Shape, of_b: Labels, shape_b: Shape, wanted: Labels
-) -> tuple[bool, _Stack, _Stack, _Stack]:
-    """Whether the operands change places; and the stacks of the left, the right and the result."""
-    lengths = dict(zip(of_a + of_b, shape_a + shape_b))
-    # In the larger operand's order, so that it is not the one to be copied.
-    larger = of_a if math.prod(shape_a) >= math.prod(shape_b) else of_b
-    inner = [label for label in larger if label not in wanted]
-    batch = [label for label in wanted if label in of_a and label in of_b]
-    free = [label for label in wanted if label not in batch]
-    # The other way round, such a product comes out in C order.
-    swapped = bool(free) and free[0] in of_b and free[-1] in of_a
-    left, right = (of_b, of_a) if swapped else (of_a, of_b)
-    rows, columns = ([label for label in free if label in side] for side in (left, right))
-
-    def stack(labels: Labels, down: list[Hashable], across: list[Hashable]) -> _Stack:
-        sides = (math.prod(_shape(lengths, side)) for side in (down, across))
-        order = tuple(map(labels.index, batch + down + across))
-        return _Stack(order, (*_shape(lengths, batch), *sides))
-
-    made = batch + rows + columns
-    result = _Stack(tuple(map(made.index, wanted)), _shape(lengths, made))
-    return swapped, stack(left, rows, inner), stack(right, inner, columns), result
-
-
-def _by_matmul(xp: Any, a: Factor, b: Factor, wanted: Labels) -> Array:
-    """The contraction as one call of `matmul`."""
-    plan = _matmul_plan(a.labels, a.array.shape, b.labels, b.array.shape, wanted)
-    swapped, left, right, result = plan
-    first, second = (
-        _for_blas(xp, x.array.transpose(stack.order).reshape(stack.shape))
-        for x, stack in zip((b, a) if swapped else (a, b), (left, right))
+    The result keeps the first split axis that survives, and is replicated if none does.
+    """
+    first, second = a._data, b._data
+    cut_a, cut_b, product, dtype = _plan(
+        first.layout, first.dtype, of_a, second.layout, second.dtype, of_b, of_result
     )
-    return xp.matmul(first, second).reshape(result.shape).transpose(result.order)
+    if first.layout is not cut_a or second.layout is not cut_b:
+        a, b = relayout(a, cut_a), relayout(b, cut_b)
+    result = _multiplied(product, a, b)
+    if product.layout.is_terms:
+        result = Tensor(settle(result._data), result._node)
+    return result if dtype == product.dtype else cast(result, dtype)
 
 
-def _for_blas(xp: Any, x: Array) -> Array:
-    """Matrices that BLAS cannot read, such as broadcast ones, send NumPy into a slow loop."""
-    (down, across), (rows, columns) = x.strides[-2:], x.shape[-2:]
-    by_rows = across == x.itemsize and down >= columns * across
-    by_columns = down == x.itemsize and across >= rows * down
-    return x if by_rows or by_columns else xp.ascontiguousarray(x)
+@planned
+def _plan(
+    a: Layout,
+    a_dtype: np.dtype,
+    of_a: Labels,
+    b: Layout,
+    b_dtype: np.dtype,
+    of_b: Labels,
+    of_result: Labels,
+) -> tuple[Layout, Layout, _Product, np.dtype]:
+    """The layouts that the operands must have, their product, and its final dtype."""
+    dtype, lengths = np.result_type(a_dtype, b_dtype), dict(zip(of_a + of_b, a.shape + b.shape))
+    label, spans = _split_label([(a, of_a), (b, of_b)], of_result)
+
+    def cut(labels: Labels) -> Layout:
+        shape = shape_of(lengths, labels)
+        if spans is None or label not in labels:
+            return replicated(shape)
+        return split_layout(shape, labels.index(label), spans)
+
+    layout = cut(of_result)
+    if spans is not None and layout.is_replicated:
+        layout = terms(layout.shape, len(spans))
+    heavy = math.prod(lengths.values()) > PARALLEL_PRODUCTS
+    product = _Product(of_a, of_b, of_result, layout, accumulator(dtype), heavy)
+    return cut(of_a), cut(of_b), product, dtype
+
+
+def _split_label(
+    operands: list[tuple[Layout, Labels]], of_result: Labels
+) -> tuple[Hashable, Spans | None]:
+    """The axis along which the work is divided, and how."""
+    split = [(labels[x.split], x) for x, labels in operands if x.split is not None]
+    if not split:
+        return None, None
+    surviving = [entry for entry in split if entry[0] in of_result]
+    if not surviving:
+        # The result is replicated either way, so the smaller operand is the one to move.
+        label, x = max(split, key=lambda entry: entry[1].size)
+        return label, x.spans
+    (label, x), count = surviving[0], split[0][1].num_shards
+    return label, x.spans if x.num_shards == count else even_spans(x.spans.stops[-1], count)
+
+
+def _kernel(slot: Slot, product: _Product, a: Array, b: Array) -> Array:
+    of_a, of_b, of_result, _, dtype, _ = product
+    if a.dtype != dtype or b.dtype != dtype:
+        a, b = recast(slot.device, a, dtype), recast(slot.device, b, dtype)
+    if (a.flags.c_contiguous and b.flags.c_contiguous) or not (overlaps(a) or overlaps(b)):
+        return by_matmul(slot.xp, a, of_a, b, of_b, of_result)
+    return window_product(slot.device, Factor(a, of_a), Factor(b, of_b), of_result, dtype)
+
+
+def _formula(slot: Slot, product: _Product, a: Array, b: Array) -> Formula:
+    factors = Factor(a, product.of_a), Factor(b, product.of_b)
+    return product_formula(slot.device, *factors, product.of_result, product.dtype)
+
+
+def _multiplied(product: _Product, a: Tensor, b: Tensor, unexpanded: bool = False) -> Tensor:
+    make, kernel = (Unexpanded, _formula) if unexpanded else (blockwise, _kernel)
+    form = a._data.mesh, product.layout, product.dtype
+    result = make(*form, kernel, product, a._data, b._data, heavy=product.heavy, uses_blas=True)
+    if a._node is None and b._node is None:
+        return Tensor(result)
+    of_a, of_b = product.of_a, product.of_b
+    return record(result, _edge(product, a, of_a, b, of_b), _edge(product, b, of_b, a, of_a))
+
+
+def _edge(product: _Product, x: Tensor, of_x: Labels, other: Tensor, of_other: Labels) -> Edge:
+    """One operand's gradient is the contraction of the result's with the other operand."""
+    own, other, unexpanded = x._data.layout, frozen(other), is_windows(x)
+
+    def vjp(grad: Tensor) -> Tensor:
+        layout, dtype = gradient_form(own, product.dtype, product.layout)
+        back = _Product(product.of_result, of_other, of_x, layout, dtype, product.heavy)
+        return _multiplied(back, grad, _conjugate(other), unexpanded)
+
+    return x, vjp
+
+
+def _conjugate(x: Tensor) -> Tensor:
+    """Unlike the ufunc, this does not expand windows."""
+
+    def kernel(slot: Slot, block: Array) -> Array:
+        return conjugated(slot.xp, block)
+
+    data = x._data
+    return (
+        x
+        if data.dtype.kind != "c"
+        else linear_per_block(x, data.layout, data.dtype, kernel, kernel)
+    )

@@ -63,8 +63,7 @@ def normal(
         raise ValueError(f"normal: std must not be negative, but {_some(std)}")
     work = samplers.working_dtype(dtype)
     parameters = _as(mean, work), _as(std, np.finfo(work).dtype)
-    rules = samplers.mean_gradient, samplers.std_gradient
-    return draw.run(dtype, samplers.normal, parameters, rules)
+    return draw.run(dtype, samplers.normal, parameters, (None, samplers.std_slope))
 
 
 @op
@@ -96,8 +95,8 @@ def uniform(
             )
     if _anywhere(operator.ge, low, high):
         raise ValueError(f"uniform: low must be below high in {dtype}, but {_some(low, high)}")
-    rules = samplers.low_gradient, samplers.high_gradient
-    return draw.run(dtype, samplers.uniform, (low, high), rules)
+    slopes = samplers.low_slope, samplers.high_slope
+    return draw.run(dtype, samplers.uniform, (low, high), slopes)
 
 
 @op

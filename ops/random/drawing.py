@@ -12,20 +12,25 @@ from distkit.generator import Generator
 from distkit.interrupts import Uninterrupted
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.ops.core.arguments import checked_dtype, checked_shape
-from distkit.ops.core.broadcasting import aligned, broadcast_layout, check_broadcast, unstretch
+from distkit.ops.core.broadcasting import (
+    aligned,
+    broadcast_layout,
+    check_broadcast,
+    unspread,
+)
 from distkit.ops.core.calls import note
 from distkit.ops.core.operands import as_tensor, mesh_of
-from distkit.ops.core.recording import Edge, gradient_form, needs_grad, record
+from distkit.ops.core.recording import Edge, needs_grad, record
 from distkit.ops.core.writing import check_writable, overwrite
 from distkit.ops.kernels.random import Rows, Source, Stream
-from distkit.storage.sharded import Sharded, Slot, compute
+from distkit.ops.random.samplers import working_dtype
+from distkit.storage.sharded import Slot, compute
 from distkit.tensors import Tensor
 
 # fill(source, out, *parameters) writes one block.
 Fill = Callable[..., None]
-# rule(source, grad) is one parameter's gradient, before it is summed over broadcast axes. It draws
-# the noise again, so the tape keeps no array.
-Rule = Callable[[Source, Array], Array]
+# Fills an array with the derivative of each value by one parameter. None stands for 1.
+Slope = Callable[[Source, Array], None] | None
 
 _SCALARS = (int, float, complex, np.number, np.bool_)
 
@@ -118,20 +123,20 @@ class Draw:
         return dtype
 
     def run(
-        self, dtype: np.dtype, fill: Fill, parameters: Sequence[Any], rules: Sequence[Rule] = ()
+        self, dtype: np.dtype, fill: Fill, parameters: Sequence[Any], slopes: Sequence[Slope] = ()
     ) -> Any:
         """Take the generator's next draw, and return the result or the filled `out`."""
         values = [aligned(x, self.layout) if type(x) is Tensor else x for x in parameters]
         if self.out is None:
-            return self._fill(dtype, fill, values, rules)
+            return self._fill(dtype, fill, values, slopes)
         # The generator and `out` change together or not at all.
         with Uninterrupted():
-            return self._fill(dtype, fill, values, rules)
+            return self._fill(dtype, fill, values, slopes)
 
-    def _fill(self, dtype: np.dtype, fill: Fill, values: list[Any], rules: Sequence[Rule]) -> Any:
+    def _fill(self, dtype: np.dtype, fill: Fill, values: list[Any], slopes: Sequence[Slope]) -> Any:
         layout = self.layout
         source = _sources(layout, Stream(*self.generator._next_draw()))
-        edges = [_edge(x, rule, source, layout) for x, rule in zip(values, rules) if needs_grad(x)]
+        edges = [_edge(x, slope, source) for x, slope in zip(values, slopes) if needs_grad(x)]
 
         def write(slot: Slot, out: Array, *blocks: Any) -> Array:
             fill(source(slot.xp, slot.index), out, *blocks)
@@ -162,13 +167,20 @@ def _sources(layout: Layout, stream: Stream) -> Callable[[Any, int], Source]:
     return source
 
 
-def _edge(x: Tensor, rule: Rule, source: Callable[[Any, int], Source], layout: Layout) -> Edge:
-    mesh, (back, dtype) = x.mesh, gradient_form(x._data.layout, x.dtype, layout)
+def _edge(x: Tensor, slope: Slope, source: Callable[[Any, int], Source]) -> Edge:
+    """The noise is drawn again in backward, which is quicker than keeping it."""
+    own = x._data.layout
 
-    def kernel(slot: Slot, grad: Array) -> Array:
-        return unstretch(slot, rule(source(slot.xp, slot.index), grad))
+    def vjp(grad: Tensor) -> Tensor:
+        if slope is None:
+            return unspread(grad, own)
+        dtype = working_dtype(grad.dtype)
 
-    def adjoint(grad: Sharded) -> Sharded:
-        return compute(mesh, back, dtype, kernel, grad)
+        def kernel(slot: Slot) -> Array:
+            out = slot.empty(dtype)
+            slope(source(slot.xp, slot.index), out)
+            return slot.xp.conj(out, out=out) if dtype.kind == "c" else out
 
-    return x, adjoint
+        return unspread(grad * Tensor(compute(grad.mesh, grad._data.layout, dtype, kernel)), own)
+
+    return x, vjp

@@ -51,17 +51,8 @@ def normal(source: Source, out: Array, mean: Any, std: Any) -> None:
     _store(out, values)
 
 
-def mean_gradient(source: Source, grad: Array) -> Array:
-    return grad
-
-
-def std_gradient(source: Source, grad: Array) -> Array:
-    noise = source.xp.empty(grad.shape, working_dtype(grad.dtype))
-    if grad.dtype.kind != "c":
-        source.normal(noise)
-        return source.xp.multiply(noise, grad, out=noise)
-    source.normal(noise, scale=_SQRT_HALF)
-    return grad.real * noise.real + grad.imag * noise.imag
+def std_slope(source: Source, out: Array) -> None:
+    source.normal(out, scale=_SQRT_HALF if out.dtype.kind == "c" else 1.0)
 
 
 def uniform(source: Source, out: Array, low: Any, high: Any) -> None:
@@ -80,18 +71,13 @@ def uniform(source: Source, out: Array, low: Any, high: Any) -> None:
     _store(out, values)
 
 
-def _unit_noise(source: Source, grad: Array) -> Array:
-    noise = source.xp.empty(grad.shape, working_dtype(grad.dtype))
-    source.uniform(noise)
-    return noise
+def low_slope(source: Source, out: Array) -> None:
+    source.uniform(out)
+    source.xp.subtract(1, out, out=out)
 
 
-def low_gradient(source: Source, grad: Array) -> Array:
-    return grad * (1 - _unit_noise(source, grad))
-
-
-def high_gradient(source: Source, grad: Array) -> Array:
-    return grad * _unit_noise(source, grad)
+def high_slope(source: Source, out: Array) -> None:
+    source.uniform(out)
 
 
 def integers(source: Source, out: Array, low: Any, high: Any) -> None:

@@ -5,20 +5,19 @@ import operator
 from typing import Any
 
 from distkit.devices.base import Array
-from distkit.layout.layouts import Shape, with_length
-from distkit.layout.plans import Tile
+from distkit.layout.layouts import with_length
 from distkit.ops.core.arguments import Ints, Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor
 from distkit.ops.core.recording import needs_grad, record
 from distkit.ops.elementwise.functions import extremes
 from distkit.ops.indexing.points import INDEX
-from distkit.ops.reductions.reducing import Reduction
-from distkit.ops.windows.shortcuts import formula_edge
+from distkit.ops.reductions.reducing import Reduction, reduction
+from distkit.ops.shape.axes import reblocked
+from distkit.ops.windows.gradients import elementwise_gradient, is_windows
 from distkit.ops.windows.strided import parts
-from distkit.ops.windows.sums import Formula
-from distkit.storage.ordered import settle
-from distkit.storage.sharded import Sharded, Slot, compute
+from distkit.storage.sharded import Sharded, Slot, accumulator, copied
+from distkit.storage.terms import settle
 from distkit.tensors import Tensor
 
 
@@ -42,7 +41,7 @@ def _hits(block: Array, best: Array) -> Array:
 
 def _extreme(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
     x = as_tensor(x, borrow=True)
-    over, data = Reduction(x, axis, keepdims), x._data
+    over, data = reduction(x, axis, keepdims), x._data
     over.require_elements(name)
     best = _best(data, over, name)
 
@@ -57,25 +56,17 @@ def _extreme(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
             ties[place] += _hits(block[tile], winners[tile]).sum(axis=over.axes, keepdims=True)
         return ties
 
-    def share(slot: Slot, shape: Shape, each: Array, block: Array, value: Array) -> Formula:
-        shares, winners = (
-            slot.xp.broadcast_to(over.widened(a, shape), shape) for a in (each, value)
-        )
+    def vjp(grad: Tensor) -> Tensor:
+        ties = Tensor(copied(over.run(INDEX, "add", count, data, best), accumulator(grad.dtype)))
+        factors = (reblocked(a, over.kept) for a in (Tensor(best), grad / ties))
+        return elementwise_gradient(_to_winners, of_windows, Tensor(data), *factors)
 
-        def part(tile: Tile) -> Array:
-            return slot.xp.where(_hits(block[tile], winners[tile]), shares[tile], 0)
+    of_windows = is_windows(x)
+    return record(best, (x, vjp))
 
-        return Formula(shape, each.dtype, part)
 
-    source, spread = formula_edge(x, over.source, share, data, best)
-
-    def adjoint(grad: Sharded) -> Sharded:
-        ties = over.run(INDEX, "add", count, data, best)
-        return spread(
-            compute(grad.mesh, grad.layout, grad.dtype, lambda _, g, n: g / n, grad, ties)
-        )
-
-    return record(best, (source, adjoint))
+def _to_winners(xp: Any, x: Any, best: Any, share: Any) -> Any:
+    return xp.where(_hits(x, best), share, 0)
 
 
 @op(method=True, numpy=["min", "amin"])
@@ -93,7 +84,7 @@ def max(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tens
 def _position(name: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
     x = as_tensor(x, borrow=True)
     over, layout = (
-        Reduction(x, axis if axis is None else operator.index(axis), keepdims),
+        reduction(x, axis if axis is None else operator.index(axis), keepdims),
         x._data.layout,
     )
     over.require_elements(f"arg{name}")

@@ -7,7 +7,7 @@ from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, as_tensors
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import isclose
-from distkit.ops.reductions.reducing import Reduction
+from distkit.ops.reductions.reducing import reduction
 from distkit.tensors import Tensor
 
 _BOOL = np.dtype(bool)
@@ -17,7 +17,7 @@ _BOOL = np.dtype(bool)
 def any(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
     """Whether some element is true, over `axis` or all axes."""
     x = as_tensor(x, borrow=True)
-    over = Reduction(x, axis, keepdims)
+    over = reduction(x, axis, keepdims)
     return Tensor(over.run(_BOOL, "logical_or", lambda _, a: a.any(axis=over.axes), x._data))
 
 
@@ -25,7 +25,7 @@ def any(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tens
 def all(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
     """Whether every element is true, over `axis` or all axes."""
     x = as_tensor(x, borrow=True)
-    over = Reduction(x, axis, keepdims)
+    over = reduction(x, axis, keepdims)
     return Tensor(over.run(_BOOL, "logical_and", lambda _, a: a.all(axis=over.axes), x._data))
 
 

@@ -1,46 +1,52 @@
 """What all reductions share: reduce each shard, then combine the shards in their fixed order."""
 
 import math
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from distkit.devices.base import Array
-from distkit.layout.layouts import terms
+from distkit.layout.layouts import Layout, replicated, terms
 from distkit.ops.core.arguments import checked_axes
-from distkit.storage.ordered import settle
+from distkit.ops.core.planning import planned
+from distkit.storage.deferred import Deferred
 from distkit.storage.sharded import Kernel, Sharded, Slot, compute
+from distkit.storage.terms import settle
 from distkit.tensors import Tensor
 
 
 class Reduction:
-    """A reduction of `x`'s layout over `axis`. It holds no data, so adjoints can keep it."""
+    """The plan of a reduction of the layout `x` over `axis`. `reduction` makes it."""
 
-    def __init__(self, x: Tensor, axis: Any, keepdims: bool) -> None:
-        self.mesh, self.source = x.mesh, x._data.layout
+    def __init__(self, x: Layout, axis: Any, keepdims: bool) -> None:
+        self.source = x
         # NumPy lets axis 0 and -1 of a 0-d array pass.
         self.axes = () if not x.ndim and axis in (0, -1) else checked_axes(axis, x.ndim)
         self.count = math.prod(x.shape[axis] for axis in self.axes)
         kept = [axis for axis in range(x.ndim) if keepdims or axis not in self.axes]
         shape = tuple(1 if axis in self.axes else x.shape[axis] for axis in kept)
+        ones = tuple(1 if axis in self.axes else length for axis, length in enumerate(x.shape))
+        # Of each shard's result; and of the final one, had it kept the reduced axes.
         if x.split in self.axes:
-            self.partial = terms(shape, self.source.num_shards)
+            self.partial, self.kept = terms(shape, x.num_shards), replicated(ones)
         else:
-            self.partial = self.source.reshaped(
-                shape, None if x.split is None else kept.index(x.split)
-            )
+            self.partial = x.reshaped(shape, None if x.split is None else kept.index(x.split))
+            self.kept = x.reshaped(ones, x.split)
 
-    def local(self, dtype: np.dtype, kernel: Kernel, *operands: Any) -> Sharded:
+    def local(self, dtype: np.dtype, kernel: Kernel, data: Sharded, *others: Any) -> Sharded:
         """The reduced blocks that `kernel` returns, with or without the reduced axes."""
+        return compute(data.mesh, self.partial, dtype, _shaped, kernel, data, *others)
 
-        def shaped(slot: Slot, *blocks: Any) -> Array:
-            return slot.xp.ascontiguousarray(kernel(slot, *blocks)).reshape(slot.shape)
-
-        return compute(self.mesh, self.partial, dtype, shaped, *operands)
-
-    def run(self, dtype: np.dtype, combine: str, kernel: Kernel, *operands: Any) -> Sharded:
+    def run(
+        self, dtype: np.dtype, combine: str, kernel: Kernel, data: Sharded, *others: Any
+    ) -> Sharded:
         """The `local` results, combined over shards by the ufunc named `combine`."""
-        return settle(self.local(dtype, kernel, *operands), combine)
+        if not self.partial.is_terms:
+            return compute(data.mesh, self.partial, dtype, _shaped, kernel, data, *others)
+        each = Deferred(data.mesh, self.partial, dtype, _shaped, kernel, data, *others)
+        return settle(each, combine)
 
     def widened(self, reduced: Array, shape: tuple[int, ...]) -> Array:
         """A block of a result, with the axes that let it broadcast against a block of `shape`."""
@@ -51,3 +57,17 @@ class Reduction:
             raise ValueError(
                 f"{op}: axes {self.axes} of shape {self.source.shape} hold nothing to choose from"
             )
+
+
+def _shaped(slot: Slot, kernel: Kernel, *blocks: Any) -> Array:
+    return slot.xp.ascontiguousarray(kernel(slot, *blocks)).reshape(slot.shape)
+
+
+_plan = planned(Reduction)
+
+
+def reduction(x: Tensor, axis: Any, keepdims: bool) -> Reduction:
+    if axis is not None and type(axis) is not int:
+        is_several = isinstance(axis, Sequence) or np.ndim(axis)
+        axis = tuple(map(operator.index, axis)) if is_several else operator.index(axis)
+    return _plan(x._data.layout, axis, bool(keepdims))

@@ -8,7 +8,7 @@ from distkit.layout.layouts import balanced, replicated, with_length
 from distkit.ops.core.arguments import DType, Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor
-from distkit.ops.core.recording import record
+from distkit.ops.core.recording import linear
 from distkit.ops.reductions.sums import result_dtype
 from distkit.ops.shape.reshaping import ravel
 from distkit.ops.windows.strided import slabs
@@ -26,8 +26,7 @@ def cumsum(x: Operand, axis: int | None = None, dtype: DType = None) -> Tensor:
         x, axis = ravel(x), axis or 0
     along, own = normalize_axis_index(axis, x.ndim, "cumsum"), x.dtype
     dtype = result_dtype(np.cumsum, own, dtype)
-    result = _scan(x._data, along, dtype, 1)
-    return record(result, (x, lambda grad: _scan(grad, along, grad.dtype, -1)))
+    return linear(x, lambda a: _scan(a, along, dtype, 1), lambda g: _scan(g, along, g.dtype, -1))
 
 
 def _running_sums(device: Device, x: Array, axis: int, out: Array) -> None:

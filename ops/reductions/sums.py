@@ -1,24 +1,23 @@
 """Reductions that add: sum, mean and logsumexp."""
 
 import functools
-import warnings
 from typing import Any
 
 import numpy as np
 
 from distkit.devices.base import Array
+from distkit.errors import warn
 from distkit.layout.layouts import Shape
 from distkit.ops.core.arguments import DType, Ints, Operand, checked_dtype
 from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, cast
-from distkit.ops.core.recording import needs_grad, record
+from distkit.ops.core.recording import linear
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import real, select
 from distkit.ops.reductions import extrema
-from distkit.ops.reductions.reducing import Reduction
-from distkit.ops.windows.shortcuts import formula_edge
+from distkit.ops.reductions.reducing import Reduction, reduction
 from distkit.ops.windows.strided import overlaps, recast
-from distkit.ops.windows.sums import Formula, window_sum
+from distkit.ops.windows.sums import window_sum
 from distkit.storage.sharded import Sharded, Slot, accumulator, compute, copied
 from distkit.storage.summing import block_sum
 from distkit.tensors import Tensor
@@ -48,24 +47,29 @@ def _exactly(divisor: Any, dtype: np.dtype) -> Any:
     return divisor if dtype.kind in "fc" and divisor < 2**24 else np.float64(divisor)
 
 
-def summed(x: Tensor, over: Reduction, dtype: np.dtype, divisor: int) -> Tensor:
-    wide, own = accumulator(dtype), x.dtype
+def _add_block(slot: Slot, block: Array, axes: Shape, dtype: np.dtype) -> Array:
+    if overlaps(block):
+        return window_sum(slot.device, block, axes, dtype)
+    return block_sum(slot.xp, block, axes, dtype)
 
-    def kernel(slot: Slot, block: Array) -> Array:
-        if overlaps(block):
-            return window_sum(slot.device, block, over.axes, wide)
-        return block_sum(slot.xp, block, over.axes, wide)
 
-    def spread(slot: Slot, shape: Shape, grad: Array) -> Formula:
-        device, share = slot.device, over.widened(grad, shape)
+def summed(x: Tensor, over: Reduction, dtype: np.dtype, divisor: int = 1) -> Tensor:
+    """The sum, over `divisor`. Its adjoint is a broadcast, which takes no memory."""
+    wide, own = accumulator(dtype), x._data.dtype
+
+    def add(data: Sharded) -> Sharded:
+        return divided(over.run(wide, "add", _add_block, data, over.axes, wide), divisor, dtype)
+
+    if x._node is None:
+        return Tensor(add(x._data))
+
+    def share(slot: Slot, grad: Array) -> Array:
+        device, each = slot.device, over.widened(grad, slot.shape)
         if divisor != 1:
-            share = device.xp.asarray(recast(device, share, wide) / divisor)
-        return Formula.of(device.xp.broadcast_to(recast(device, share, own), shape))
+            each = device.xp.asarray(recast(device, each, wide) / divisor)
+        return device.xp.broadcast_to(recast(device, each, own), slot.shape)
 
-    result = divided(over.run(wide, "add", kernel, x._data), divisor, dtype)
-    if not needs_grad(x):
-        return Tensor(result)
-    return record(result, formula_edge(x, over.source, spread))
+    return linear(x, add, lambda grad: compute(grad.mesh, over.source, own, share, grad))
 
 
 @op(method=True)
@@ -77,7 +81,7 @@ def sum(
     float16 is summed in float32. Long float32 sums keep about six digits, on any axis.
     """
     x = as_tensor(x, borrow=True)
-    return summed(x, Reduction(x, axis, keepdims), result_dtype(np.sum, x.dtype, dtype), 1)
+    return summed(x, reduction(x, axis, keepdims), result_dtype(np.sum, x._data.dtype, dtype))
 
 
 @op(method=True)
@@ -86,9 +90,9 @@ def mean(
 ) -> Tensor:
     """The mean over `axis`, or all axes: the whole sum over the whole count."""
     x = as_tensor(x, borrow=True)
-    over = Reduction(x, axis, keepdims)
+    over = reduction(x, axis, keepdims)
     if not over.count:
-        warnings.warn("Mean of empty slice", RuntimeWarning, stacklevel=3)
+        warn("Mean of empty slice", RuntimeWarning)
     return summed(x, over, result_dtype(np.mean, x.dtype, dtype), over.count)
 
 
@@ -97,7 +101,7 @@ def logsumexp(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -
     """`log(sum(exp(x)))` over `axis`, or all axes, without overflow."""
     x = as_tensor(x, borrow=True)
     dtype = x.dtype if x.dtype.kind in "fc" else np.dtype(np.float64)
-    x, over = cast(x, accumulator(dtype)), Reduction(x, axis, keepdims)
+    x, over = cast(x, accumulator(dtype)), reduction(x, axis, keepdims)
     with np.errstate(divide="ignore", under="ignore", over="ignore"):
         if not over.count:
             return cast(ufuncs.log(sum(x, axis, keepdims=keepdims)), dtype)

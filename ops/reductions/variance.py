@@ -1,29 +1,31 @@
 """Variance and standard deviation."""
 
 import builtins
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from distkit.devices.base import Array
-from distkit.layout.plans import Tile
+from distkit.errors import warn
 from distkit.ops.core.arguments import DType, Ints, Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, cast
-from distkit.ops.core.recording import record
-from distkit.ops.elementwise import ufuncs
-from distkit.ops.kernels.window import Shape, Term
-from distkit.ops.reductions.reducing import Reduction
+from distkit.ops.core.recording import frozen, record
+from distkit.ops.elementwise.applying import Elementwise, apply
+from distkit.ops.kernels.window import Term
+from distkit.ops.reductions.reducing import Reduction, reduction
 from distkit.ops.reductions.sums import divided, result_dtype, summed
+from distkit.ops.shape.axes import reblocked
 from distkit.ops.slicing import sliced
-from distkit.ops.windows.shortcuts import formula_edge
+from distkit.ops.windows.gradients import elementwise_gradient, is_windows
 from distkit.ops.windows.strided import overlaps, recast
-from distkit.ops.windows.sums import Formula, sum_terms
+from distkit.ops.windows.sums import sum_terms
 from distkit.storage.sharded import Sharded, Slot, accumulator, copied, per_block
 from distkit.storage.summing import SHORT, block_sum
 from distkit.tensors import Tensor
+
+_DEVIATION = Elementwise("deviation", lambda xp, out, x: xp.sqrt(x, out=out))
 
 
 def _exact_where_flat(
@@ -75,14 +77,14 @@ def _exact_where_flat(
 
 def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, root: bool) -> Tensor:
     """In two passes, the mean first, so that a large offset costs no digits."""
-    over, own = Reduction(x, axis, keepdims), x.dtype
+    over, own = reduction(x, axis, keepdims), x.dtype
     dtype = result_dtype(np.var, own, dtype)
     wide = accumulator(dtype if dtype.kind in "fc" else np.float64)
     freedom = builtins.max(over.count - ddof, 0)
     if not freedom:
-        warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=4)
+        warn("Degrees of freedom <= 0 for slice", RuntimeWarning)
     center_dtype = np.result_type(wide, np.complex64) if own.kind == "c" else wide
-    center = summed(x.detach(), over, center_dtype, over.count)._data
+    mean = summed(x, over, center_dtype, over.count)
 
     def squares(slot: Slot, block: Array, middle: Array) -> Array:
         xp, middle = slot.xp, over.widened(middle, block.shape)
@@ -93,29 +95,22 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
         gaps = xp.square(gaps, out=gaps) if own.kind != "c" else gaps.real**2 + gaps.imag**2
         return block_sum(slot.xp, gaps, over.axes, gaps.dtype)
 
-    def slope(
-        slot: Slot, shape: Shape, grad: Array, block: Array, middle: Array, value: Array
-    ) -> Formula:
-        xp = slot.xp
-        scale = (xp.where(value == 0, 0, grad / value) if root else 2 * grad) / freedom
-        middles, scales = (
-            xp.broadcast_to(over.widened(xp.asarray(a), shape), shape) for a in (middle, scale)
-        )
-
-        def part(box: Tile) -> Array:
-            return (block[box] - middles[box]) * scales[box]
-
-        return Formula(shape, center_dtype, part)
-
     def squares_about(middle: Sharded) -> Sharded:
         return over.run(wide, "add", squares, x._data, middle)
 
-    center, total = _exact_where_flat(x, over, center, squares_about)
-    result = divided(total, freedom, wide)
-    if root:
-        result = ufuncs.sqrt(Tensor(result))._data
-    edge = formula_edge(x, over.source, slope, x._data, center, result)
-    return cast(record(result, edge), dtype)
+    center, total = _exact_where_flat(x, over, mean._data, squares_about)
+    saved, middle, of_windows = frozen(x), Tensor(center, mean._node), is_windows(x)
+
+    def vjp(grad: Tensor) -> Tensor:
+        factors = (reblocked(a, over.kept) for a in (middle, 2 * grad / freedom))
+        return elementwise_gradient(_slope, of_windows, saved, *factors)
+
+    result = record(divided(total, freedom, wide), (x, vjp))
+    return cast(apply(_DEVIATION, result) if root else result, dtype)
+
+
+def _slope(xp: Any, x: Any, middle: Any, scale: Any) -> Any:
+    return (x - middle) * scale
 
 
 @op(method=True)

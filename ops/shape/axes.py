@@ -10,8 +10,11 @@ from distkit.ops.core.broadcasting import broadcast_layout, check_broadcast, spr
 from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import gathered
 from distkit.ops.core.operands import as_tensor
-from distkit.ops.core.recording import fresh, linear
-from distkit.storage.sharded import Slot
+from distkit.ops.core.recording import fresh, record, record_view
+from distkit.ops.windows.gradients import Unexpanded
+from distkit.storage.deferred import blockwise
+from distkit.storage.sharded import Sharded, Slot
+from distkit.tape import Takes
 from distkit.tensors import Tensor
 
 
@@ -21,7 +24,13 @@ def _reshape_block(slot: Slot, block: Array) -> Array:
 
 def reblocked(x: Tensor, layout: Layout) -> Tensor:
     """`x` in a `layout` whose blocks hold the same elements, in the same order."""
-    return linear(x, layout, _reshape_block, _reshape_block)
+    data = x._data
+    source, result = data.layout, blockwise(data.mesh, layout, data.dtype, _reshape_block, data)
+    if x._node is None:
+        return Tensor(result)
+    if source.split is not None:
+        return record(result, (x, lambda grad: reblocked(grad, source)))
+    return record(result, (x, lambda grad: regrouped(grad, source.shape, None)), takes=Takes.PARTS)
 
 
 def regrouped(x: Tensor, shape: Shape, axis: int | None) -> Tensor:
@@ -31,14 +40,26 @@ def regrouped(x: Tensor, shape: Shape, axis: int | None) -> Tensor:
 
 def permuted(x: Tensor, order: tuple[int, ...]) -> Tensor:
     """`transpose` by a checked order; `x` itself if that changes nothing."""
-    if order == tuple(range(x.ndim)):
+    data = x._data
+    if order == tuple(range(len(order))):
         return x
-    layout = x._data.layout.transposed(order)
-    inverse = tuple(map(order.index, range(x.ndim)))
-    result = linear(x, layout, lambda _, a: a.transpose(order), lambda _, g: g.transpose(inverse))
-    if x._node and result._node and x._node.shortcut:
-        result._node.shortcut = x._node.shortcut.transposed(order)
-    return result
+    if type(data) is Unexpanded:
+        result: Sharded = data.transposed(order)
+    else:
+        layout = data.layout.transposed(order)
+        result = blockwise(data.mesh, layout, data.dtype, _transpose_block, data, order)
+    if x._node is None:
+        return Tensor(result)
+    return record_view(result, x, lambda grad: permuted(grad, inverse(order)))
+
+
+def _transpose_block(slot: Slot, block: Array, order: tuple[int, ...]) -> Array:
+    return block.transpose(order)
+
+
+def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
+    """The order that undoes `order`."""
+    return tuple(map(order.index, range(len(order))))
 
 
 @op(view=True)

@@ -12,6 +12,7 @@ from distkit.ops.core.arguments import Ints, Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import move, relayout
 from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
+from distkit.ops.core.planning import planned
 from distkit.ops.core.recording import fresh
 from distkit.ops.interop.export import refuse_hidden_gather
 from distkit.ops.shape.axes import expand_dims
@@ -36,12 +37,19 @@ def join_plan(
     sources: Sequence[Layout], axis: int, stretches: Iterable[Stretch], target: Layout | None = None
 ) -> Plan:
     """The plan that lays `stretches` end to end along `axis`."""
+    return _join_plan(tuple(sources), axis, tuple(stretches), target)
+
+
+@planned
+def _join_plan(
+    sources: tuple[Layout, ...], axis: int, stretches: tuple[Stretch, ...], target: Layout | None
+) -> Plan:
     box, pieces, length = full_box(sources[0].shape), [], 0
     for source, rows in stretches:
         place = range(length, length + len(rows))
         pieces.append(Piece(source, with_length(box, axis, rows), with_length(box, axis, place)))
         length = place.stop
-    return Plan(tuple(sources), target or joined_layout(sources, axis, length), tuple(pieces))
+    return Plan(sources, target or joined_layout(sources, axis, length), tuple(pieces))
 
 
 def _operands(op: str, tensors: Any) -> list[Tensor]:

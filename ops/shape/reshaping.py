@@ -12,6 +12,7 @@ from distkit.ops.core.arguments import Ints, Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import gathered, move, relayout
 from distkit.ops.core.operands import as_tensor
+from distkit.ops.core.planning import planned
 from distkit.ops.shape.axes import reblocked, regrouped
 from distkit.tensors import Tensor
 
@@ -34,7 +35,8 @@ def reshape(x: Operand, shape: Ints, order: str = "C") -> Tensor:
     if not x.size:
         layout = balanced(shape, min(x.split, len(shape) - 1), x._data.layout.num_shards)
         return reblocked(x, layout)
-    return _reshape_split(x, x.split, shape)
+    target, route = _plan(x._data.layout, shape)
+    return reblocked(_strung(reblocked(x, route[0]), route[1]) if route else x, target)
 
 
 @op(method=["ravel", "flatten"])
@@ -63,23 +65,26 @@ def _counterpart(old: Shape, split: int, new: Shape) -> tuple[int, int]:
     raise AssertionError("axis 0 always has a counterpart")
 
 
-def _reshape_split(x: Tensor, split: int, shape: Shape) -> Tensor:
-    old_axis, axis = _counterpart(x.shape, split, shape)
-    count = x._data.layout.num_shards
-    outer, laps = math.prod(shape[:axis]), math.prod(x.shape[old_axis:split])
-    row, new_row = math.prod(x.shape[split + 1 :]), math.prod(shape[axis + 1 :])
+@planned
+def _plan(source: Layout, shape: Shape) -> tuple[Layout, tuple[Layout, Layout] | None]:
+    """The result's layout. If rows must move: the source as laps, and those strung into a line."""
+    assert source.split is not None
+    old, split, count = source.shape, source.split, source.num_shards
+    old_axis, axis = _counterpart(old, split, shape)
+    outer, laps = math.prod(shape[:axis]), math.prod(old[old_axis:split])
+    row, new_row = math.prod(old[split + 1 :]), math.prod(shape[axis + 1 :])
     if laps == 1 and row == new_row:
-        return regrouped(x, shape, axis)
+        return source.reshaped(shape, axis), None
     # Seen as (outer, laps, lap), the result strings the laps together.
-    lap = x.shape[split] * row
-    elements = spans_between(*(x._data.layout.spans.bounds * row))
-    source = reblocked(x, split_layout((outer, laps, lap), 2, elements))
+    lap = old[split] * row
+    elements = spans_between(*(source.spans.bounds * row))
     if laps == 1:
         target = split_layout(shape, axis, spans_within(elements, range(0, lap, new_row)))
     else:
         target = balanced(shape, axis, count)
     line = split_layout((outer, 1, laps * lap), 2, spans_between(*(target.spans.bounds * new_row)))
-    return reblocked(_strung(source, line), target)
+    in_laps = split_layout((outer, laps, lap), 2, elements)
+    return target, None if in_laps is line else (in_laps, line)
 
 
 def _strung(source: Tensor, line: Layout) -> Tensor:

@@ -4,24 +4,27 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, Shape, balanced, split_layout, with_length
+from distkit.layout.layouts import Layout, Shape, balanced, replicated, split_layout, with_length
 from distkit.layout.plans import copy_plan
 from distkit.layout.spans import spans_within, window_spans
 from distkit.ops.core.arguments import Ints, Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import move, relayout
 from distkit.ops.core.operands import as_tensor, cast
-from distkit.ops.core.recording import linear
+from distkit.ops.core.planning import planned
+from distkit.ops.core.recording import gradient_form, record
 from distkit.ops.kernels.window import Window
-from distkit.ops.shape.axes import permuted
-from distkit.ops.windows.shortcuts import Shortcut
-from distkit.ops.windows.strided import recast
-from distkit.ops.windows.sums import Formula, overlap_add
-from distkit.storage.sharded import Slot, accumulator
+from distkit.ops.shape.axes import inverse, permuted
+from distkit.ops.windows.gradients import Unexpanded
+from distkit.storage.sharded import Slot, accumulator, compute
+from distkit.tape import Takes
 from distkit.tensors import Tensor
+
+Windows = tuple[Window, ...]  # along distinct axes
 
 
 def _window(op: str, shape: Shape, axis: Any, size: Any, step: Any) -> Window:
@@ -38,13 +41,13 @@ def _window(op: str, shape: Shape, axis: Any, size: Any, step: Any) -> Window:
     return Window(axis, size, min(step, length))
 
 
-def _windowed_shape(shape: Shape, windows: list[Window]) -> Shape:
+def _windowed_shape(shape: Shape, windows: Windows) -> Shape:
     for window in windows:
         shape = with_length(shape, window.axis, window.fitting(shape[window.axis]))
     return (*shape, *(window.size for window in windows))
 
 
-def _view(slot: Slot, block: Array, windows: list[Window]) -> Array:
+def _view(slot: Slot, block: Array, windows: Windows) -> Array:
     strides = block.strides
     for axis, _, step in windows:
         strides = with_length(strides, axis, strides[axis] * step)
@@ -52,12 +55,25 @@ def _view(slot: Slot, block: Array, windows: list[Window]) -> Array:
     return slot.xp.lib.stride_tricks.as_strided(block, slot.shape, strides)
 
 
-def _overlap_add(slot: Slot, values: Array, windows: list[Window]) -> Array:
-    """The adjoint of `_view`."""
-    return overlap_add(slot.device, Formula.of(values), slot.shape, windows)
+def _viewed(x: Tensor, layout: Layout, windows: Windows) -> Tensor:
+    """The windows, in `layout`, of a tensor whose shards have all the rows under them."""
+    data = x._data
+    source, dtype = data.layout, data.dtype
+    result = compute(data.mesh, layout, dtype, _view, data, windows)
+    edge = x, lambda grad: _overlap_added(grad, source, dtype, windows)
+    return record(result, edge, takes=Takes.UNEXPANDED)
 
 
-def _reach(windowed: Layout, shape: Shape, windows: list[Window]) -> Layout:
+def _overlap_added(x: Tensor, layout: Layout, dtype: np.dtype, windows: Windows) -> Tensor:
+    """The adjoint of `_viewed`. Terms give terms."""
+    own, own_dtype = x._data.layout, x._data.dtype
+    result = Unexpanded.of(x._data).overlap_added(*gradient_form(layout, dtype, own), windows)
+    windowed = replicated(own.shape) if own.is_terms else own
+    return record(result, (x, lambda grad: _viewed(cast(grad, own_dtype), windowed, windows)))
+
+
+@planned
+def _reach(windowed: Layout, shape: Shape, windows: Windows) -> Layout:
     """The layout, of `shape`, in which each shard has just the rows under its windows."""
     for axis, size, step in windows:
         if axis == windowed.split:
@@ -65,21 +81,21 @@ def _reach(windowed: Layout, shape: Shape, windows: list[Window]) -> Layout:
     return windowed.reshaped(shape, windowed.split)
 
 
-def _slide(x: Tensor, windows: list[Window]) -> Tensor:
-    """Windows along distinct axes, with their own axes last."""
-    shape = _windowed_shape(x.shape, windows)
-    layout = x._data.layout.reshaped(shape, x.split)
+@planned
+def _windowed_layout(source: Layout, windows: Windows) -> Layout:
+    """Each window belongs to the shard of its first element."""
+    shape = _windowed_shape(source.shape, windows)
     for axis, _, step in windows:
-        if axis == x.split:
+        if axis == source.split:
             starts = range(0, shape[axis] * step, step)
-            layout = split_layout(shape, axis, spans_within(x._data.layout.spans, starts))
-    x = relayout(x, _reach(layout, x.shape, windows))
-    result = linear(
-        x, layout, lambda s, a: _view(s, a, windows), lambda s, g: _overlap_add(s, g, windows)
-    )
-    if x._node and result._node:
-        result._node.shortcut = Shortcut(x._node, x._data.layout, windows, tuple(range(len(shape))))
-    return result
+            return split_layout(shape, axis, spans_within(source.spans, starts))
+    return source.reshaped(shape, source.split)
+
+
+def _slide(x: Tensor, windows: Windows) -> Tensor:
+    """`windows` of `x`, with their own axes last."""
+    layout = _windowed_layout(x._data.layout, windows)
+    return _viewed(relayout(x, _reach(layout, x.shape, windows)), layout, windows)
 
 
 def _windows_first(ndim: int, axis: int) -> tuple[int, ...]:
@@ -101,7 +117,7 @@ def unfold(x: Operand, axis: int, size: int, step: int = 1) -> Tensor:
     """
     x = as_tensor(x)
     window = _window("unfold", x.shape, axis, size, step)
-    return permuted(_slide(x, [window]), _windows_first(x.ndim, window.axis))
+    return permuted(_slide(x, (window,)), _windows_first(x.ndim, window.axis))
 
 
 @op(method=True, numpy=["lib.stride_tricks.sliding_window_view"], view=True)
@@ -133,7 +149,7 @@ def sliding_window_view(
             groups.append([])
         groups[-1].append(window)
     for windows in groups:
-        x = _slide(x, windows)
+        x = _slide(x, tuple(windows))
     return x
 
 
@@ -160,17 +176,9 @@ def fold(windows: Operand, axis: int, length: int, step: int = 1) -> Tensor:
     count = x._data.layout.num_shards
     if x.split == axis + 1:
         x = relayout(x, balanced(x.shape, 0, count))
-    order = _windows_first(len(shape), axis)
-    x = permuted(x, tuple(map(order.index, range(x.ndim))))
-    own = x.dtype
-    reach, group = _reach(x._data.layout, shape, [window]), [window]
-    added = linear(
-        x,
-        reach,
-        lambda s, a: _overlap_add(s, a, group),
-        lambda s, g: _view(s, recast(s.device, g, own), group),
-        accumulator(x.dtype),
-    )
+    x = permuted(x, inverse(_windows_first(len(shape), axis)))
+    reach = _reach(x._data.layout, shape, (window,))
+    added = _overlap_added(x, reach, accumulator(x.dtype), (window,))
     if reach.split != axis:
         return cast(added, x.dtype)
     plan = copy_plan(reach, balanced(shape, axis, count))

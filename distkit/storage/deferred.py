@@ -1,0 +1,82 @@
+"""Blocks that are computed one at a time, by whoever uses them up."""
+
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout
+from distkit.mesh import Mesh
+from distkit.storage.sharded import (
+    PARALLEL_SIZE,
+    Kernel,
+    Sharded,
+    Slot,
+    as_block,
+    compute,
+    per_block,
+    slots,
+)
+
+
+class Deferred(Sharded):
+    """What `compute` would give, for an array whose blocks should not all exist at once.
+
+    Terms are such an array, since each is as large as the whole. A Deferred has no `blocks`, and
+    never reaches a user. Its operands may be deferred too.
+    """
+
+    __slots__ = ("heavy", "kernel", "operands", "uses_blas")
+    heavy: bool
+    uses_blas: bool
+
+    def __init__(
+        self,
+        mesh: Mesh,
+        layout: Layout,
+        dtype: np.dtype,
+        kernel: Kernel,
+        *operands: Any,
+        heavy: bool = False,
+        uses_blas: bool = False,
+    ) -> None:
+        self.mesh, self.layout, self.dtype, self.is_lent = mesh, layout, dtype, False
+        self.kernel, self.operands = kernel, operands
+        for operand in operands:
+            if isinstance(operand, Deferred):
+                heavy, uses_blas = heavy or operand.heavy, uses_blas or operand.uses_blas
+            if isinstance(operand, Sharded):
+                heavy = heavy or operand.layout.size >= PARALLEL_SIZE
+        self.heavy, self.uses_blas = heavy, uses_blas
+
+    def result(self, slot: Slot) -> Any:
+        """What the kernel returns for the local block at `slot`'s position."""
+        own = slots(self.mesh, self.layout)[slot.position if self.layout.num_shards else 0]
+        blocks = []
+        for operand in self.operands:
+            blocks.append(operand.block(own) if isinstance(operand, Sharded) else operand)
+        return self.kernel(own, *blocks)
+
+    def block(self, slot: Slot) -> Array:
+        return as_block(slot, self.result(slot), self.dtype)
+
+    def each(self, kernel: Kernel) -> list[Any]:
+        """`per_block`, for a kernel that asks this array for blocks."""
+        return per_block(self.mesh, self.layout, kernel, heavy=self.heavy, uses_blas=self.uses_blas)
+
+    def made(self) -> Sharded:
+        return Sharded(self.mesh, self.layout, self.dtype, self.each(self.block))
+
+
+def blockwise(
+    mesh: Mesh,
+    layout: Layout,
+    dtype: np.dtype,
+    kernel: Kernel,
+    *operands: Any,
+    heavy: bool = False,
+    uses_blas: bool = False,
+) -> Sharded:
+    """`compute`; but terms are left to the sum over shards, which never holds all of them."""
+    make = Deferred if layout.is_terms else compute
+    return make(mesh, layout, dtype, kernel, *operands, heavy=heavy, uses_blas=uses_blas)

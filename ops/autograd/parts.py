@@ -1,0 +1,77 @@
+"""Adding up the parts of a gradient, which reach a node from each of its uses."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout
+from distkit.ops.core.operands import cast
+from distkit.ops.core.recording import record, unchanged
+from distkit.storage.deferred import blockwise
+from distkit.storage.sharded import Sharded, Slot, accumulator
+from distkit.storage.terms import folded, settle_all
+from distkit.tensors import Tensor
+
+
+class Parts:
+    """What has reached one node: a sum for each layout in which its gradient came.
+
+    A replicated node may get whole arrays, and terms of several counts. Terms are added shard by
+    shard, and summed over shards only at the end: anything sooner would make the bits follow the
+    mesh. The latest use's terms stay deferred, so a node with one use never holds them all.
+    """
+
+    __slots__ = ("dtype", "sums")
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype
+        self.sums: dict[Layout, Tensor] = {}
+
+    def add(self, grad: Tensor) -> None:
+        layout = grad._data.layout
+        if layout.is_terms:
+            grad = cast(grad, accumulator(self.dtype))
+        elif type(grad._data) is not Sharded or grad._data.dtype != self.dtype:
+            grad = cast(_made(grad), self.dtype)
+        before = self.sums.pop(layout, None)
+        self.sums[layout] = grad if before is None else added(_made(before), grad)
+
+    def fold(self) -> None:
+        """After the last use: combine each device's terms, which lets go of their operands."""
+        for layout, grad in self.sums.items():
+            if layout.is_terms:
+                self.sums[layout] = Tensor(folded(grad._data), grad._node)
+
+
+def _made(grad: Tensor) -> Tensor:
+    return Tensor(grad._data.made(), grad._node)
+
+
+def added(first: Tensor, second: Tensor) -> Tensor:
+    """The sum of two gradients of one layout and dtype."""
+    a, b = first._data, second._data
+    result = blockwise(a.mesh, a.layout, a.dtype, _add, a, b)
+    return record(result, (first, unchanged), (second, unchanged))
+
+
+def _add(slot: Slot, a: Array, b: Array) -> Array:
+    return slot.xp.add(a, b, out=slot.empty(a.dtype))
+
+
+def totals(finished: Sequence[Parts]) -> list[Tensor | None]:
+    """One gradient for each of `finished`. All their sums over shards share messages."""
+    terms = []
+    for parts in finished:
+        for layout, grad in parts.sums.items():
+            if layout.is_terms:
+                terms.append(grad._data)
+    sums, results = iter(settle_all(terms) if terms else ()), []
+    for parts in finished:
+        total = None
+        for layout, grad in parts.sums.items():
+            if layout.is_terms:
+                grad = cast(Tensor(next(sums), grad._node), parts.dtype)
+            total = grad if total is None else added(total, grad)
+        results.append(total)
+    return results

@@ -1,0 +1,98 @@
+"""The gradient of windows, which is never made: it would be as large as the windows expanded.
+
+An op whose operand `is_windows` gives its gradient as a Formula per block, and the adjoint of the
+windows overlap-adds that part by part.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import distkit as dk
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout
+from distkit.layout.plans import Index, Tile, as_slice, positions_within
+from distkit.ops.core.recording import needs_grad
+from distkit.ops.kernels.window import Window
+from distkit.ops.windows.sums import Formula, overlap_add
+from distkit.storage.deferred import Deferred, blockwise
+from distkit.storage.sharded import PARALLEL_SIZE, Sharded, Slot, as_block, compute
+from distkit.tape import Takes
+from distkit.tensors import Tensor
+
+
+def is_windows(x: Tensor) -> bool:
+    """Whether `x` is windows, or their transpose, and needs a gradient."""
+    return x._node is not None and x._node.takes is Takes.UNEXPANDED
+
+
+class Unexpanded(Deferred):
+    """An array whose kernel returns a Formula for each block."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, data: Sharded) -> "Unexpanded":
+        if isinstance(data, Unexpanded):
+            return data
+        return cls(data.mesh, data.layout, data.dtype, lambda _, block: Formula.of(block), data)
+
+    def block(self, slot: Slot) -> Array:
+        return as_block(slot, self.result(slot).expanded(), self.dtype)
+
+    def transposed(self, order: tuple[int, ...]) -> "Unexpanded":
+        def kernel(slot: Slot) -> Formula:
+            formula: Formula = self.result(slot)
+            return formula.transposed(order)
+
+        layout, heavy = self.layout.transposed(order), self.heavy
+        return Unexpanded(
+            self.mesh, layout, self.dtype, kernel, heavy=heavy, uses_blas=self.uses_blas
+        )
+
+    def overlap_added(self, layout: Layout, dtype: np.dtype, windows: Sequence[Window]) -> Sharded:
+        """The array of `layout` into which the last axes, which run along `windows`, are added."""
+
+        def kernel(slot: Slot) -> Array:
+            return overlap_add(slot.device, self.result(slot), slot.shape, windows)
+
+        heavy = self.heavy or self.layout.size >= PARALLEL_SIZE
+        return blockwise(self.mesh, layout, dtype, kernel, heavy=heavy, uses_blas=self.uses_blas)
+
+
+def elementwise_gradient(
+    formula: Callable[..., Any], of_windows: bool, x: Tensor, *others: Tensor
+) -> Tensor:
+    """A gradient for `x` that is `formula(xp, x, *others)`, where the others are aligned to `x`."""
+    if needs_grad(x, *others):
+        gradient: Tensor = formula(dk, x, *others)
+        return gradient
+    data, operands = x._data, [other._data for other in others]
+    dtype = np.result_type(data.dtype, *(operand.dtype for operand in operands))
+
+    def at_once(slot: Slot, *blocks: Array) -> Array:
+        return formula(slot.xp, *blocks)
+
+    def by_tile(slot: Slot, *blocks: Array) -> Formula:
+        wide = [slot.xp.broadcast_to(block, slot.shape) for block in blocks]
+        return Formula(slot.shape, dtype, lambda tile: formula(slot.xp, *(a[tile] for a in wide)))
+
+    if of_windows:
+        return Tensor(Unexpanded(data.mesh, data.layout, dtype, by_tile, data, *operands))
+    return Tensor(compute(data.mesh, data.layout, dtype, at_once, data, *operands))
+
+
+def among_zeros(slot: Slot, grad: Array, places: dict[int, Index]) -> Formula:
+    """A kernel: the gradient of a slice, which took `places` of each block."""
+    taken = [range(n)[rows] for n, rows in zip(slot.shape, places.get(slot.index, ()))]
+
+    def part(tile: Tile) -> Array:
+        values = slot.device.zeros(tuple(w.stop - w.start for w in tile), grad.dtype)
+        hit = [positions_within(rows, w.start, w.stop) for rows, w in zip(taken, tile)]
+        found = [(rows[h], w.start) for rows, h, w in zip(taken, hit, tile)]
+        if found and all(rows for rows, _ in found):
+            values[tuple(as_slice(*entry) for entry in found)] = grad[tuple(hit)]
+        return values
+
+    return Formula(slot.shape, grad.dtype, part)
