@@ -76,7 +76,11 @@ def settle(data: Sharded, combine: str = "add") -> Sharded:
     if not data.layout.is_terms:
         return data
     own = folded(data, combine)
-    return _settle_bucket([own], combine, may_reuse=own is not data)[0]
+    (total,) = _settle_bucket([own], combine, may_reuse=own is not data)
+    if own is not data and data.layout.num_shards == 1:
+        # So that a result's NaNs do not even tell one shard from several.
+        unify_nans(data.mesh.devices[0], total.blocks[0])
+    return total
 
 
 def settle_all(arrays: Sequence[Sharded]) -> list[Sharded]:

@@ -59,6 +59,8 @@ def operate(name: str, x: Tensor, other: Any, reflected: bool) -> Any:
     try:
         return getattr(dk, name)(*operands)
     except TypeError:
+        if x.split is not None and hasattr(other, "toarray"):
+            raise  # a sparse matrix would only try to make an array of `x`
         if not _takes_ufuncs(other) and (not _is_foreign(other) or hasattr(other, "__array__")):
             raise
     return getattr(np, name)(*operands) if _takes_ufuncs(other) else NotImplemented

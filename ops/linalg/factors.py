@@ -5,6 +5,8 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from distkit.devices.base import Array
 from distkit.layout.layouts import Shape
 from distkit.ops.windows.strided import restrided
@@ -12,6 +14,9 @@ from distkit.ops.windows.strided import restrided
 # A name per axis. A name is on both operands and the result (a batch axis), on both operands
 # (it is summed over), or on one operand and the result. So each adjoint is a contraction too.
 Labels = tuple[Hashable, ...]
+
+# BLAS may add one term after another, so long sums in single precision are cut into such runs.
+RUN = 8192
 
 
 class Factor(NamedTuple):
@@ -77,7 +82,18 @@ def by_matmul(xp: Any, a: Array, of_a: Labels, b: Array, of_b: Labels, wanted: L
     first, second = (b, a) if swapped else (a, b)
     first = _for_blas(xp, first.transpose(left.order).reshape(left.shape))
     second = _for_blas(xp, second.transpose(right.order).reshape(right.shape))
-    return xp.matmul(first, second).reshape(result.shape).transpose(result.order)
+    is_long = left.shape[-1] > 4 * RUN and first.dtype.char in "fF" and xp is np
+    product = _in_runs(first, second) if is_long else xp.matmul(first, second)
+    return product.reshape(result.shape).transpose(result.order)
+
+
+def _in_runs(first: Array, second: Array) -> Array:
+    """`matmul`, with the runs' products added in double precision."""
+    total = np.matmul(first[..., :RUN], second[..., :RUN, :])
+    total = total.astype(np.promote_types(total.dtype, np.float64))
+    for start in range(RUN, first.shape[-1], RUN):
+        total += np.matmul(first[..., start : start + RUN], second[..., start : start + RUN, :])
+    return total.astype(first.dtype)
 
 
 def _for_blas(xp: Any, x: Array) -> Array:

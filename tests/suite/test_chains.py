@@ -70,7 +70,8 @@ def tracked(rng, array, leaves, torch):
     return ours, theirs
 
 
-def check_gradients(torch, rng, makers):
+def run_chain(torch, rng, makers):
+    """A random chain's result in distkit and in PyTorch, and the pairs of their leaves."""
     start, steps = chains.random_chain(rng, ["float64", "float64", "complex128"], makers)
     leaves = []
     x, t = tracked(rng, start, leaves, torch)
@@ -78,23 +79,51 @@ def check_gradients(torch, rng, makers):
         pairs = [tracked(rng, other, leaves, torch) for other in step.others]
         x = step.run(dk, x, *(ours for ours, _ in pairs))
         t = chains.run_in_torch(torch, step, t, [theirs for _, theirs in pairs]).reshape(x.shape)
+    return x, t, leaves
+
+
+def assert_gradient(grad, leaf, expected):
+    assert (grad.split, grad.counts) == (leaf.split, leaf.counts)
+    expected = expected.detach().resolve_conj().numpy()
+    assert_close(grad, expected, 100 * np.abs(expected).max(initial=1))
+
+
+def check_gradients(torch, rng, makers):
+    x, t, leaves = run_chain(torch, rng, makers)
     probe = chains.random_array(rng, x.shape, x.dtype)
     x.backward(probe)
     t.backward(torch.tensor(probe))
     for ours, theirs in leaves:
-        assert (ours.grad.split, ours.grad.counts) == (ours.split, ours.counts)
-        expected = theirs.grad.resolve_conj().numpy()
-        assert_close(ours.grad, expected, 100 * np.abs(expected).max(initial=1))
+        assert_gradient(ours.grad, ours, theirs.grad)
 
 
+def hessian_times(lib, grad, result, leaves, probe, directions):
+    """Of a loss that is not linear, so that even a movement's adjoint is differentiated."""
+    loss = lib.real(result * lib.conj(result) * probe + result * result).sum()
+    loss = loss + sum(lib.real(leaf * leaf).sum() for leaf in leaves)  # so every slope varies
+    slopes = grad(loss, leaves, create_graph=True)
+    along = sum(lib.real(slope * direction).sum() for slope, direction in zip(slopes, directions))
+    return (*slopes, *grad(along, leaves))
+
+
+def check_hessians(torch, rng, makers):
+    x, t, pairs = run_chain(torch, rng, makers)
+    ours, theirs = zip(*pairs)
+    probe, *directions = (chains.random_array(rng, a.shape, a.dtype) for a in (x, *ours))
+    found = hessian_times(dk, dk.grad, x, ours, probe, directions)
+    probe, *directions = map(torch.tensor, (probe, *directions))
+    expected = hessian_times(torch, torch.autograd.grad, t, theirs, probe, directions)
+    for grad, leaf, wanted in zip(found, ours * 2, expected, strict=True):
+        assert_gradient(grad, leaf, wanted)
+
+
+@pytest.mark.parametrize("check", [check_gradients, check_hessians])
 @pytest.mark.parametrize("group", range(4))
-def test_gradients_match_pytorch(group):
+def test_derivatives_match_pytorch(group, check):
     torch = pytest.importorskip("torch")
     for seed in seeds(group, 35):
         try:
-            check_gradients(
-                torch, np.random.default_rng([2, seed]), chains.MOVEMENTS + chains.ARITHMETIC
-            )
+            check(torch, np.random.default_rng([2, seed]), chains.MOVEMENTS + chains.ARITHMETIC)
         except BaseException as error:
             error.add_note(f"seed {seed}")
             raise

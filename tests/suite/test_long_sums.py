@@ -101,3 +101,11 @@ def test_flat_windows_leave_their_neighbours_alone():
         assert found[:2].tolist() == [0, 0]
         np.testing.assert_allclose(found[2:5], expected[2:5])
         assert 0 < found[5] < 1e-16
+
+
+def test_long_products_do_not_drift(mesh):
+    if mesh.devices[0].kind != "cpu":
+        pytest.skip("cuBLAS chooses its own order")
+    x = dk.full((4_000_001, 2), 280.1, "f4", split=0)
+    means = dk.ones(len(x), "f4", split=0) @ x / len(x)
+    np.testing.assert_allclose(means.numpy(), np.full(2, 280.1, "f4"), 2e-4, strict=True)

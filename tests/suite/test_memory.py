@@ -73,3 +73,25 @@ def test_slices_and_extremes_of_windows_expand_nothing(name):
     x = dk.normal(size=20_000, split=0).requires_grad_()
     expanded = 256 * x.local().nbytes
     assert peak_of(lambda: op(dk.unfold(x, 0, 256)).sum().backward()) < expanded / 4
+
+
+USES = {
+    "plain": lambda w: w,
+    "transposed": lambda w: w.T,
+    "gathered": lambda w: dk.gather(w),
+}
+
+
+@pytest.mark.parametrize("name", USES)
+def test_gradient_memory_ignores_the_shard_count(name):
+    split = 0 if name == "gathered" else None
+    weights = [dk.normal(0, 0.04, (512, 512), dtype="f4", split=split) for _ in range(16)]
+    x = dk.split_data(np.ones((64, 512), "f4"), 32)
+    for w in weights:
+        x = dk.tanh(x @ USES[name](w.requires_grad_()))
+    assert peak_of(x.sum().backward) <= 2.5 * 16 * 512 * 512 * 4
+
+
+def test_a_sum_over_many_shards_holds_few_terms(mesh):
+    x = dk.split_data(np.ones((128, 300)), 128)
+    assert peak_of(lambda: x.T @ x) < 10 * len(mesh.devices) * 300 * 300 * 8

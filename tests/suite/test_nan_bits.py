@@ -26,7 +26,8 @@ def test_reductions_over_shards(name, dtype, length):
         if dtype == "c8":
             rows.imag = rows.real
         with np.errstate(invalid="ignore"):
-            assert_plain_nans(getattr(dk.split_data(rows, len(rows)), name)(0).numpy())
+            for shards in (1, len(rows)):
+                assert_plain_nans(getattr(dk.split_data(rows, shards), name)(0).numpy())
 
 
 def test_gradients_that_meet_in_a_halo():

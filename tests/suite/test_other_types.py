@@ -84,8 +84,10 @@ def test_a_sparse_matrix_takes_a_replicated_tensor_and_explains_a_split_one():
     np.testing.assert_array_equal(dk.tensor(SQUARE) @ sparse, SQUARE @ SQUARE)
     np.testing.assert_array_equal(sparse @ dk.tensor(SQUARE), SQUARE @ SQUARE)
     x = dk.split_data(SQUARE)
-    for product in (lambda: x @ sparse, lambda: sparse @ x, lambda: x * sparse):
-        with pytest.raises(TypeError, match=r"x\.numpy\(\)"):
+    with pytest.raises(TypeError, match=r"x\.numpy\(\)"):
+        sparse @ x
+    for product in (lambda: x @ sparse, lambda: x * sparse):
+        with pytest.raises(TypeError, match=r"csr_array.*toarray"):
             product()
 
 

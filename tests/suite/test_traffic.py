@@ -90,3 +90,11 @@ def test_a_weights_gradient_is_summed_once(mesh):
     loss = sum((x * w + x @ w[:, None].detach()).sum() for _ in range(5))
     _, sent = sent_by(mesh, loss.backward)
     assert sent <= ROW * mesh.num_ranks * (mesh.num_ranks - 1)
+
+
+def test_a_gathered_weights_gradient_is_reduce_scattered(mesh):
+    x, w = dk.split_data(A, mesh.num_devices), dk.ones((COLUMNS, 999), split=0, requires_grad=True)
+    _, sent = sent_by(mesh, (x @ dk.gather(w).T.T).sum().backward)
+    # An all-reduce would send each part there and back.
+    assert sent <= w.size * 8 * len(mesh.devices) * (mesh.num_ranks - 1)
+    np.testing.assert_array_equal(w.grad.numpy(), A.sum(0)[:, None].repeat(999, 1))

@@ -39,6 +39,8 @@ LARGE = {
         x.T.sum(0)[:300] + dk.split_data(x.T, batch_axis=1).sum(1) * w[1]
     ),
     "layers": lambda x, w: dk.tanh(dk.tanh(x @ w) @ w.T).logsumexp(1),
+    "sharded weight": lambda x, w: dk.tanh(x @ (v := dk.gather(dk.split_data(w))).T) @ v,
+    "gradient penalty": lambda x, w: dk.grad(dk.tanh(x @ w).std(), x, create_graph=True)[0] @ w,
     "gram": lambda x, w: x.T @ x + w @ w.T,
     "outer": lambda x, w: x @ x.T @ x @ w,
     "windows": lambda x, w: x.reshape(-1).unfold(0, 64, 3) @ w[0, :64],
