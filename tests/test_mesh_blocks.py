@@ -70,7 +70,6 @@ def test_a_function_can_keep_its_default(own):
     assert inner() is own and dk.get_mesh() is default
 
 
-@pytest.mark.xfail(strict=True, reason="recompute does not yet use keeping_default")
 def test_recompute_after_the_block(own):
     with own:
         x = dk.ones(5, split=0, requires_grad=True)

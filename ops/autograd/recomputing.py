@@ -8,6 +8,7 @@ from xxhash import xxh3_64_digest
 from distkit import generator, tape
 from distkit.devices.arrays import is_array
 from distkit.errors import warn
+from distkit.mesh import keeping_default
 from distkit.ops.autograd.fingerprints import fingerprints
 from distkit.ops.autograd.graph import Graph, oldest_first
 from distkit.ops.autograd.replay import Replay
@@ -70,7 +71,7 @@ class _Segment:
     """A call whose part of the tape is dropped, and rebuilt when its gradients have arrived."""
 
     def __init__(self, fn: Callable[..., Any], inputs: tuple[Any, ...]) -> None:
-        self.fn = fn
+        self.fn = keeping_default(fn)
         self.inputs = [_frozen(x) for x in inputs]
         self.draws = generator.snapshot()
         self.sources: list[Node] = []
