@@ -1,0 +1,133 @@
+"""Every case of tests/support/numpy_cases, against NumPy, on several layouts."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import distkit as dk
+from support.arrays import assert_close, assert_shards_fit, finite_differences
+from support.numpy_cases import all_cases
+
+CASES = all_cases()
+
+
+def placed(value, axis, case, *, is_even=False, first=1):
+    """An input as a tensor: split along `axis`, or else its last axis, where the case allows."""
+    if not isinstance(value, np.ndarray):
+        return value
+    axis = None if axis is None or not value.ndim else min(axis, value.ndim - 1)
+    if axis is None or (case.splits is not None and axis not in case.splits):
+        return dk.tensor(value)
+    first = min(first, value.shape[axis])
+    counts = None if is_even else [0, first, 0, value.shape[axis] - first]
+    return dk.split_data(value, batch_axis=axis, counts=counts)
+
+
+def arrangements(case):
+    """The inputs replicated, split evenly, split with uneven and empty shards, and mixed."""
+    inputs = case.inputs
+    ranks = [a.ndim for a in inputs if isinstance(a, np.ndarray)]
+    yield [placed(a, None, case) for a in inputs]
+    if case.splits == ():
+        return
+    yield [placed(a, 0, case, is_even=True) for a in inputs]
+    for axis in range(max(ranks)):
+        yield [placed(a, axis, case, first=2 - i % 2) for i, a in enumerate(inputs)]
+    if len(ranks) > 1:
+        yield [placed(a, i or None, case) for i, a in enumerate(inputs)]
+        yield [placed(a, None if i else 0, case) for i, a in enumerate(inputs)]
+
+
+def leaves(result):
+    if isinstance(result, tuple | list):
+        return [leaf for part in result for leaf in leaves(part)]
+    return [result]
+
+
+def on_numpy(case, inputs):
+    """On copies, since a call may write to its inputs."""
+    return case.call(*(a.copy() if isinstance(a, np.ndarray) else a for a in inputs))
+
+
+def assert_like(result, expected):
+    for ours, theirs in zip(leaves(result), leaves(expected), strict=True):
+        if isinstance(ours, dk.Tensor):
+            magnitudes = np.abs(np.asarray(theirs) * 1.0)
+            assert_close(ours, theirs, magnitudes.max(initial=1, where=np.isfinite(magnitudes)))
+        else:
+            assert not np.ndim(theirs) or type(theirs) is not np.ndarray, "a tensor was expected"
+            np.testing.assert_equal(ours, theirs)
+
+
+def is_inexact(value):
+    return getattr(value, "dtype", np.dtype(bool)).kind in "fc"
+
+
+def needs_grad(value):
+    return getattr(value, "dtype", None) in (np.dtype(float), np.dtype(complex))
+
+
+def probes_for(expected):
+    """For each result that has a gradient, random weights; they are 0 where it is not finite."""
+    rng, probes = np.random.default_rng(0), {}
+    for place, leaf in enumerate(leaves(expected)):
+        if is_inexact(leaf):
+            probe = rng.normal(size=leaf.shape)
+            probe = probe + 1j * rng.normal(size=leaf.shape) if leaf.dtype.kind == "c" else probe
+            probes[place] = np.where(np.isfinite(leaf), probe, 0)
+    return probes
+
+
+def numerical_gradient(case, position, probes):
+    def loss(array):
+        results = leaves(on_numpy(case, [*before, array, *after]))
+        return sum(np.vdot(p, np.where(p == 0, 0, results[i])).real for i, p in probes.items())
+
+    before, after = case.inputs[:position], case.inputs[position + 1 :]
+    return finite_differences(loss, case.inputs[position])
+
+
+def assert_gradients(result, inputs, probes, wanted):
+    for place, probe in probes.items():
+        if (leaf := leaves(result)[place]).requires_grad:
+            leaf.backward(probe, retain_graph=True)
+    for position, expected in wanted.items():
+        grad = inputs[position].grad
+        grad = dk.zeros_like(inputs[position]) if grad is None else grad
+        assert_shards_fit(grad)
+        np.testing.assert_allclose(grad.numpy(), expected, 1e-5, 1e-6, strict=True)
+
+
+def check_values(case):
+    expected = on_numpy(case, case.inputs)
+    probes = probes_for(expected) if case.grad else {}
+    positions = [i for i, a in enumerate(case.inputs) if case.grad and needs_grad(a)]
+    wanted = {position: numerical_gradient(case, position, probes) for position in positions}
+    assert not case.grad or any(grad.any() for grad in wanted.values())
+    for inputs in arrangements(case):
+        for position in positions:
+            inputs[position].requires_grad_()
+        try:
+            result = case.call(*inputs)
+            assert_like(result, expected)
+            assert_gradients(result, inputs, probes, wanted)
+        except Exception as error:
+            error.add_note(f"inputs: {inputs}")
+            raise
+
+
+def check_error(case):
+    with pytest.raises(case.raises):
+        on_numpy(case, case.inputs)
+    for inputs in arrangements(case):
+        with pytest.raises(case.raises) as raised:
+            case.call(*inputs)
+        assert "not implemented for tensors" not in str(raised.value)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_as_numpy(case):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # of NaNs and empty slices
+        (check_error if case.raises else check_values)(case)
