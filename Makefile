@@ -50,6 +50,7 @@ reference: $(VENV)/.test
 bench: PYTHON_BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BENCH)/bin/python
 bench: $(BENCH)/.peers
 	$(PYTHON_BENCH) benchmarks/side_by_side.py --out out
+	$(PYTHON_BENCH) benchmarks/whole_programs.py
 	$(PYTHON_BENCH) benchmarks/one_core.py
 	$(PYTHON_BENCH) benchmarks/local_ops.py
 	$(PYTHON_BENCH) benchmarks/small_calls.py

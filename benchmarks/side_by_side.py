@@ -17,19 +17,9 @@ from pathlib import Path
 from contenders import CONTENDERS
 from harness import chart, report
 from harness.teams import assembled
-from harness.text import machine
+from harness.text import machine, some_of
 from harness.timing import milliseconds, parse_timing_flags, turns
 from harness.workloads import WORKLOADS
-
-
-def some_of(known):
-    def names(text):
-        chosen = [name.strip() for name in text.split(",")]
-        if unknown := [name for name in chosen if name not in known]:
-            raise argparse.ArgumentTypeError(f"{unknown} not among {', '.join(known)}")
-        return [name for name in known if name in chosen]
-
-    return {"type": names, "default": list(known), "help": f"some of {','.join(known)}"}
 
 
 def arguments():

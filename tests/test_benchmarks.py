@@ -43,6 +43,7 @@ def test_side_by_side_times_every_row(harness, tmp_path):
     ("command", "last_row"),
     [
         ("one_core.py --tiny", "float64"),
+        ("whole_programs.py --tiny --rows mask", "x[mask]"),
         ("local_ops.py --tiny", "x.argmax(axis=1)"),
         ("small_calls.py --tiny", "one-layer SGD step"),
         ("pinning.py --tiny", "8, pinned"),
@@ -91,6 +92,12 @@ def test_a_wrong_result_is_caught(harness, inputs, workload, wrong, complaint):
     workloads, pieces = harness("workloads"), harness("cases").Pieces(*wrong(inputs.x))
     with pytest.raises(workloads.WrongResult, match=complaint):
         workloads.WORKLOADS[workload].check([pieces], inputs)
+
+
+@pytest.mark.parametrize("wrong", [[1, 2.1], [1, np.nan], [1]])
+def test_a_program_that_differs_from_its_peer_is_caught(harness, wrong):
+    with pytest.raises(harness("workloads").WrongResult):
+        harness("programs").compare([np.array(wrong)], [np.array([1, 2.0])], tolerance=0.01)
 
 
 def test_a_step_that_changes_nothing_is_caught(harness, inputs):

@@ -1,5 +1,6 @@
 """Markdown tables, and the description of the machine that goes with any figure."""
 
+import argparse
 import os
 import platform
 import re
@@ -14,6 +15,18 @@ def table(header, rows):
     widths = [max(map(len, column)) for column in zip(*cells)]
     cells.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
+
+
+def some_of(known):
+    """The options of a flag that takes some of the `known` names, with commas between."""
+
+    def names(text):
+        chosen = [name.strip() for name in text.split(",")]
+        if unknown := [name for name in chosen if name not in known]:
+            raise argparse.ArgumentTypeError(f"{unknown} not among {', '.join(known)}")
+        return [name for name in known if name in chosen]
+
+    return {"type": names, "default": list(known), "help": f"some of {','.join(known)}"}
 
 
 def verdict(holds):
