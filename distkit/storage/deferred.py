@@ -18,6 +18,9 @@ from distkit.storage.sharded import (
     slots,
 )
 
+# Each link in a chain of deferred arrays takes Python frames, so a longer chain is cut.
+MAX_DEPTH = 32
+
 
 class Deferred(Sharded):
     """What `compute` would give, for an array whose blocks should not all exist at once.
@@ -26,7 +29,8 @@ class Deferred(Sharded):
     never reaches a user. Its operands may be deferred too.
     """
 
-    __slots__ = ("heavy", "kernel", "operands", "uses_blas")
+    __slots__ = ("depth", "heavy", "kernel", "operands", "uses_blas")
+    depth: int
     heavy: bool
     uses_blas: bool
 
@@ -41,9 +45,12 @@ class Deferred(Sharded):
         uses_blas: bool = False,
     ) -> None:
         self.mesh, self.layout, self.dtype, self.is_lent = mesh, layout, dtype, False
-        self.kernel, self.operands = kernel, operands
-        for operand in operands:
-            if isinstance(operand, Deferred):
+        self.kernel, self.operands, self.depth = kernel, list(operands), 1
+        for position, operand in enumerate(operands):
+            if isinstance(operand, Deferred) and operand.depth >= MAX_DEPTH:
+                self.operands[position] = operand.made()
+            elif isinstance(operand, Deferred):
+                self.depth = max(self.depth, operand.depth + 1)
                 heavy, uses_blas = heavy or operand.heavy, uses_blas or operand.uses_blas
             if isinstance(operand, Sharded):
                 heavy = heavy or operand.layout.size >= PARALLEL_SIZE

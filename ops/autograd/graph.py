@@ -35,7 +35,8 @@ class Graph:
             elif node.adjoint is None:
                 raise RuntimeError(
                     "backward: this graph was freed by an earlier backward() or grad(); pass "
-                    "retain_graph=True to that one, or compute the result again"
+                    "retain_graph=True to that one, compute the result again, or detach() a "
+                    "tensor that is reused only for its value"
                 )
             else:
                 stack += node.parents

@@ -16,7 +16,7 @@ from distkit.layout.plans import Index, Tile, as_slice, positions_within
 from distkit.ops.core.recording import needs_grad
 from distkit.ops.kernels.window import Window
 from distkit.ops.windows.sums import Formula, overlap_add
-from distkit.storage.deferred import Deferred, blockwise
+from distkit.storage.deferred import MAX_DEPTH, Deferred, blockwise
 from distkit.storage.sharded import PARALLEL_SIZE, Sharded, Slot, as_block, compute
 from distkit.tape import Takes
 from distkit.tensors import Tensor
@@ -42,14 +42,19 @@ class Unexpanded(Deferred):
         return as_block(slot, self.result(slot).expanded(), self.dtype)
 
     def transposed(self, order: tuple[int, ...]) -> "Unexpanded":
+        if self.depth >= MAX_DEPTH:
+            return Unexpanded.of(self.made()).transposed(order)
+
         def kernel(slot: Slot) -> Formula:
             formula: Formula = self.result(slot)
             return formula.transposed(order)
 
         layout, heavy = self.layout.transposed(order), self.heavy
-        return Unexpanded(
+        result = Unexpanded(
             self.mesh, layout, self.dtype, kernel, heavy=heavy, uses_blas=self.uses_blas
         )
+        result.depth = self.depth + 1
+        return result
 
     def overlap_added(self, layout: Layout, dtype: np.dtype, windows: Sequence[Window]) -> Sharded:
         """The array of `layout` into which the last axes, which run along `windows`, are added."""
