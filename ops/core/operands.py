@@ -26,7 +26,8 @@ def mesh_of(values: Iterable[Any]) -> Mesh:
             if found is not None and value._data.mesh is not found:
                 raise ValueError(
                     "tensors of two meshes cannot be mixed; init() was called between their "
-                    "creation. Carry the data over with x.numpy()."
+                    "creation, or one was made inside `with mesh:`. Carry the data over with "
+                    "x.numpy()."
                 )
             found = value._data.mesh
     return found or get_mesh()
