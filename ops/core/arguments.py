@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from distkit.mesh import Mesh
+from distkit.mesh import Mesh, get_mesh
 from distkit.ops.kernels.window import Shape
 
 # A tensor, or a NumPy or CuPy array, a list or a number, which count as replicated.
@@ -42,6 +42,19 @@ def checked_shape(shape: Any) -> Shape:
 def checked_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     """`axis` as a tuple of non-negative axes; None means all."""
     return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
+
+
+def checked_device(device: Any, default: Mesh | None = None) -> Mesh:
+    """The mesh that a `device=` names. To the Array API, a tensor's device is its mesh."""
+    if isinstance(device, Mesh):
+        return device
+    mesh = default or get_mesh()
+    if device is None or device == mesh.devices[0].kind:
+        return mesh
+    raise ValueError(
+        f"device={device!r} is not a mesh; pass x.device, or a mesh from distkit.init(devices, "
+        "set_default=False)"
+    )
 
 
 def checked_root(op: str, root: Any, mesh: Mesh) -> int:

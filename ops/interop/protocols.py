@@ -4,11 +4,7 @@ An operand that can be read as an array counts as one, so that `w * series` keep
 Where distkit cannot do a call, an operand of another library gets its turn (NEP 13 and NEP 18).
 """
 
-import contextlib
-import functools
-import inspect
 import numbers
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +12,7 @@ import numpy as np
 
 import distkit as dk
 from distkit.devices.arrays import is_array
-from distkit.ops.catalog import catalog
+from distkit.ops.interop.binding import ON_THE_WHOLE, call_stand_in, stand_ins, unsupported
 from distkit.tensors import Tensor
 
 _METADATA: dict[Any, Callable[..., Any]] = {
@@ -27,16 +23,6 @@ _METADATA: dict[Any, Callable[..., Any]] = {
     np.isrealobj: lambda x: x.dtype.kind != "c",
     np.result_type: lambda *xs: np.result_type(*(x.dtype if type(x) is Tensor else x for x in xs)),
 }
-
-
-_NO_DEFAULT = inspect.Parameter.empty
-
-# Run shard by shard, a sort, a median or a scan would give a wrong answer and no error.
-_ON_THE_WHOLE = "Call it on x.numpy(), a copy of the whole array with no gradient."
-
-
-def _unsupported(what: str, remedy: str = _ON_THE_WHOLE) -> TypeError:
-    return TypeError(f"{what} is not implemented for tensors. {remedy}")
 
 
 def _is_foreign(value: Any) -> bool:
@@ -79,16 +65,16 @@ def _call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: A
     if ufunc is np.matmul and method == "__call__":
         (out,) = kwargs.pop("out", (None,))
         if out is not None and type(out) is not Tensor:
-            raise _unsupported("matmul into a plain array")
+            raise unsupported("matmul into a plain array")
         return dk.matmul(inputs[0], inputs[1], out, **kwargs)
     if method != "__call__":
-        raise _unsupported(f"{ufunc.__name__}.{method}")
+        raise unsupported(f"{ufunc.__name__}.{method}")
     # Another library's ufunc has no rule in the table, and would silently get gradient zero.
-    if ufunc.signature or ufunc not in _ops():
+    if ufunc.signature or ufunc not in stand_ins():
         per_shard = "It works element by element, so map_shards can run it on each shard."
-        remedy = _ON_THE_WHOLE if ufunc.signature else per_shard
-        raise _unsupported(f"the ufunc {ufunc.__name__}", remedy)
-    return _ops()[ufunc](*inputs, **kwargs)
+        remedy = ON_THE_WHOLE if ufunc.signature else per_shard
+        raise unsupported(f"the ufunc {ufunc.__name__}", remedy)
+    return stand_ins()[ufunc](*inputs, **kwargs)
 
 
 def call_function(func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -106,45 +92,7 @@ def _call_function(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if func in _METADATA:
         return _METADATA[func](*args, **kwargs)
     if func is np.where and len(args) == 1:
-        raise _unsupported("numpy.where of a condition alone")
-    if func not in _ops():
-        raise _unsupported(f"{func.__module__}.{func.__name__}")
-    theirs, ours = _parameters(func)
-    given = {**dict(zip(theirs, args)), **kwargs}
-    # NumPy's functions have parameters, such as `out`, in between those that ours have.
-    passed = {name: v for name, v in given.items() if not _is_default(v, theirs.get(name, ...))}
-    if unknown := set(passed) - set(ours):
-        raise _unsupported(f"numpy.{func.__name__} with {', '.join(sorted(unknown))}")
-    return _ops()[func](**{ours[name]: value for name, value in passed.items()})
-
-
-def _is_default(value: Any, default: Any) -> bool:
-    return value is default or (type(value) is type(default) is str and value == default)
-
-
-@functools.cache
-def _ops() -> dict[Any, Callable[..., Any]]:
-    """For each NumPy function, the op that is declared to stand in for it."""
-    found = {}
-    for declared in catalog().values():
-        for name in declared.numpy:
-            with contextlib.suppress(AttributeError):
-                found[operator.attrgetter(name)(np)] = declared.function
-    return found
-
-
-@functools.cache
-def _parameters(func: Any) -> tuple[dict[str, Any], dict[str, str]]:
-    """The defaults of NumPy's parameters, in order; and our name for each parameter we have.
-
-    Those that we require go by position, and the others by name.
-    """
-    ours = inspect.signature(_ops()[func]).parameters
-    try:
-        theirs = inspect.signature(func).parameters
-    except ValueError:
-        # Before NumPy 2.4 functions written in C have no signature; ours start the same way.
-        theirs = ours
-    required = {their: own for their, own in zip(theirs, ours) if ours[own].default is _NO_DEFAULT}
-    defaults = {name: _NO_DEFAULT if name in required else p.default for name, p in theirs.items()}
-    return defaults, {name: name for name in ours} | required
+        raise unsupported("numpy.where of a condition alone")
+    if func not in stand_ins():
+        raise unsupported(f"{func.__module__}.{func.__name__}")
+    return call_stand_in(func, args, kwargs)
