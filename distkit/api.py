@@ -8,6 +8,7 @@ from distkit.generator import Generator
 from distkit.mesh import Mesh, get_mesh, init
 from distkit.ops.kernels import cpu_kernel
 from distkit.ops.tensor_array import TensorArray
+from distkit.profiles import profile, profile_launched_rank
 from distkit.tape import no_grad
 from distkit.tensors import Tensor
 from distkit.training.batching import batches
@@ -33,7 +34,11 @@ __all__ = [
     "load",
     "load_checkpoint",
     "no_grad",
+    "profile",
     "save",
     "save_checkpoint",
 ]
 __all__ += declared.__all__
+
+
+profile_launched_rank()

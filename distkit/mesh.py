@@ -20,6 +20,7 @@ from distkit.devices.cpu import Cpu
 from distkit.errors import MismatchError
 from distkit.generator import Generator
 from distkit.layout.placement import Placement
+from distkit.profiling.recorder import timed
 from distkit.settings import Settings, read_settings
 from distkit.transports.agreement.journal import call_site
 from distkit.transports.agreement.reports import by_rank
@@ -75,6 +76,7 @@ class Mesh:
     def __exit__(self, *error: object) -> None:
         _blocks.set(_blocks.get()[:-1])
 
+    @timed
     def barrier(self) -> None:
         """Wait for this rank's devices, and then for every rank."""
         for device in self.devices:
@@ -101,7 +103,8 @@ _default: list[Mesh] = []  # the process's, once there is one
 _blocks: ContextVar[tuple[Mesh | None, ...]] = ContextVar("distkit_mesh_blocks", default=())
 
 
-def _present_default() -> Mesh | None:
+def present_default() -> Mesh | None:
+    """The default mesh, if there is one yet."""
     blocks = _blocks.get()
     return (blocks[-1] if blocks else None) or (_default[0] if _default else None)
 
@@ -123,6 +126,7 @@ def _forget_parents_ranks() -> None:
 os.register_at_fork(after_in_child=_forget_parents_ranks)
 
 
+@timed
 def init(
     devices: str | Sequence[Any] | None = None,
     *,
@@ -172,7 +176,7 @@ def init(
     members = link.together(join)
     _compare(members, link)
     # The current GPU stays that of the default mesh, if there is one.
-    own, counts = _take_devices(members, link, activate=set_default or not _present_default())
+    own, counts = _take_devices(members, link, activate=set_default or not present_default())
     reason = equip(link, own[0], settings.transport)
     seed = members[0].fresh_seed if settings.seed is None else settings.seed
     mesh = Mesh(link, own, counts, settings, seed, reason)
@@ -201,12 +205,12 @@ def _take_devices(
 
 def get_mesh() -> Mesh:
     """Return the default mesh, calling `init()` if there is none yet."""
-    return _present_default() or init()
+    return present_default() or init()
 
 
 def keeping_default(fn: Callable[..., Any]) -> Callable[..., Any]:
     """`fn` with the present default mesh, for a call in backward, when a block may have ended."""
-    mesh = _present_default()
+    mesh = present_default()
 
     def call(*args: Any) -> Any:
         # If there was none, the first call made the process's.

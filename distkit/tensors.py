@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import distkit.ops.core.writing
     import distkit.ops.indexing.assignment
     import distkit.ops.indexing.reading
+    import distkit.ops.interop.drawing
     import distkit.ops.interop.export
     import distkit.ops.interop.protocols
 
@@ -122,6 +123,9 @@ class Tensor(Methods):
 
     def __repr__(self) -> str:
         return ops.interop.export.show(self)
+
+    def _repr_html_(self) -> str:
+        return ops.interop.drawing.as_html(self)
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec and not self.ndim else format(str(self), spec)

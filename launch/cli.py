@@ -82,6 +82,9 @@ def main() -> None:
 )
 @click.option("--label/--no-label", default=None, help="Start each line with its rank.")
 @click.option("--log-dir", type=_PATH, metavar="DIR", help="Send output to DIR/rank-N.log.")
+@click.option(
+    "--profile", type=_PATH, metavar="DIR", help="Time every rank; write the results there."
+)
 @click.option("--dry-run", is_flag=True, help="Check the job, print its command, run nothing.")
 @click.option("--sbatch", type=_PATH, metavar="FILE", help="Write a Slurm batch file (-: print).")
 @click.option("-m", "is_module", is_flag=True, help="TARGET is a module.")

@@ -37,6 +37,7 @@ class Options:
     mpi_args: tuple[str, ...] = ()
     label: bool = False
     log_dir: Path | None = None
+    profile: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from distkit.launch.command import build_command
 from distkit.launch.errors import LaunchError
 from distkit.launch.job import Job
 from distkit.launch.launchers import slurm
+from distkit.launch.profiles import profiling
 from distkit.launch.supervise import supervise
 from distkit.launch.target import check_job
 from distkit.launch.variables import job_variables
@@ -24,7 +25,8 @@ def launch(job: Job, dry_run: bool) -> int:
     if dry_run:
         click.echo(command)
         return 0
-    status = supervise(command.words, variables.complete(), command.cwd)
+    with profiling(job.options.profile):
+        status = supervise(command.words, variables.complete(), command.cwd)
     if status < 0:
         name = next((known.name for known in signal.Signals if known == -status), "a signal")
         click.echo(f"distkit: the job was ended by {name}", err=True)

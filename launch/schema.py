@@ -91,6 +91,7 @@ LAUNCH: Keys = {
     "mpi_args": _WORDS,
     "label": core.bool_schema(),
     "log_dir": _PATH,
+    "profile": _PATH,
 }
 # All but `modules` and `mpi` are sbatch options of the same name.
 SLURM: Keys = {

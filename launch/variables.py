@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
+from distkit import profiling
 from distkit.launch.errors import LaunchError, shown, suggestion
 from distkit.launch.job import Job
 from distkit.launch.rank import THREAD_VARIABLES
@@ -35,6 +36,8 @@ def job_variables(job: Job) -> Variables:
         # A setting that has no flag reaches the ranks through its variable alone.
         if (value := getattr(job.options, name, None)) is not None:
             added[f"DISTKIT_{name.upper()}"] = str(value)
+    if job.options.profile:
+        added[profiling.VARIABLE] = str(job.options.profile.absolute())
     if job.options.threads:
         added |= dict.fromkeys(THREAD_VARIABLES, str(job.options.threads))
     if job.module and job.file:

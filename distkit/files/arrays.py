@@ -22,6 +22,7 @@ from distkit.mesh import Mesh, get_mesh
 from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.calls import note
 from distkit.ops.core.operands import as_tensor, mesh_of
+from distkit.profiling.recorder import timed
 from distkit.storage.sharded import Sharded, slots
 from distkit.tensors import Tensor
 
@@ -46,6 +47,7 @@ def read_header(path: Any, dataset: str | None = None) -> Header:
     return peek_one_version("load", path, read)
 
 
+@timed
 def load(path: Any, *, split: int | None = 0, dataset: str | None = None) -> Tensor:
     """Read an array from a .npy, .npz or HDF5 file. Each rank reads only its own shards.
 
@@ -70,6 +72,7 @@ def load(path: Any, *, split: int | None = 0, dataset: str | None = None) -> Ten
     return Tensor(load_one_version(mesh, "load", path, path, begin))
 
 
+@timed
 def save(path: Any, x: Any, *, dataset: str | None = None, append: bool = False) -> None:
     """Write `x` to a .npy or HDF5 file, by the path's suffix. Each rank writes its own shards.
 

@@ -11,6 +11,7 @@ from distkit.layout.layouts import Layout
 from distkit.layout.plans import Move, Plan, Schedule, copy_plan, schedule
 from distkit.storage.sharded import PARALLEL_SIZE, Sharded, Slot, slots
 from distkit.storage.summing import unify_nans
+from distkit.transports.tally import tally
 
 
 def exchange(plan: Plan, sources: Sequence[Sharded]) -> Sharded:
@@ -32,6 +33,7 @@ def exchange(plan: Plan, sources: Sequence[Sharded]) -> Sharded:
         raise
     if work.communicates:
         mesh.transport.check(work.digest)
+        tally.moved = plan
         job.communicate()
     job.add_up()
     return Sharded(mesh, plan.target, job.dtype, job.blocks)

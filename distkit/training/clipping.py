@@ -13,6 +13,7 @@ from distkit.ops.core.calls import note
 from distkit.ops.core.operands import mesh_of
 from distkit.ops.core.writing import check_writable
 from distkit.ops.reductions.reducing import reduction
+from distkit.profiling.recorder import timed
 from distkit.storage.terms import settle_all
 from distkit.tensors import Tensor
 from distkit.training.buffers import Buffer, buffer_of
@@ -21,6 +22,7 @@ from distkit.training.sharing import apart, sharing, write_back
 _FLOAT64 = np.dtype(np.float64)
 
 
+@timed
 def clip_global_norm(tensors: Any, max_norm: float, check_isfinite: bool = True) -> float:
     """Scale `tensors` in place so that their joint 2-norm is at most `max_norm`; return the norm.
 

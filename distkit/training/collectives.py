@@ -13,6 +13,7 @@ from distkit.layout.placement import Placement
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.core.arguments import checked_root
 from distkit.ops.core.calls import note
+from distkit.profiling.recorder import timed
 from distkit.storage.buckets import buckets, is_own_bucket, packed, unpacked
 from distkit.storage.ordered import OrderedReduction
 from distkit.storage.sharded import accumulator
@@ -108,6 +109,7 @@ def _difference(op: str, offers: list[_Offer], ranks: Sequence[int]) -> str:
     )
 
 
+@timed
 def all_reduce(
     arrays: Any, op: str = "sum", *, weight: Any = None, mesh: Mesh | None = None
 ) -> None:
@@ -175,6 +177,7 @@ def _scale(term: Array, weight: float) -> None:
         term.fill(0)
 
 
+@timed
 def broadcast(arrays: Any, root: int = 0, *, mesh: Mesh | None = None) -> None:
     """Overwrite each of this rank's `arrays` with rank `root`'s; see `all_reduce` for `arrays`.
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from distkit.devices.base import Array
 from distkit.errors import RankError
+from distkit.transports.agreement.cells import watch_cells
 from distkit.transports.agreement.control import Control, Round
 from distkit.transports.agreement.joining import control_for
 from distkit.transports.agreement.journal import Journal
@@ -17,6 +18,7 @@ from distkit.transports.carriers.host import HostCarrier, Messages
 from distkit.transports.process.environment import RANK_PID, detect_launch
 from distkit.transports.process.exits import guard, guard_launched_rank
 from distkit.transports.process.runtime import running_mpi, start_mpi
+from distkit.transports.tally import tally
 
 T = TypeVar("T")
 _SHARE, _DEAL = 1, 4  # signatures
@@ -97,18 +99,20 @@ class MpiTransport(Transport):
         try:
             return control.check(signature, self._timeout, size)
         except RankError as error:
-            self._poison = str(error)
+            # A notebook's cell fails between calls, so its tensors are still good.
+            if control.rounds not in control.watch.failed_cells:
+                self._poison = str(error)
             raise
 
     def transfer(
         self, sends: Messages, receives: Messages, meanwhile: Callable[[], Any] = _nothing
     ) -> None:
-        self.bytes_sent += sum(array.nbytes for arrays in sends.values() for array in arrays)
+        self._count(sum(array.nbytes for arrays in sends.values() for array in arrays))
         self._carry(self.carrier.transfer, sends, receives, self._wait, meanwhile)
 
     def all_gather(self, flat: Array, counts: Sequence[int]) -> None:
         if self._carry(self.carrier.all_gather, flat, counts, self._wait):
-            self.bytes_sent += counts[self.rank] * flat.itemsize * (self.size - 1)
+            self._count(counts[self.rank] * flat.itemsize * (self.size - 1))
             return
         runs = [[flat[stop - count : stop]] for count, stop in zip(counts, accumulate(counts))]
         others = [rank for rank in range(self.size) if rank != self.rank]
@@ -147,6 +151,10 @@ class MpiTransport(Transport):
         if len(failed) < self.size:
             first.add_note(f"Raised on rank {self.members[failed[0]]}, and repeated on every rank.")
         raise first
+
+    def _count(self, sent: int) -> None:
+        self.bytes_sent += sent
+        tally.sent += sent
 
     def _wait(self, done: Callable[[], Any]) -> Any:
         return self.control.watch.wait(done, self._timeout, may_sleep=False)
@@ -193,4 +201,5 @@ def connect(comm: Any, timeout: float, checks: bool) -> Transport:
     if control.comm.size == 1:
         return Transport(control.user_comm)
     control.regain_step()
+    watch_cells()
     return MpiTransport(control, timeout, checks)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.core.describing import describe, encode_call, user_frame
+from distkit.profiling.recorder import next_recorder, recorders
 from distkit.tensors import Tensor
 from distkit.transports.agreement.journal import Signature
 
@@ -46,6 +47,8 @@ def collective(fn: F) -> F:
 
     @functools.wraps(fn)
     def checked(*args: Any, **kwargs: Any) -> Any:
+        if recorders and (recorder := next_recorder(sys._getframe(1))):
+            return recorder.checked(checked, args, kwargs)
         if inside_shard.get():
             refuse_inside_shard(fn.__name__)
         run = fn if traced_calls.get() is None else traced

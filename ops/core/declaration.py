@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 from distkit.methods import Methods
 from distkit.ops.core.calls import collective
 from distkit.ops.core.lost_writes import as_view
+from distkit.profiling.recorder import timed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -63,7 +64,7 @@ def op(
 
     def declare(plain: F) -> F:
         name, public = plain.__name__, as_view(plain) if view else plain
-        public = collective(public) if check else public
+        public = collective(public) if check else timed(public)
         names = tuple(f"{namespace}.{own}".lstrip(".") for own in (name, *aliases))
         methods = (name,) * method if isinstance(method, bool) else tuple(method)
         for method_name in methods:

@@ -22,11 +22,13 @@ from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.calls import note
+from distkit.profiling.recorder import timed
 from distkit.settings import shard_count
 from distkit.storage.sharded import Sharded, slots
 from distkit.tensors import Tensor
 
 
+@timed
 def load_checkpoint(path: Any, *, num_shards: int | None = None) -> Any:
     """Return the state that `save_checkpoint` stored, and restore the default generator.
 

@@ -20,6 +20,7 @@ from distkit.layout.layouts import replicated
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.core.calls import note
 from distkit.ops.core.operands import mesh_of
+from distkit.profiling.recorder import timed
 from distkit.tensors import Tensor
 
 
@@ -31,6 +32,7 @@ class _Written(NamedTuple):
     order: list[int] | None
 
 
+@timed
 def save_checkpoint(path: Any, state: Any) -> None:
     """Store `state` and the default generator in the folder `path`, from all ranks at once.
 

@@ -146,10 +146,17 @@ class Control:
 
     def report_once(self, error: BaseException) -> Round:
         """As `report_failure`, unless a shard has just reported this same error."""
+        return self.reported(error) or self.report_failure(error)
+
+    def reported(self, error: BaseException) -> Round | None:
+        """The latest round, if this rank took part in it with `error`."""
         text, last = self._last_failure or ("", None)
-        if last and last.number == self.rounds and text == reports.summarize(error):
-            return last
-        return self.report_failure(error)
+        is_same = last and last.number == self.rounds and text == reports.summarize(error)
+        return last if is_same else None
+
+    def skip_round(self) -> None:
+        """Take part in a round that another rank has failed, to be in step with it afterwards."""
+        self._lose_step(Round(self.mpi).start(self, 0))
 
     def all_failed_alike(self, reported: Round, timeout: float) -> bool:
         """Whether every rank had the same error at the same call, and so is still in step."""

@@ -10,6 +10,7 @@ from distkit.errors import RankError, RankTimeoutError
 from distkit.transports.agreement.journal import current_call
 from distkit.transports.agreement.reports import explain_timeout
 from distkit.transports.process.aborting import give_way
+from distkit.transports.tally import tally
 
 SPINS = range(64)  # polls before a waiting rank starts to yield its core
 _QUIET = 0.005  # seconds of waiting before it listens for notices, and may sleep
@@ -25,6 +26,7 @@ class Watch:
         self.broken: Exception | None = None  # once set, these ranks can no longer be used
         self.finished = False  # this rank's program has ended
         self.failures: dict[int, dict[int, str]] = defaultdict(dict)  # by round, then by rank
+        self.failed_cells: dict[int, Any] = {}  # in a notebook: by round, the cell that raised
         self._answers: dict[int, str | None] = {}  # to a roll call: where each rank waits
         self._timed_out_after: float | None = None
         self._sending: list[Any] = []
@@ -40,6 +42,8 @@ class Watch:
             match message.recv():
                 case "failed", rank, number, cause:
                     self.failures[number][rank] = cause
+                case "cell", _, number, cell:
+                    self.failed_cells[number] = cell
                 case "present", rank, seconds, waiting_in:
                     self._answers[rank] = waiting_in
                     self._answer(seconds)
@@ -64,7 +68,15 @@ class Watch:
         for _ in SPINS:
             if result := done():
                 return result
-        start = since or time.monotonic()
+        began = time.monotonic()
+        try:
+            return self._wait_long(done, timeout, may_sleep, since or began)
+        finally:
+            tally.waited += time.monotonic() - began
+
+    def _wait_long(
+        self, done: Callable[[], Any], timeout: float, may_sleep: bool, start: float
+    ) -> Any:
         while not (result := done()):
             waited = time.monotonic() - start
             if waited > _QUIET:
