@@ -10,23 +10,27 @@ from typing import TYPE_CHECKING, Any
 from distkit.transports.process.environment import detect_launch, guards_on_import
 
 __version__ = "0.1.0"
+__array_api_version__ = "2025.12"
 
-_NAMESPACES = ("fft",)  # the public submodules
+_NAMESPACES = ("fft", "lib")  # the public submodules
 
 if TYPE_CHECKING:
     from distkit.api import *  # noqa: F403
     from distkit.api import __all__ as __all__
+    from distkit.constants import *  # noqa: F403
     from distkit.declared import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> Any:
         """Load the library on first use; the command line lives here too, and needs none of it."""
-        is_private = name.startswith("_") and name != "__all__"
+        is_private = name.startswith("_") and name not in ("__all__", "__array_namespace_info__")
         if name in _NAMESPACES:
             return importlib.import_module(f"distkit.{name}")
         if not is_private and not importlib.util.find_spec(f"distkit.{name}"):
             api = importlib.import_module("distkit.api")
-            globals().update({public: getattr(api, public) for public in api.__all__})
+            globals().update(
+                {public: getattr(api, public) for public in api.__all__}, **api.UNLISTED
+            )
             globals()["__all__"] = api.__all__
         if name not in globals():
             raise AttributeError(f"module 'distkit' has no attribute {name!r}")

@@ -1,11 +1,13 @@
 """The public names, which `distkit` offers as its own."""
 
-from distkit import declared, fft
+from distkit import constants, declared, fft
+from distkit.constants import *  # noqa: F403
 from distkit.declared import *  # noqa: F403
 from distkit.errors import MismatchError, RankError, RankTimeoutError
 from distkit.files import load, load_checkpoint, save, save_checkpoint
 from distkit.generator import Generator
 from distkit.mesh import Mesh, get_mesh, init
+from distkit.ops.interop.inspection import NamespaceInfo
 from distkit.ops.kernels import cpu_kernel
 from distkit.ops.tensor_array import TensorArray
 from distkit.profiles import profile, profile_launched_rank
@@ -39,6 +41,10 @@ __all__ = [
     "save_checkpoint",
 ]
 __all__ += declared.__all__
+__all__ += constants.__all__
+
+# Public too, but `from distkit import *` must not bring them: it would hide Python's `bool`.
+UNLISTED = {"bool": constants.bool_, "ndarray": Tensor, "__array_namespace_info__": NamespaceInfo}
 
 
 profile_launched_rank()

@@ -9,6 +9,7 @@ from distkit.ops.reductions.logic import all as all
 from distkit.ops.reductions.logic import allclose as allclose
 from distkit.ops.elementwise.functions import angle as angle
 from distkit.ops.reductions.logic import any as any
+from distkit.ops.shape.stacking import append as append
 from distkit.ops.creation import arange as arange
 from distkit.ops.elementwise.ufuncs import arccos as arccos
 from distkit.ops.elementwise.ufuncs import arccosh as arccosh
@@ -19,16 +20,24 @@ from distkit.ops.elementwise.ufuncs import arctan2 as arctan2
 from distkit.ops.elementwise.ufuncs import arctanh as arctanh
 from distkit.ops.reductions.extrema import argmax as argmax
 from distkit.ops.reductions.extrema import argmin as argmin
+from distkit.ops.interop.conversion import array as array
 from distkit.ops.reductions.logic import array_equal as array_equal
 from distkit.ops.tensor_array import array_length as array_length
 from distkit.ops.tensor_array import array_read as array_read
+from distkit.ops.shape.dividing import array_split as array_split
 from distkit.ops.tensor_array import array_write as array_write
+from distkit.ops.interop.conversion import asarray as asanyarray
+from distkit.ops.interop.conversion import asarray as asarray
+from distkit.ops.interop.conversion import ascontiguousarray as ascontiguousarray
 from distkit.ops.elementwise.ufuncs import arcsin as asin
 from distkit.ops.elementwise.ufuncs import arcsinh as asinh
 from distkit.ops.elementwise.functions import astype as astype
 from distkit.ops.elementwise.ufuncs import arctan as atan
 from distkit.ops.elementwise.ufuncs import arctan2 as atan2
 from distkit.ops.elementwise.ufuncs import arctanh as atanh
+from distkit.ops.shape.stacking import atleast_1d as atleast_1d
+from distkit.ops.shape.stacking import atleast_2d as atleast_2d
+from distkit.ops.shape.stacking import atleast_3d as atleast_3d
 from distkit.ops.elementwise.ufuncs import bitwise_and as bitwise_and
 from distkit.ops.elementwise.ufuncs import bitwise_count as bitwise_count
 from distkit.ops.elementwise.ufuncs import invert as bitwise_invert
@@ -37,25 +46,36 @@ from distkit.ops.elementwise.ufuncs import invert as bitwise_not
 from distkit.ops.elementwise.ufuncs import bitwise_or as bitwise_or
 from distkit.ops.elementwise.ufuncs import right_shift as bitwise_right_shift
 from distkit.ops.elementwise.ufuncs import bitwise_xor as bitwise_xor
+from distkit.ops.shape.stacking import block as block
+from distkit.ops.shape.axes import broadcast_arrays as broadcast_arrays
 from distkit.ops.shape.axes import broadcast_to as broadcast_to
+from distkit.ops.interop.inspection import can_cast as can_cast
 from distkit.ops.elementwise.ufuncs import cbrt as cbrt
 from distkit.ops.elementwise.ufuncs import ceil as ceil
+from distkit.ops.indexing.choosing import choose as choose
 from distkit.ops.elementwise.functions import clip as clip
+from distkit.ops.shape.stacking import column_stack as column_stack
+from distkit.ops.interop.inspection import common_type as common_type
+from distkit.ops.shape.editing import compress as compress
 from distkit.ops.shape.joining import concat as concat
 from distkit.ops.shape.joining import concat as concatenate
 from distkit.ops.elementwise.ufuncs import conjugate as conj
 from distkit.ops.elementwise.ufuncs import conjugate as conjugate
 from distkit.ops.elementwise.functions import copy as copy
 from distkit.ops.elementwise.ufuncs import copysign as copysign
+from distkit.ops.indexing.putting import copyto as copyto
 from distkit.ops.elementwise.ufuncs import cos as cos
 from distkit.ops.elementwise.ufuncs import cosh as cosh
 from distkit.ops.tensor_array import create_array as create_array
 from distkit.ops.reductions.scans import cumsum as cumsum
 from distkit.ops.elementwise.ufuncs import deg2rad as deg2rad
 from distkit.ops.elementwise.ufuncs import degrees as degrees
+from distkit.ops.shape.editing import delete as delete
 from distkit.ops.elementwise.ufuncs import divide as divide
 from distkit.ops.elementwise.ufuncs import divmod as divmod
 from distkit.ops.linalg.products import dot as dot
+from distkit.ops.shape.dividing import dsplit as dsplit
+from distkit.ops.shape.stacking import dstack as dstack
 from distkit.ops.creation import empty as empty
 from distkit.ops.creation import empty_like as empty_like
 from distkit.ops.elementwise.ufuncs import equal as equal
@@ -63,8 +83,15 @@ from distkit.ops.elementwise.ufuncs import exp as exp
 from distkit.ops.elementwise.ufuncs import exp2 as exp2
 from distkit.ops.shape.axes import expand_dims as expand_dims
 from distkit.ops.elementwise.ufuncs import expm1 as expm1
+from distkit.ops.shape.editing import extract as extract
 from distkit.ops.elementwise.ufuncs import fabs as fabs
+from distkit.ops.indexing.putting import fill as fill
+from distkit.ops.indexing.putting import fill_diagonal as fill_diagonal
+from distkit.ops.interop.inspection import finfo as finfo
+from distkit.ops.elementwise.composed import fix as fix
 from distkit.ops.slicing import flip as flip
+from distkit.ops.shape.turning import fliplr as fliplr
+from distkit.ops.shape.turning import flipud as flipud
 from distkit.ops.elementwise.ufuncs import float_power as float_power
 from distkit.ops.elementwise.ufuncs import floor as floor
 from distkit.ops.elementwise.ufuncs import floor_divide as floor_divide
@@ -73,6 +100,7 @@ from distkit.ops.elementwise.ufuncs import fmin as fmin
 from distkit.ops.elementwise.ufuncs import fmod as fmod
 from distkit.ops.windows.views import fold as fold
 from distkit.ops.elementwise.ufuncs import frexp as frexp
+from distkit.ops.interop.conversion import from_dlpack as from_dlpack
 from distkit.ops.splitting import from_shards as from_shards
 from distkit.ops.creation import full as full
 from distkit.ops.creation import full_like as full_like
@@ -83,14 +111,24 @@ from distkit.ops.autograd.gradients import grad as grad
 from distkit.ops.elementwise.ufuncs import greater as greater
 from distkit.ops.elementwise.ufuncs import greater_equal as greater_equal
 from distkit.ops.elementwise.ufuncs import heaviside as heaviside
+from distkit.ops.shape.dividing import hsplit as hsplit
+from distkit.ops.shape.stacking import hstack as hstack
 from distkit.ops.elementwise.ufuncs import hypot as hypot
+from distkit.ops.interop.inspection import iinfo as iinfo
 from distkit.ops.elementwise.functions import imag as imag
+from distkit.ops.shape.editing import insert as insert
 from distkit.ops.random.distributions import integers as integers
 from distkit.ops.elementwise.ufuncs import invert as invert
 from distkit.ops.elementwise.functions import isclose as isclose
+from distkit.ops.elementwise.composed import iscomplex as iscomplex
+from distkit.ops.interop.inspection import iscomplexobj as iscomplexobj
 from distkit.ops.elementwise.ufuncs import isfinite as isfinite
 from distkit.ops.elementwise.ufuncs import isinf as isinf
 from distkit.ops.elementwise.ufuncs import isnan as isnan
+from distkit.ops.elementwise.composed import isneginf as isneginf
+from distkit.ops.elementwise.composed import isposinf as isposinf
+from distkit.ops.elementwise.composed import isreal as isreal
+from distkit.ops.interop.inspection import isrealobj as isrealobj
 from distkit.ops.elementwise.ufuncs import lcm as lcm
 from distkit.ops.elementwise.ufuncs import ldexp as ldexp
 from distkit.ops.elementwise.ufuncs import left_shift as left_shift
@@ -107,6 +145,7 @@ from distkit.ops.elementwise.ufuncs import logical_and as logical_and
 from distkit.ops.elementwise.ufuncs import logical_not as logical_not
 from distkit.ops.elementwise.ufuncs import logical_or as logical_or
 from distkit.ops.elementwise.ufuncs import logical_xor as logical_xor
+from distkit.ops.creation import logspace as logspace
 from distkit.ops.reductions.sums import logsumexp as logsumexp
 from distkit.ops.interop.mapping import map_shards as map_shards
 from distkit.ops.linalg.products import matmul as matmul
@@ -119,6 +158,7 @@ from distkit.ops.elementwise.ufuncs import remainder as mod
 from distkit.ops.elementwise.ufuncs import modf as modf
 from distkit.ops.shape.axes import moveaxis as moveaxis
 from distkit.ops.elementwise.ufuncs import multiply as multiply
+from distkit.ops.interop.inspection import ndim as ndim
 from distkit.ops.elementwise.ufuncs import negative as negative
 from distkit.ops.elementwise.ufuncs import nextafter as nextafter
 from distkit.ops.random.distributions import normal as normal
@@ -127,29 +167,47 @@ from distkit.ops.creation import ones as ones
 from distkit.ops.creation import ones_like as ones_like
 from distkit.ops.shape.padding import pad as pad
 from distkit.ops.random.distributions import permutation as permutation
+from distkit.ops.shape.axes import transpose as permute_dims
+from distkit.ops.indexing.choosing import piecewise as piecewise
+from distkit.ops.indexing.putting import place as place
+from distkit.ops.elementwise.composed import polyval as polyval
 from distkit.ops.elementwise.ufuncs import positive as positive
 from distkit.ops.elementwise.ufuncs import power as pow
 from distkit.ops.elementwise.ufuncs import power as power
+from distkit.ops.indexing.putting import put as put
+from distkit.ops.indexing.putting import put_along_axis as put_along_axis
+from distkit.ops.indexing.putting import putmask as putmask
 from distkit.ops.elementwise.ufuncs import rad2deg as rad2deg
 from distkit.ops.elementwise.ufuncs import radians as radians
 from distkit.ops.shape.reshaping import ravel as ravel
+from distkit.ops.indexing.flat import ravel_multi_index as ravel_multi_index
 from distkit.ops.elementwise.functions import real as real
 from distkit.ops.elementwise.ufuncs import reciprocal as reciprocal
 from distkit.ops.autograd.recomputing import recompute as recompute
 from distkit.ops.elementwise.ufuncs import remainder as remainder
+from distkit.ops.shape.repeating import repeat as repeat
 from distkit.ops.shape.reshaping import reshape as reshape
+from distkit.ops.shape.repeating import resize as resize
+from distkit.ops.interop.inspection import result_type as result_type
 from distkit.ops.elementwise.ufuncs import right_shift as right_shift
 from distkit.ops.elementwise.ufuncs import rint as rint
 from distkit.ops.shape.joining import roll as roll
+from distkit.ops.shape.turning import rollaxis as rollaxis
+from distkit.ops.shape.turning import rot90 as rot90
 from distkit.ops.elementwise.functions import round as round
 from distkit.ops.random.distributions import seed as seed
+from distkit.ops.indexing.choosing import select as select
+from distkit.ops.interop.inspection import shape as shape
 from distkit.ops.elementwise.ufuncs import sign as sign
 from distkit.ops.elementwise.ufuncs import signbit as signbit
 from distkit.ops.elementwise.ufuncs import sin as sin
+from distkit.ops.elementwise.composed import sinc as sinc
 from distkit.ops.elementwise.ufuncs import sinh as sinh
+from distkit.ops.interop.inspection import size as size
 from distkit.ops.slicing import slice as slice
 from distkit.ops.windows.views import sliding_window_view as sliding_window_view
 from distkit.ops.elementwise.ufuncs import spacing as spacing
+from distkit.ops.shape.dividing import split as split
 from distkit.ops.splitting import split_and_load as split_and_load
 from distkit.ops.splitting import split_data as split_data
 from distkit.ops.elementwise.ufuncs import sqrt as sqrt
@@ -167,12 +225,18 @@ from distkit.ops.elementwise.ufuncs import tanh as tanh
 from distkit.ops.creation import tensor as tensor
 from distkit.ops.tensor_array import tensor_array_to_tensor as tensor_array_to_tensor
 from distkit.ops.linalg.products import tensordot as tensordot
+from distkit.ops.shape.repeating import tile as tile
+from distkit.ops.interop.conversion import to_device as to_device
 from distkit.ops.shape.axes import transpose as transpose
 from distkit.ops.elementwise.ufuncs import divide as true_divide
 from distkit.ops.elementwise.ufuncs import trunc as trunc
 from distkit.ops.windows.views import unfold as unfold
 from distkit.ops.random.distributions import uniform as uniform
+from distkit.ops.indexing.flat import unravel_index as unravel_index
+from distkit.ops.shape.dividing import unstack as unstack
 from distkit.ops.reductions.variance import var as var
+from distkit.ops.shape.dividing import vsplit as vsplit
+from distkit.ops.shape.stacking import vstack as vstack
 from distkit.ops.elementwise.functions import where as where
 from distkit.ops.creation import zeros as zeros
 from distkit.ops.creation import zeros_like as zeros_like
@@ -187,6 +251,7 @@ __all__ = [
     "allclose",
     "angle",
     "any",
+    "append",
     "arange",
     "arccos",
     "arccosh",
@@ -197,16 +262,24 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "array",
     "array_equal",
     "array_length",
     "array_read",
+    "array_split",
     "array_write",
+    "asanyarray",
+    "asarray",
+    "ascontiguousarray",
     "asin",
     "asinh",
     "astype",
     "atan",
     "atan2",
     "atanh",
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
     "bitwise_and",
     "bitwise_count",
     "bitwise_invert",
@@ -215,25 +288,36 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "block",
+    "broadcast_arrays",
     "broadcast_to",
+    "can_cast",
     "cbrt",
     "ceil",
+    "choose",
     "clip",
+    "column_stack",
+    "common_type",
+    "compress",
     "concat",
     "concatenate",
     "conj",
     "conjugate",
     "copy",
     "copysign",
+    "copyto",
     "cos",
     "cosh",
     "create_array",
     "cumsum",
     "deg2rad",
     "degrees",
+    "delete",
     "divide",
     "divmod",
     "dot",
+    "dsplit",
+    "dstack",
     "empty",
     "empty_like",
     "equal",
@@ -241,8 +325,15 @@ __all__ = [
     "exp2",
     "expand_dims",
     "expm1",
+    "extract",
     "fabs",
+    "fill",
+    "fill_diagonal",
+    "finfo",
+    "fix",
     "flip",
+    "fliplr",
+    "flipud",
     "float_power",
     "floor",
     "floor_divide",
@@ -251,6 +342,7 @@ __all__ = [
     "fmod",
     "fold",
     "frexp",
+    "from_dlpack",
     "from_shards",
     "full",
     "full_like",
@@ -261,14 +353,24 @@ __all__ = [
     "greater",
     "greater_equal",
     "heaviside",
+    "hsplit",
+    "hstack",
     "hypot",
+    "iinfo",
     "imag",
+    "insert",
     "integers",
     "invert",
     "isclose",
+    "iscomplex",
+    "iscomplexobj",
     "isfinite",
     "isinf",
     "isnan",
+    "isneginf",
+    "isposinf",
+    "isreal",
+    "isrealobj",
     "lcm",
     "ldexp",
     "left_shift",
@@ -285,6 +387,7 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logspace",
     "logsumexp",
     "map_shards",
     "matmul",
@@ -297,6 +400,7 @@ __all__ = [
     "modf",
     "moveaxis",
     "multiply",
+    "ndim",
     "negative",
     "nextafter",
     "normal",
@@ -305,29 +409,47 @@ __all__ = [
     "ones_like",
     "pad",
     "permutation",
+    "permute_dims",
+    "piecewise",
+    "place",
+    "polyval",
     "positive",
     "pow",
     "power",
+    "put",
+    "put_along_axis",
+    "putmask",
     "rad2deg",
     "radians",
     "ravel",
+    "ravel_multi_index",
     "real",
     "reciprocal",
     "recompute",
     "remainder",
+    "repeat",
     "reshape",
+    "resize",
+    "result_type",
     "right_shift",
     "rint",
     "roll",
+    "rollaxis",
+    "rot90",
     "round",
     "seed",
+    "select",
+    "shape",
     "sign",
     "signbit",
     "sin",
+    "sinc",
     "sinh",
+    "size",
     "slice",
     "sliding_window_view",
     "spacing",
+    "split",
     "split_and_load",
     "split_data",
     "sqrt",
@@ -345,12 +467,18 @@ __all__ = [
     "tensor",
     "tensor_array_to_tensor",
     "tensordot",
+    "tile",
+    "to_device",
     "transpose",
     "true_divide",
     "trunc",
     "unfold",
     "uniform",
+    "unravel_index",
+    "unstack",
     "var",
+    "vsplit",
+    "vstack",
     "where",
     "zeros",
     "zeros_like",

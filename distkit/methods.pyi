@@ -5,7 +5,7 @@ from distkit.ops.elementwise.ufuncs import Casting
 from distkit.ops.elementwise.ufuncs import DType
 from distkit.ops.shape.padding import Indices
 from distkit.ops.reductions.logic import Ints
-from distkit.ops.indexing.reading import Literal
+from distkit.ops.indexing.choosing import Literal
 from distkit.ops.shape.padding import Mode
 from distkit.ops.elementwise.ufuncs import Operand
 from distkit.ops.slicing import Sequence
@@ -78,6 +78,8 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def ceil(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
+    def choose(self, choices: Any, *, mode: Literal['raise', 'wrap', 'clip']='raise') -> Tensor:
+        """For each element, that of `choices[index]`. `mode` is as for `take`."""
     def clip(self, a_min: Operand=None, a_max: Operand=None, out: Any=None, *, min: Operand=None, max: Operand=None) -> Tensor:
         """Limit `x` to the bounds, which broadcast; None is no bound. On one, `x` has the gradient."""
     def conj(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -114,8 +116,10 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def fabs(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
-    def flatten(self) -> Tensor:
-        """All elements, in C order, along one axis."""
+    def fill(self, value: Operand) -> None:
+        """Set every element of `x` to the number `value`."""
+    def flatten(self, order: str='C') -> Tensor:
+        """All elements, in C or Fortran ("F") order, along one axis."""
     def flip(self, axis: Ints | None=None) -> Tensor:
         """Reverse `axis`, or all axes. Reversing the split axis gives a balanced result."""
     def float_power(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -220,16 +224,20 @@ class Methods:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def power(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
+    def put(self, indices: Indices, values: Operand, mode: Literal['raise', 'wrap', 'clip']='raise') -> None:
+        """Write `values`, repeated if need be, at `indices` of the flattened `x`; see `take`."""
     def rad2deg(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def radians(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
-    def ravel(self) -> Tensor:
-        """All elements, in C order, along one axis."""
+    def ravel(self, order: str='C') -> Tensor:
+        """All elements, in C or Fortran ("F") order, along one axis."""
     def reciprocal(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def remainder(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
+    def repeat(self, repeats: Indices, axis: int | None=None) -> Tensor:
+        """Repeat each element along `axis`, or of the flattened tensor."""
     def right_shift(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def rint(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -276,6 +284,10 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def tensordot(self, b: Operand, axes: Indices=2) -> Tensor:
         """Sum products over `a`'s last and `b`'s first `axes` axes, or over two lists of axes."""
+    def tile(self, reps: Ints) -> Tensor:
+        """Lay copies of `x` side by side, `reps` along each axis. A tiled split axis is balanced."""
+    def to_device(self, device: Any, *, stream: None=None) -> Tensor:
+        """`x` on the mesh `device`; `x` itself if it is there. Every shard must stay on its rank."""
     def true_divide(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def trunc(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import distkit.ops.indexing.reading
     import distkit.ops.interop.drawing
     import distkit.ops.interop.export
+    import distkit.ops.interop.inspection
     import distkit.ops.interop.protocols
 
 _PLAIN_OPERANDS = frozenset({bool, int, float, complex, np.ndarray})
@@ -103,8 +104,19 @@ class Tensor(Methods):
         return self._data.dtype
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """Of the whole array, over all ranks."""
+        return self.size * self.itemsize
+
+    @property
     def mesh(self) -> Mesh:
         return self._data.mesh
+
+    device = mesh  # the Array API's name for it
 
     @property
     def split(self) -> int | None:
@@ -141,6 +153,16 @@ class Tensor(Methods):
     def shard_indices(self) -> list[int]:
         """The numbers of this rank's shards."""
         return list(self.mesh.placement.local_blocks(self._data.layout))
+
+    @property
+    def shard_slices(self) -> list[tuple[slice, ...]]:
+        """For each of `local_shards`, the index that picks it out of the whole array."""
+        return ops.interop.export.shard_slices(self)
+
+    @property
+    def local_slice(self) -> tuple[slice, ...]:
+        """The index that picks `local()` out of the whole array."""
+        return ops.interop.export.local_slice(self)
 
     def local(self) -> Any:
         """This rank's rows as one array, perhaps empty; for reading."""
@@ -201,6 +223,10 @@ class Tensor(Methods):
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return ops.autograd.leaves.duplicate(self)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        ops.interop.inspection.check_version(api_version)
+        return dk
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return ops.interop.protocols.call_ufunc(ufunc, method, inputs, kwargs)
@@ -263,6 +289,12 @@ class Tensor(Methods):
         return ops.core.calls.unnoted(dk.transpose, self)
 
     @property
+    def mT(self) -> Tensor:
+        if self.ndim < 2:
+            raise ValueError(f"mT: needs at least 2 axes, not shape {self.shape}")
+        return ops.core.calls.unnoted(lambda x: dk.swapaxes(x, -1, -2), self)
+
+    @property
     def real(self) -> Tensor:
         return ops.core.calls.unnoted(dk.real, self)
 
@@ -275,6 +307,9 @@ class Tensor(Methods):
 
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
         return dk.reshape(self, _unpacked(shape), order)
+
+    def compress(self, condition: Any, axis: int | None = None) -> Tensor:
+        return dk.compress(condition, self, axis)
 
     def view(self, *shape: Any) -> Tensor:
         """`reshape`. As with any tensor, writing to the result never changes this one."""

@@ -9,13 +9,20 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, Shape, balanced
-from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.arguments import DType, Ints, Operand, checked_dtype, checked_shape
+from distkit.layout.layouts import Layout, Shape, balanced, replicated
+from distkit.mesh import Mesh
+from distkit.ops.core.arguments import (
+    DType,
+    Ints,
+    Operand,
+    checked_device,
+    checked_dtype,
+    checked_shape,
+)
 from distkit.ops.core.broadcasting import check_broadcast, spread
 from distkit.ops.core.declaration import op
 from distkit.ops.core.intake import plain_array
-from distkit.ops.core.operands import as_tensor, lend, mesh_of
+from distkit.ops.core.operands import lend, mesh_of
 from distkit.ops.core.recording import needs_grad
 from distkit.ops.splitting import cut
 from distkit.storage.exchange import relaid
@@ -68,34 +75,55 @@ def _filled(mesh: Mesh, layout: Layout, dtype: Any, value: Any) -> Tensor:
     return spread(value, layout).astype(dtype)
 
 
-def _new(op: str, shape: Any, value: Any, dtype: Any, split: int | None, grad: bool) -> Tensor:
-    mesh = mesh_of([value])
+def _mesh_for(device: Any, *values: Any) -> Mesh:
+    return mesh_of(values) if device is None else checked_device(device)
+
+
+def _new(
+    op: str, shape: Any, value: Any, dtype: Any, split: int | None, grad: bool, device: Any
+) -> Tensor:
+    mesh = _mesh_for(device, value)
     result = _filled(mesh, new_layout(op, mesh, shape, split), dtype, value)
     return result.requires_grad_() if grad else result
 
 
 @op
 def empty(
-    shape: Ints, dtype: DType = None, *, split: int | None = None, requires_grad: bool = False
+    shape: Ints,
+    dtype: DType = None,
+    *,
+    split: int | None = None,
+    requires_grad: bool = False,
+    device: Any = None,
 ) -> Tensor:
     """A tensor whose values are not set."""
-    return _new("empty", shape, _UNSET, dtype, split, requires_grad)
+    return _new("empty", shape, _UNSET, dtype, split, requires_grad, device)
 
 
 @op
 def zeros(
-    shape: Ints, dtype: DType = None, *, split: int | None = None, requires_grad: bool = False
+    shape: Ints,
+    dtype: DType = None,
+    *,
+    split: int | None = None,
+    requires_grad: bool = False,
+    device: Any = None,
 ) -> Tensor:
     """A tensor of zeros."""
-    return _new("zeros", shape, 0.0, dtype, split, requires_grad)
+    return _new("zeros", shape, 0.0, dtype, split, requires_grad, device)
 
 
 @op
 def ones(
-    shape: Ints, dtype: DType = None, *, split: int | None = None, requires_grad: bool = False
+    shape: Ints,
+    dtype: DType = None,
+    *,
+    split: int | None = None,
+    requires_grad: bool = False,
+    device: Any = None,
 ) -> Tensor:
     """A tensor of ones."""
-    return _new("ones", shape, 1.0, dtype, split, requires_grad)
+    return _new("ones", shape, 1.0, dtype, split, requires_grad, device)
 
 
 @op
@@ -106,53 +134,105 @@ def full(
     *,
     split: int | None = None,
     requires_grad: bool = False,
+    device: Any = None,
 ) -> Tensor:
     """A tensor of `fill_value`, which broadcasts and gives the default dtype."""
-    return _new("full", shape, fill_value, dtype, split, requires_grad)
+    return _new("full", shape, fill_value, dtype, split, requires_grad, device)
 
 
-def _like(x: Any, value: Any, dtype: Any, grad: bool) -> Tensor:
-    x = as_tensor(x, mesh_of([x, value]), borrow=True)
-    result = _filled(x.mesh, x._data.layout, x.dtype if dtype is None else dtype, value)
+def _like(x: Any, value: Any, dtype: Any, shape: Any, grad: bool, device: Any) -> Tensor:
+    mesh = _mesh_for(device, x, value)
+    x = lend(x, mesh)
+    layout = x._data.layout
+    if shape is not None and (shape := checked_shape(shape)) != x.shape:
+        axis = None if x.split is None or not shape else min(x.split, len(shape) - 1)
+        is_kept = axis is not None and shape[axis] == x.shape[x.split]
+        layout = (
+            layout.reshaped(shape, axis) if is_kept else balanced(shape, axis, layout.num_shards)
+        )
+    result = _filled(mesh, layout, x.dtype if dtype is None else dtype, value)
     return result.requires_grad_() if grad else result
 
 
 @op(step=False)
-def empty_like(x: Operand, dtype: DType = None, *, requires_grad: bool = False) -> Tensor:
+def empty_like(
+    x: Operand,
+    dtype: DType = None,
+    *,
+    shape: Ints | None = None,
+    requires_grad: bool = False,
+    device: Any = None,
+) -> Tensor:
     """`empty` in the layout of `x`."""
-    return _like(x, _UNSET, dtype, requires_grad)
+    return _like(x, _UNSET, dtype, shape, requires_grad, device)
 
 
 @op
-def zeros_like(x: Operand, dtype: DType = None, *, requires_grad: bool = False) -> Tensor:
-    """`zeros` in the layout of `x`."""
-    return _like(x, 0, dtype, requires_grad)
+def zeros_like(
+    x: Operand,
+    dtype: DType = None,
+    *,
+    shape: Ints | None = None,
+    requires_grad: bool = False,
+    device: Any = None,
+) -> Tensor:
+    """`zeros` in the layout of `x`. With another `shape`, the same axis is split."""
+    return _like(x, 0, dtype, shape, requires_grad, device)
 
 
 @op
-def ones_like(x: Operand, dtype: DType = None, *, requires_grad: bool = False) -> Tensor:
+def ones_like(
+    x: Operand,
+    dtype: DType = None,
+    *,
+    shape: Ints | None = None,
+    requires_grad: bool = False,
+    device: Any = None,
+) -> Tensor:
     """`ones` in the layout of `x`."""
-    return _like(x, 1, dtype, requires_grad)
+    return _like(x, 1, dtype, shape, requires_grad, device)
 
 
 @op
 def full_like(
-    x: Operand, fill_value: Operand, dtype: DType = None, *, requires_grad: bool = False
+    x: Operand,
+    fill_value: Operand,
+    dtype: DType = None,
+    *,
+    shape: Ints | None = None,
+    requires_grad: bool = False,
+    device: Any = None,
 ) -> Tensor:
     """`full` in the layout of `x`."""
-    return _like(x, fill_value, dtype, requires_grad)
+    return _like(x, fill_value, dtype, shape, requires_grad, device)
 
 
 def _sequence(
-    op: str, shape: Shape, split: int | None, dtype: Any, values: Callable[[Any, Array], Array]
+    op: str,
+    shape: Shape,
+    split: int | None,
+    dtype: Any,
+    device: Any,
+    values: Callable[[Any, Array], Array],
 ) -> Tensor:
     """A 1-d tensor whose elements are `values(xp, positions)`."""
-    mesh = get_mesh()
+    mesh = checked_device(device)
 
     def kernel(slot: Slot) -> Array:
-        return values(slot.xp, slot.xp.arange(slot.start, slot.start + slot.shape[0]))
+        return values(slot.xp, _own_positions(slot))
 
     return Tensor(compute(mesh, new_layout(op, mesh, shape, split), checked_dtype(dtype), kernel))
+
+
+def positions(x: Tensor, axis: int) -> Tensor:
+    """The numbers of the rows along `axis`, split as `x` is if that is its split axis."""
+    shape, dtype = x.shape[axis : axis + 1], np.dtype(np.intp)
+    layout = x._data.layout.reshaped(shape, 0) if x.split == axis else replicated(shape)
+    return Tensor(compute(x.mesh, layout, dtype, _own_positions))
+
+
+def _own_positions(slot: Slot) -> Array:
+    return slot.xp.arange(slot.start, slot.start + slot.shape[0])
 
 
 def _number(value: Any) -> Any:
@@ -170,6 +250,7 @@ def arange(
     *,
     split: int | None = None,
     requires_grad: bool = False,
+    device: Any = None,
 ) -> Tensor:
     """`np.arange`, value for value."""
     start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
@@ -190,7 +271,9 @@ def arange(
     def values(xp: Any, positions: Array) -> Array:
         return xp.where(positions == 1, head[1], first + positions.astype(head.dtype) * delta)
 
-    return _sequence("arange", (length,), split, dtype, values).requires_grad_(requires_grad)
+    return _sequence("arange", (length,), split, dtype, device, values).requires_grad_(
+        requires_grad
+    )
 
 
 @op
@@ -203,6 +286,7 @@ def linspace(
     *,
     split: int | None = None,
     requires_grad: bool = False,
+    device: Any = None,
 ) -> Tensor:
     """`np.linspace` between two numbers, value for value."""
     start, stop, num = _number(start), _number(stop), operator.index(num)
@@ -220,4 +304,21 @@ def linspace(
         points = xp.where(positions == last, ends[1], offsets + ends[0])
         return xp.floor(points) if dtype.kind in "iu" else points
 
-    return _sequence("linspace", (num,), split, dtype, values).requires_grad_(requires_grad)
+    return _sequence("linspace", (num,), split, dtype, device, values).requires_grad_(requires_grad)
+
+
+@op
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: float = 10.0,
+    dtype: DType = None,
+    *,
+    split: int | None = None,
+) -> Tensor:
+    """`base` to the powers that `linspace` gives."""
+    with mesh_of([start, stop, base]):
+        powers = base ** linspace(start, stop, num, endpoint, split=split)
+    return powers if dtype is None else powers.astype(dtype)

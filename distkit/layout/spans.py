@@ -100,3 +100,10 @@ def halo_spans(spans: Spans, halo: int) -> Spans:
     starts, stops = spans.bounds
     reach = np.where(stops > starts, min(halo, stops[-1]), 0)
     return spans_between(np.maximum(starts - reach, 0), np.minimum(stops + reach, stops[-1]))
+
+
+@functools.lru_cache(maxsize=256)
+def wrapped_halo_spans(spans: Spans, halo: int) -> Spans:
+    """`halo_spans` along an axis that has been given `halo` more rows at each end."""
+    starts, stops = spans.bounds
+    return spans_between(starts, np.where(stops > starts, stops + 2 * halo, starts))

@@ -78,8 +78,14 @@ def as_array(x: Tensor, dtype: Any, copy: bool | None) -> np.ndarray:
     return np.asarray(x.numpy(), dtype)
 
 
+class _ExportError(BufferError, TypeError):
+    """The Array API asks for a BufferError, and programs that catch a TypeError keep working."""
+
+
 def as_capsule(x: Tensor, copy: bool | None, options: dict[str, Any]) -> Any:
     """DLPack, by which PyTorch reads other libraries' arrays: the copy that `as_array` gives."""
+    if x.split is not None:
+        raise _ExportError(*refuse_hidden_gather("Exporting a split tensor").args)
     if copy is False:
         raise BufferError("a tensor cannot be exported without a copy; see x.local_shards")
     return as_array(x, None, None).__dlpack__(**options)
@@ -102,6 +108,26 @@ def local(x: Tensor) -> Array:
         device.copy(result[(slice(None),) * axis + (slice(start, stop),)], block)
         start = stop
     return read_only(result)
+
+
+def shard_slices(x: Tensor) -> list[tuple[slice, ...]]:
+    return [_box(x, shard, shard + 1) for shard in x.shard_indices]
+
+
+def local_slice(x: Tensor) -> tuple[slice, ...]:
+    shards = x.mesh.placement.local_blocks(x._data.layout)
+    return _box(x, shards.start, shards.stop)
+
+
+def _box(x: Tensor, first: int, stop: int) -> tuple[slice, ...]:
+    """Where the shards from `first` to `stop`, which may be none, lie in the whole."""
+    whole = tuple(slice(0, length) for length in x.shape)
+    if x.split is None:
+        return whole
+    stops = x._data.layout.spans.stops
+    return with_length(
+        whole, x.split, slice(*(stops[end - 1] if end else 0 for end in (first, stop)))
+    )
 
 
 def show(x: Tensor) -> str:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.devices.arrays import is_array, is_unshared, read_only
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, replicated, split_layout, with_length
-from distkit.layout.spans import halo_spans
+from distkit.layout.spans import halo_spans, wrapped_halo_spans
 from distkit.mesh import Mesh
 from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.calls import inside_shard
@@ -18,6 +19,7 @@ from distkit.ops.core.intake import mask_error, unmasked
 from distkit.ops.core.movement import relayout
 from distkit.ops.core.operands import as_tensor, mesh_of
 from distkit.ops.core.recording import gradient_form, needs_grad
+from distkit.ops.shape.padding import continued
 from distkit.storage.sharded import Sharded, Slot, compute, per_block
 from distkit.tape import Flow, Node, recording
 from distkit.tensors import Tensor
@@ -25,11 +27,16 @@ from distkit.tensors import Tensor
 
 @op
 def map_shards(
-    fn: Callable[..., Any], *tensors: Any, halo: int = 0, vjp: Callable[..., Any] | None = None
+    fn: Callable[..., Any],
+    *tensors: Any,
+    halo: int = 0,
+    vjp: Callable[..., Any] | None = None,
+    split: int | None = None,
+    periodic: bool = False,
 ) -> Tensor:
     """Run `fn` on each non-empty shard of the aligned `tensors`, as NumPy or CuPy arrays.
 
-    `fn` keeps the split axis and its length, may change the dtype and the other axes, and may
+    `fn` keeps the length of the split axis, may change the dtype and the other axes, and may
     neither write to its arguments nor call distkit. Replicated arguments arrive whole. If all
     shards are empty, `fn` gets one empty shard.
 
@@ -39,16 +46,24 @@ def map_shards(
         vjp: `vjp(grad, *shards)` gets the same extended shards, and `grad` with zeros in the halo,
             and returns a gradient, or None, per argument. Halo gradients are sent home, and those
             of replicated arguments are summed.
+        split: the axis of `fn`'s result that is the split one. Give it if `fn` moves, adds or drops
+            axes before that one; it is otherwise taken to be the first split argument's.
+        periodic: the halo goes round the ends, so that the last row comes before the first.
     """
     if not tensors or operator.index(halo) < 0:
         raise ValueError(f"map_shards: needs at least one tensor, and halo={halo} not negative")
     mesh = mesh_of(tensors)
     values = [x if isinstance(x, int | float | complex) else as_tensor(x, mesh) for x in tensors]
-    split = [x._data.layout for x in values if type(x) is Tensor and x.split is not None]
-    job = _Job(mesh, split[0] if split else replicated(()), halo)
+    layouts = [x._data.layout for x in values if type(x) is Tensor and x.split is not None]
+    if periodic and halo and not layouts:
+        raise ValueError(
+            "map_shards: a periodic halo goes round the split axis, but no argument is split; "
+            "name the axis with split_data(x, batch_axis=...)"
+        )
+    job = _Job(mesh, layouts[0] if layouts else replicated(()), halo, periodic)
     inputs = [job.extended(x) if type(x) is Tensor else x for x in values]
     operands = [x._data if type(x) is Tensor else x for x in inputs]
-    result = job.forward(fn, operands)
+    result = job.forward(fn, operands, split)
     if result.dtype.kind not in "fc" or not needs_grad(*inputs):
         return Tensor(result)
     nodes = {i: x._node for i, x in enumerate(inputs) if type(x) is Tensor and x._node}
@@ -71,9 +86,11 @@ def map_shards(
 class _Job:
     """The shards of `layout`, each extended by a halo."""
 
-    def __init__(self, mesh: Mesh, layout: Layout, halo: int) -> None:
+    def __init__(self, mesh: Mesh, layout: Layout, halo: int, periodic: bool) -> None:
         self.mesh, self.layout, self.axis = mesh, layout, layout.split
-        self.reach: Any = None if self.axis is None else halo_spans(layout.spans, halo)
+        self.wrap = halo if periodic and self.axis is not None and layout.shape[self.axis] else 0
+        extend = wrapped_halo_spans if self.wrap else halo_spans
+        self.reach: Any = None if self.axis is None else extend(layout.spans, halo)
 
     def extended(self, x: Tensor) -> Tensor:
         if x.split is None or self.axis is None:
@@ -82,7 +99,11 @@ class _Job:
         axes = (self.axis, x.split) if x.ndim == self.layout.ndim else (x.split, self.axis)
         for axis in axes:
             if x.shape[axis : axis + 1] == (length,):
-                return relayout(x, split_layout(x.shape, axis, self.reach))
+                shape = with_length(x.shape, axis, length + 2 * self.wrap)
+                target = split_layout(shape, axis, self.reach)
+                if self.wrap:
+                    return continued(x, axis, self.wrap, self.wrap, [range(length)], target)
+                return relayout(x, target)
         raise ValueError(f"map_shards: {x._data.layout} cannot be aligned with {self.layout}")
 
     def _runs(self, slot: Slot) -> bool:
@@ -91,11 +112,12 @@ class _Job:
             return True
         return slot.index == 0 and not self.layout.shape[self.axis]
 
-    def _own_rows(self, slot: Slot) -> tuple[Any, ...]:
-        if self.axis is None:
+    def _own_rows(self, slot: Slot, axis: int | None) -> tuple[Any, ...]:
+        """The part of a result, split along `axis`, that is not halo."""
+        if axis is None:
             return (...,)
-        start = slot.start - self.reach.starts[slot.index]
-        return (slice(None),) * self.axis + (slice(start, start + slot.shape[self.axis]),)
+        start = slot.start + self.wrap - self.reach.starts[slot.index]
+        return (slice(None),) * axis + (slice(start, start + self.layout.spans.count(slot.index)),)
 
     def _each(self, kernel: Callable[..., Any], *operands: Any) -> list[Any]:
         def guarded(slot: Slot, *blocks: Any) -> Any:
@@ -112,48 +134,54 @@ class _Job:
     def _everywhere(self, fn: Callable[[], Any]) -> list[Any]:
         return [fn()] if self.axis is None else self.mesh.transport.together(fn)
 
-    def forward(self, fn: Callable[..., Any], operands: Sequence[Any]) -> Sharded:
+    def forward(
+        self, fn: Callable[..., Any], operands: Sequence[Any], split: int | None
+    ) -> Sharded:
         results = self._each(lambda slot, *blocks: _result(slot, [fn(*blocks)]), *operands)
         shards = self.mesh.placement.local_blocks(self.layout)
         forms = self._everywhere(
-            lambda: {self._form(shard, a) for shard, a in zip(shards, results) if a is not None}
+            lambda: {self._form(i, a, split) for i, a in zip(shards, results) if a is not None}
         )
-        (shape, dtype), *others = sorted(set().union(*forms))
+        (shape, dtype, axis), *others = sorted(set().union(*forms))
         if others:
             raise ValueError(
                 "map_shards: fn must return one dtype, and one shape apart from the split axis; "
                 f"got {dtype} {shape} and {others[0][1]} {others[0][0]}"
             )
-        layout, dtype = self.layout.reshaped(shape, self.axis), np.dtype(dtype)
+        layout, dtype = self.layout.reshaped(shape, axis), np.dtype(dtype)
 
         def trim(slot: Slot) -> Array:
             block = results[slot.position]
-            return slot.empty(dtype) if block is None else block[self._own_rows(slot)]
+            return slot.empty(dtype) if block is None else block[self._own_rows(slot, axis)]
 
         return compute(self.mesh, layout, dtype, trim)
 
-    def _form(self, shard: int, result: Array) -> tuple[Shape, str]:
-        """The whole result's shape and dtype, going by one shard's."""
+    def _form(self, shard: int, result: Array, split: int | None) -> tuple[Shape, str, int | None]:
+        """The whole result's shape, dtype and split axis, going by one shard's."""
         if np.ma.isMaskedArray(result):
             raise mask_error()
         dtype = checked_dtype(result.dtype).name
         if self.axis is None:
-            return result.shape, dtype
-        if result.shape[self.axis : self.axis + 1] != (self.reach.count(shard),):
+            return result.shape, dtype, None
+        axis = self.axis if split is None else normalize_axis_index(split, result.ndim, "split")
+        if result.shape[axis : axis + 1] != (self.reach.count(shard),):
             raise ValueError(
-                f"map_shards: fn must keep the length of the split axis {self.axis}; it got "
-                f"{self.reach.count(shard)} rows and returned shape {result.shape}"
+                f"map_shards: fn must keep the length of the split axis {axis}; it got "
+                f"{self.reach.count(shard)} rows and returned shape {result.shape}. If the rows "
+                "are on another axis of the result, name it with split="
             )
-        return with_length(result.shape, self.axis, self.layout.shape[self.axis]), dtype
+        return with_length(result.shape, axis, self.layout.shape[self.axis]), dtype, axis
 
     def backward(
         self, vjp: Callable[..., Any], grad: Sharded, operands: Sequence[Any], wanted: list[int]
     ) -> Iterator[Sharded]:
+        axis = grad.layout.split
+
         def kernel(slot: Slot, own: Array, *blocks: Any) -> list[Array]:
             rows = self.reach and self.reach.count(slot.index)
-            shape = own.shape if self.axis is None else with_length(own.shape, self.axis, rows)
+            shape = own.shape if axis is None else with_length(own.shape, axis, rows)
             padded = slot.device.zeros(shape, own.dtype)
-            padded[self._own_rows(slot)] = own
+            padded[self._own_rows(slot, axis)] = own
             grads = _one_per_argument(vjp(padded, *blocks), len(blocks))
             return [_checked_grad(slot, grads, i, blocks[i]) for i in wanted]
 

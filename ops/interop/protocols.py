@@ -5,7 +5,7 @@ Where distkit cannot do a call, an operand of another library gets its turn (NEP
 """
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,6 @@ import distkit as dk
 from distkit.devices.arrays import is_array
 from distkit.ops.interop.binding import ON_THE_WHOLE, call_stand_in, stand_ins, unsupported
 from distkit.tensors import Tensor
-
-_METADATA: dict[Any, Callable[..., Any]] = {
-    np.shape: lambda a: a.shape,
-    np.ndim: lambda a: a.ndim,
-    np.size: lambda a, *axis, **named: np.size(np.broadcast_to(0, a.shape), *axis, **named),
-    np.iscomplexobj: lambda x: x.dtype.kind == "c",
-    np.isrealobj: lambda x: x.dtype.kind != "c",
-    np.result_type: lambda *xs: np.result_type(*(x.dtype if type(x) is Tensor else x for x in xs)),
-}
 
 
 def _is_foreign(value: Any) -> bool:
@@ -89,8 +80,6 @@ def call_function(func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str
 
 
 def _call_function(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if func in _METADATA:
-        return _METADATA[func](*args, **kwargs)
     if func is np.where and len(args) == 1:
         raise unsupported("numpy.where of a condition alone")
     if func not in stand_ins():

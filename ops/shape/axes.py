@@ -9,7 +9,7 @@ from distkit.ops.core.arguments import Ints, Operand, checked_shape
 from distkit.ops.core.broadcasting import broadcast_layout, check_broadcast, spread
 from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import gathered
-from distkit.ops.core.operands import as_tensor
+from distkit.ops.core.operands import as_tensor, as_tensors
 from distkit.ops.core.recording import fresh, record, record_view
 from distkit.ops.windows.gradients import Unexpanded
 from distkit.storage.deferred import blockwise
@@ -62,7 +62,7 @@ def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(map(order.index, range(len(order))))
 
 
-@op(view=True)
+@op(view=True, aliases=["permute_dims"])
 def transpose(x: Operand, axes: Ints | None = None) -> Tensor:
     """Reorder the axes; reverse them unless `axes` is given."""
     x = as_tensor(x)
@@ -102,6 +102,11 @@ def expand_dims(x: Operand, axis: Ints) -> Tensor:
     return regrouped(x, shape, None if x.split is None else kept[x.split])
 
 
+def with_ndim(x: Tensor, ndim: int) -> Tensor:
+    """Another tensor with the value of `x`, and axes of length 1 in front until it has `ndim`."""
+    return expand_dims(x, tuple(range(ndim - x.ndim)))
+
+
 @op(method=True, view=True)
 def squeeze(x: Operand, axis: Ints | None = None) -> Tensor:
     """Drop axes of length 1. If the split axis is one of them, the result is replicated."""
@@ -123,3 +128,11 @@ def broadcast_to(x: Operand, shape: Ints) -> Tensor:
     x, shape = as_tensor(x), checked_shape(shape)
     check_broadcast("broadcast_to", x.shape, shape)
     return fresh(spread(x, broadcast_layout([x._data.layout], shape)), x)
+
+
+@op
+def broadcast_arrays(*tensors: Operand) -> tuple[Tensor, ...]:
+    """The tensors stretched to one shape, each in the layout of the first split one."""
+    operands = as_tensors(*tensors)
+    layout = broadcast_layout([x._data.layout for x in operands])
+    return tuple(fresh(spread(x, layout), x) for x in operands)

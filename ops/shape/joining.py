@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distkit.layout.layouts import Layout, balanced, replicated, with_length
 from distkit.layout.plans import Piece, Plan, full_box
-from distkit.ops.core.arguments import Ints, Operand
+from distkit.ops.core.arguments import Casting, DType, Ints, Operand, checked_dtype
 from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import move, relayout
 from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
@@ -52,7 +52,8 @@ def _join_plan(
     return Plan(sources, target or joined_layout(sources, axis, length), tuple(pieces))
 
 
-def _operands(op: str, tensors: Any) -> list[Tensor]:
+def listed(op: str, tensors: Any) -> list[Tensor]:
+    """The tensors to join. Arrays among them are only lent."""
     if type(tensors) is Tensor:
         raise TypeError(
             f"{op} takes a list of tensors. {refuse_hidden_gather('Joining one tensor')}"
@@ -66,12 +67,14 @@ def _operands(op: str, tensors: Any) -> list[Tensor]:
 
 
 @op(aliases=["concatenate"])
-def concat(tensors: Any, axis: int | None = 0) -> Tensor:
+def concat(
+    tensors: Any, axis: int | None = 0, *, dtype: DType = None, casting: Casting = "same_kind"
+) -> Tensor:
     """Join tensors and arrays of any layouts along an existing axis.
 
     The result is split like the first split operand, and balanced if that is along `axis`.
     """
-    operands = _operands("concat", tensors)
+    operands = listed("concat", tensors)
     if axis is None:
         operands, axis = [ravel(as_tensor(x)) for x in operands], 0
     if not operands[0].ndim:
@@ -80,21 +83,32 @@ def concat(tensors: Any, axis: int | None = 0) -> Tensor:
     if len({(x.ndim, with_length(x.shape, axis, 0)) for x in operands}) > 1:
         shapes = list(dict.fromkeys(x.shape for x in operands))
         raise ValueError(f"concat: shapes must be equal apart from axis {axis}, not {shapes}")
-    dtype = np.result_type(*dict.fromkeys(x.dtype for x in operands))
+    dtype = _joined_dtype(operands, dtype, casting)
     stretches = [(i, range(x.shape[axis])) for i, x in enumerate(operands)]
     plan = join_plan([x._data.layout for x in operands], axis, stretches)
     return move(plan, [cast(x, dtype) for x in operands])
 
 
+def _joined_dtype(operands: list[Tensor], dtype: Any, casting: Casting) -> np.dtype:
+    own = dict.fromkeys(x.dtype for x in operands)
+    joined = np.result_type(*own) if dtype is None else checked_dtype(dtype)
+    for source in own:
+        if source != joined and not np.can_cast(source, joined, casting):
+            raise TypeError(f"concat: cannot cast {source} to {joined} by rule {casting!r}")
+    return joined
+
+
 @op
-def stack(tensors: Any, axis: int = 0) -> Tensor:
+def stack(
+    tensors: Any, axis: int = 0, *, dtype: DType = None, casting: Casting = "same_kind"
+) -> Tensor:
     """Join tensors and arrays of one shape along a new axis, split like the first split one."""
-    operands = _operands("stack", tensors)
+    operands = listed("stack", tensors)
     shapes = list(dict.fromkeys(x.shape for x in operands))
     if len(shapes) > 1:
         raise ValueError(f"stack: all tensors must have the same shape, not {shapes}")
     axis = normalize_axis_index(axis, operands[0].ndim + 1, "stack")
-    return concat([_with_axis(x, axis) for x in operands], axis)
+    return concat([_with_axis(x, axis) for x in operands], axis, dtype=dtype, casting=casting)
 
 
 def _with_axis(x: Tensor, axis: int) -> Any:

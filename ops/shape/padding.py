@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.errors import warn
-from distkit.layout.layouts import with_length
+from distkit.layout.layouts import Layout, with_length
 from distkit.layout.plans import full_box
 from distkit.ops.core.arguments import Indices, Operand
 from distkit.ops.core.declaration import op
@@ -80,12 +80,19 @@ def _repeated(x: Tensor, axis: int, before: int, after: int, period: list[range]
     while before or after:
         reach = _LAPS * sum(map(len, period))
         first, last = min(before, reach), min(after, reach)
-        rows = _periodic(period, -first, x.shape[axis] + last)
-        plan = join_plan([x._data.layout], axis, ((0, stretch) for stretch in rows))
-        x = move(plan._replace(rereads=True), [x])
+        x = continued(x, axis, first, last, period)
         before, after = before - first, after - last
         period = [range(x.shape[axis] // size * size)]
     return x
+
+
+def continued(
+    x: Tensor, axis: int, before: int, after: int, period: list[range], target: Layout | None = None
+) -> Tensor:
+    """`x` with more rows at both ends of `axis`, which go round the rows of `period`."""
+    rows = _periodic(period, -before, x.shape[axis] + after)
+    plan = join_plan([x._data.layout], axis, ((0, stretch) for stretch in rows), target)
+    return move(plan._replace(rereads=True), [x])
 
 
 def _edge(x: Tensor, axis: int, end: int) -> Tensor:

@@ -13,21 +13,24 @@ from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import gathered, move, relayout
 from distkit.ops.core.operands import as_tensor
 from distkit.ops.core.planning import planned
-from distkit.ops.shape.axes import reblocked, regrouped
+from distkit.ops.shape.axes import reblocked, regrouped, transpose
 from distkit.tensors import Tensor
 
 
 @op(view=True)
-def reshape(x: Operand, shape: Ints, order: str = "C") -> Tensor:
-    """The same elements, in C order, under another shape; one length may be -1.
+def reshape(x: Operand, shape: Ints, order: str = "C", *, copy: bool | None = None) -> Tensor:
+    """The same elements, in C or Fortran ("F") order, under another shape; one length may be -1.
 
     A row of the result's split axis belongs to the shard of its first element. If the split axis
-    is merged into an earlier one, the result is balanced.
+    is merged into an earlier one, the result is balanced. Tensors are values, so `copy` changes
+    nothing.
     """
     x = as_tensor(x)
-    if order != "C":
-        raise ValueError(f"reshape: only order='C' is supported, not {order!r}")
     shape = _resolved(shape, x)
+    if order == "F":
+        return transpose(reshape(transpose(x), shape[::-1]))
+    if order != "C":
+        raise ValueError(f"reshape: order must be 'C' or 'F', not {order!r}")
     if x.split is None or not shape:
         return regrouped(gathered(x), shape, None)
     if shape == x.shape:
@@ -40,9 +43,9 @@ def reshape(x: Operand, shape: Ints, order: str = "C") -> Tensor:
 
 
 @op(method=["ravel", "flatten"])
-def ravel(x: Operand) -> Tensor:
-    """All elements, in C order, along one axis."""
-    return reshape(x, -1)
+def ravel(x: Operand, order: str = "C") -> Tensor:
+    """All elements, in C or Fortran ("F") order, along one axis."""
+    return reshape(x, -1, order)
 
 
 def _resolved(shape: Any, x: Tensor) -> Shape:

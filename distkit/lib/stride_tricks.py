@@ -1,0 +1,5 @@
+"""As `numpy.lib.stride_tricks`."""
+
+from distkit.declared import sliding_window_view
+
+__all__ = ["sliding_window_view"]

@@ -1,0 +1,67 @@
+"""NumPy's elementwise functions that are short formulas over ufuncs."""
+
+import math
+
+from distkit.ops.core.arguments import Operand
+from distkit.ops.core.declaration import op
+from distkit.ops.core.operands import as_tensor, as_tensors
+from distkit.ops.creation import zeros_like
+from distkit.ops.elementwise import ufuncs
+from distkit.ops.elementwise.functions import imag, where
+from distkit.tensors import Tensor
+
+
+@op
+def fix(x: Operand) -> Tensor:
+    """Round towards zero."""
+    return ufuncs.trunc(x)
+
+
+def _is_infinite(name: str, x: Tensor, infinity: float) -> Tensor:
+    if x.dtype.kind == "c":
+        raise TypeError(f"{name}: a {x.dtype} infinity has no sign")
+    return x == infinity
+
+
+@op
+def isposinf(x: Operand) -> Tensor:
+    """Whether each element is positive infinity."""
+    return _is_infinite("isposinf", as_tensor(x), math.inf)
+
+
+@op
+def isneginf(x: Operand) -> Tensor:
+    """Whether each element is negative infinity."""
+    return _is_infinite("isneginf", as_tensor(x), -math.inf)
+
+
+@op
+def isreal(x: Operand) -> Tensor:
+    """Whether each element's imaginary part is zero."""
+    return imag(x) == 0
+
+
+@op
+def iscomplex(x: Operand) -> Tensor:
+    """Whether each element has an imaginary part."""
+    return imag(x) != 0
+
+
+@op
+def sinc(x: Operand) -> Tensor:
+    """`sin(pi x) / (pi x)`, which is 1 at 0."""
+    angle = math.pi * as_tensor(x)
+    is_zero = angle == 0
+    safe = where(is_zero, 1, angle)
+    # The series' first terms give the derivatives at 0.
+    return where(is_zero, 1 - where(is_zero, angle, 0) ** 2 / 6, ufuncs.sin(safe) / safe)
+
+
+@op(step=False)
+def polyval(p: Operand, x: Operand) -> Tensor:
+    """The polynomial with the coefficients `p`, highest power first, at `x`."""
+    p, x = as_tensors(p, x)
+    result = zeros_like(x)
+    for power in range(len(p)):
+        result = result * x + p[power]
+    return result

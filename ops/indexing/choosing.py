@@ -1,0 +1,88 @@
+"""Taking each element from one of several tensors."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from distkit.ops.core.arguments import Indices, Operand
+from distkit.ops.core.declaration import op
+from distkit.ops.core.operands import as_tensor, as_tensors, cast, mesh_of
+from distkit.ops.creation import zeros_like
+from distkit.ops.elementwise.functions import clip, where
+from distkit.ops.indexing.points import INDEX
+from distkit.ops.shape.axes import broadcast_arrays
+from distkit.ops.shape.dividing import unstack
+from distkit.tensors import Tensor
+
+
+def _entries(given: Any) -> list[Any]:
+    return list(unstack(given) if type(given) is Tensor else given)
+
+
+def _in_one_dtype(values: list[Any], *others: Any) -> list[Tensor]:
+    """Python's numbers take the dtype of the rest, as in arithmetic."""
+    tensors = as_tensors(*values, *others)
+    weak = (v if type(v) in (int, float, complex) else x.dtype for v, x in zip(values, tensors))
+    dtype = np.result_type(*weak)
+    return [cast(x, dtype) for x in tensors[: len(values)]]
+
+
+@op
+def select(condlist: Any, choicelist: Any, default: Operand = 0) -> Tensor:
+    """For each element, the choice of the first condition that holds; `default` if none does."""
+    conditions, choices = _entries(condlist), _entries(choicelist)
+    if not conditions or len(conditions) != len(choices):
+        raise ValueError(
+            f"select: needs a choice for each condition, and at least one; got {len(conditions)} "
+            f"conditions and {len(choices)} choices"
+        )
+    *choices, result = _in_one_dtype([*choices, default], *conditions)
+    for condition, choice in zip(reversed(conditions), reversed(choices)):
+        condition = as_tensor(condition, result.mesh)
+        if condition.dtype != bool:
+            raise TypeError(f"select: conditions must be boolean, not {condition.dtype}")
+        result = where(condition, choice, result)
+    return result
+
+
+@op(method=True)
+def choose(
+    index: Indices, choices: Any, *, mode: Literal["raise", "wrap", "clip"] = "raise"
+) -> Tensor:
+    """For each element, that of `choices[index]`. `mode` is as for `take`."""
+    choices = _entries(choices)
+    index, count = as_tensor(index, mesh_of([index, *choices])), len(choices)
+    if index.dtype.kind not in "biu":
+        raise TypeError(f"choose: the index must be integers, not {index.dtype}")
+    if not count or mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"choose: needs a choice, and a mode of raise, wrap or clip, not {mode!r}")
+    index = cast(index, INDEX)
+    if mode != "raise":
+        index = index % count if mode == "wrap" else clip(index, 0, count - 1)
+    elif ((index < 0) | (index >= count)).any():
+        raise ValueError(f"choose: an index is not that of one of the {count} choices")
+    first, *others = _in_one_dtype(choices, index)
+    result = broadcast_arrays(index, first)[1]
+    for number, choice in enumerate(others, 1):
+        result = where(index == number, choice, result)
+    return result
+
+
+@op
+def piecewise(x: Operand, condlist: Any, funclist: Any) -> Tensor:
+    """Where a condition holds, its number, or its function of those elements; 0 elsewhere.
+
+    Later conditions prevail. One more entry in `funclist` is for where none holds.
+    """
+    x = as_tensor(x)
+    is_single = not isinstance(condlist, list | tuple) and np.ndim(condlist) == x.ndim
+    given = [condlist] if is_single else _entries(condlist)
+    masks = [cast(as_tensor(mask, x.mesh), np.dtype(bool)) for mask in given]
+    if len(funclist) == len(masks) + 1:
+        masks.append(select(masks, [False] * len(masks), True))
+    if len(funclist) != len(masks):
+        raise ValueError(f"piecewise: {len(funclist)} functions for {len(masks)} conditions")
+    result = zeros_like(x)
+    for mask, piece in zip(masks, funclist):
+        result[mask] = piece(x[mask]) if callable(piece) else piece
+    return result
