@@ -55,7 +55,8 @@ def _binding(func: Any) -> _Binding:
     required = {
         their: own
         for their, (own, p) in zip(theirs, ours.items())
-        if p.kind is p.POSITIONAL_ONLY or (p.default is p.empty and p.kind is not p.KEYWORD_ONLY)
+        if p.POSITIONAL_ONLY in (p.kind, theirs[their].kind)
+        or (p.default is p.empty and p.kind is not p.KEYWORD_ONLY)
     }
     defaults = {name: p.default for name, p in theirs.items() if name not in required}
     is_variadic = any(p.kind is Parameter.VAR_POSITIONAL for p in theirs.values())

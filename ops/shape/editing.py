@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-import distkit as dk
 from distkit.layout.layouts import with_length
 from distkit.ops.core.arguments import Indices, Operand
 from distkit.ops.core.declaration import op
@@ -81,7 +80,7 @@ def insert(x: Operand, obj: Indices, values: Operand, axis: int | None = None) -
         new = broadcast_to(values, with_length(x.shape, axis, values.shape[axis]))
         return _replaced(x, axis, index.item(), index.item(), new)
     # Each new row lies further on by the number of new rows before it.
-    index = index + dk.argsort(dk.argsort(index, stable=True))
+    index = index + np.argsort(np.argsort(index.numpy(), stable=True))
     result = zeros_like(x, shape=with_length(x.shape, axis, x.shape[axis] + index.size))
     result[_at(axis, index)] = values
     result[_at(axis, _all_rows_but(index, result, axis))] = x

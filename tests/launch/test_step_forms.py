@@ -102,7 +102,7 @@ def test_a_rehearsal_foresees_the_shape_and_dtype(op):
 
 
 def test_the_job_keeps_some_arguments_to_itself():
-    assert list(step_forms()["zeros_like"].keys) == ["dtype"]
+    assert list(step_forms()["zeros_like"].keys) == ["dtype", "shape"]
     assert "root" not in step_forms()["split_data"].keys
 
 

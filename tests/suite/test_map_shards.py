@@ -66,6 +66,47 @@ def test_halo_gradients_go_home_and_replicated_ones_are_summed():
         assert_gradients(ours, stencil, [rng.normal(size=7), rng.normal(size=2)], rng)
 
 
+@pytest.mark.parametrize("radius", [1, 7])
+def test_a_periodic_halo_goes_round_even_more_than_once(radius):
+    a, size = np.random.default_rng(0).normal(size=(5, 3)), 2 * radius + 1
+    for x in list(layouts(a))[1:]:
+
+        def smooth(shard, axis=x.split):
+            return ndimage.uniform_filter1d(host(shard), size, axis, mode="constant")
+
+        result = dk.map_shards(smooth, x, halo=radius, periodic=True)
+        assert result.counts == x.counts
+        assert_close(result, ndimage.uniform_filter1d(a, size, x.split, mode="wrap"))
+    with pytest.raises(ValueError, match="no argument is split"):
+        dk.map_shards(abs, a, halo=1, periodic=True)
+
+
+def test_gradients_of_a_periodic_halo_go_round():
+    def ours(u, k):
+        u = dk.split_data(u) if u.split is None else u
+        return dk.map_shards(stencil, u, dk.gather(k), halo=2, vjp=stencil_vjp, periodic=True)
+
+    def reference(u, k):
+        return u * u * k[0] + k[1] * np.roll(u, 1) + np.roll(u, -2)
+
+    rng = np.random.default_rng(0)
+    for length in (1, 3, 7):
+        assert_gradients(ours, reference, [rng.normal(size=length), rng.normal(size=2)], rng)
+
+
+def test_split_names_the_axis_when_lengths_coincide():
+    a = np.arange(8.0).reshape(4, 2)
+    x = dk.split_data(a, counts=[2, 0, 2]).requires_grad_()
+    result = dk.map_shards(lambda s: s.T, x, split=-1, vjp=lambda g, s: g.T)
+    assert (result.split, result.counts) == (1, (2, 0, 2))
+    assert_same(result, a.T)
+    result.backward(a.T)
+    assert_same(x.grad, a)
+    assert_same(dk.map_shards(lambda s: s.sum(0), x.T.detach(), split=0, halo=1), a.sum(1))
+    with pytest.raises(ValueError, match="split="):
+        dk.map_shards(lambda s: s[None], x)
+
+
 def test_a_buffer_that_the_function_keeps_is_copied():
     kept = []
     x = dk.map_shards(lambda s: kept.append(s + 1) or kept[-1], dk.zeros(4, split=0))

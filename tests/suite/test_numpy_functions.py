@@ -10,6 +10,7 @@ from support.arrays import assert_close, assert_shards_fit, finite_differences
 from support.numpy_cases import all_cases
 
 CASES = all_cases()
+NEWER_FUNCTIONS = {"unstack", "cumulative_sum", "cumulative_prod", "matvec", "vecmat"}
 
 
 def placed(value, axis, case, *, is_even=False, first=1):
@@ -128,6 +129,8 @@ def check_error(case):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_as_numpy(case):
+    if lacking := NEWER_FUNCTIONS & set(case.call.__code__.co_names) - set(dir(np)):
+        pytest.skip(f"this NumPy has no {', '.join(lacking)}")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # of NaNs and empty slices
         (check_error if case.raises else check_values)(case)

@@ -23,7 +23,7 @@ CASES = [
     Case(lambda a: np.select([a], [a]), V, raises=TypeError),
     Case(lambda a: np.select([a > 0], [a, a]), V, raises=ValueError),
     Case(lambda i, a, b: np.choose(i, [a, b, 2]), ints(4, 3, high=3), M, real(3), grad=True),
-    Case(lambda i, a: [np.choose(i, a, mode=m) for m in ("wrap", "clip")], ints(3, low=-9), M),
+    Case(lambda i, a: [np.choose(i, [a, 1], mode=m) for m in ("wrap", "clip")], ints(3, low=-9), M),
     Case(lambda i, a: np.choose(i, [a, a]), ints(5, low=2), V, raises=ValueError),
     Case(lambda a: np.piecewise(a, [a < -0.5, a > 0.5], [np.exp, 2, np.sin]), M, grad=True),
     Case(lambda a, b, m: written(np.copyto, a, b, where=m), M, real(3), MASK, grad=True),
