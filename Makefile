@@ -55,6 +55,7 @@ bench: $(BENCH)/.peers
 	$(PYTHON_BENCH) benchmarks/local_ops.py
 	$(PYTHON_BENCH) benchmarks/small_calls.py
 	$(PYTHON_BENCH) benchmarks/pinning.py
+	$(PYTHON_BENCH) benchmarks/profile_overhead.py
 	$(PYTHON_BENCH) benchmarks/scale.py
 	$(PYTHON_BENCH) benchmarks/planning.py
 	$(PYTHON_BENCH) benchmarks/recompute_memory.py

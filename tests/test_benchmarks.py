@@ -47,6 +47,7 @@ def test_side_by_side_times_every_row(harness, tmp_path):
         ("local_ops.py --tiny", "x.argmax(axis=1)"),
         ("small_calls.py --tiny", "one-layer SGD step"),
         ("pinning.py --tiny", "8, pinned"),
+        ("profile_overhead.py --tiny", "profiled"),
         ("scale.py --tiny", "the memory"),
         ("planning.py --tiny", "concat([x, x])"),
         ("files.py --mib 1 --repeats 1", "load, cold"),

@@ -64,16 +64,16 @@ def engines():
     config.MPIEngineSetLauncher.engine_cmd = [sys.executable, "-m", "ipyparallel.engine"]
     with ipyparallel.Cluster(engines="mpi", n=3, config=config, engine_timeout=120) as client:
         # Engines register in any order.
-        ranks = client[:].apply_async(lambda: __import__("distkit").init().rank).get_dict(120)
-        view = client[sorted(ranks, key=ranks.get)]
-        view.execute("import distkit as dk; rank = dk.get_mesh().rank; x = dk.arange(9, split=0)")
-        yield view
+        start = "import distkit as dk; rank = dk.get_mesh().rank; x = dk.arange(9, split=0)"
+        client[:].execute(start).get(120)
+        ranks = client[:].pull("rank").get_dict(120)
+        yield client[sorted(ranks, key=ranks.get)]
 
 
 def run(engines, source, ranks=(0, 1, 2)):
     """Each rank's error, as text, or None."""
     result = engines.execute(source, targets=[engines.targets[rank] for rank in ranks])
-    outcomes = result.get(60, return_exceptions=True)
+    outcomes = result.get(40, return_exceptions=True)
     return [f"{e.ename}: {e.evalue}" if isinstance(e, Exception) else None for e in outcomes]
 
 

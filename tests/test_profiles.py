@@ -11,7 +11,7 @@ import pytest
 
 import distkit as dk
 from distkit.profiling import log, recorder
-from support.ranks import run, run_script
+from support.ranks import ROOT, run, run_script
 
 LATE = """\
 import time
@@ -159,3 +159,13 @@ def test_a_file_name_stays_text():
     with dk.profile() as p:
         eval(compile("dk.ones(1)", "<script>", "eval"))
     assert "<script>" in str(p) and "<script>" not in p._repr_html_()
+
+
+@pytest.mark.mpi
+@pytest.mark.ci_only
+def test_the_manuals_example_has_both_flaws_found(tmp_path):
+    done = launch(
+        tmp_path, (ROOT / "examples/slow_job.py").read_text(), "-n", "2", "--profile", "o"
+    )
+    assert "for rank 1 at train.py:14" in done.stderr
+    assert "add at train.py:15 realigned an operand 10 times" in done.stderr

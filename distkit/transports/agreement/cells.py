@@ -18,18 +18,21 @@ from distkit.transports.agreement.watch import SPINS
 
 
 class _Cells:
-    is_watching = False
+    shell: Any = None
     runs: Counter[int] = Counter()  # noqa: RUF012 (by the digest of a cell's source)
     current: tuple[int, int] | None = None  # the same on ranks that are in the same cell
+    request = result = None  # the latest of each that was dealt with; magics nest cells
 
 
 def watch_cells() -> None:
-    """Have IPython's shell, if this process is one, say when each cell starts and ends."""
+    """If this process is an IPython kernel, have it say when each cell starts and ends."""
     ipython = sys.modules.get("IPython")
-    if ipython and not _Cells.is_watching and (shell := ipython.get_ipython()):
-        _Cells.is_watching = True
-        shell.events.register("pre_run_cell", _before)
-        shell.events.register("post_run_cell", _after)
+    shell = ipython and ipython.get_ipython()
+    if not _Cells.shell and shell and hasattr(shell, "get_parent"):
+        _Cells.shell, _Cells.result = shell, shell.last_execution_result
+        # Not the events of `run_cell`, which miss what a view's `execute` sends.
+        shell.events.register("pre_execute", _before)
+        shell.events.register("post_execute", _after)
 
 
 def _groups() -> list[Control]:
@@ -37,8 +40,12 @@ def _groups() -> list[Control]:
     return [c for c in shared if not c.watch.broken and not c.mpi.Is_finalized()]
 
 
-def _before(info: Any) -> None:
-    source = xxh3_64_intdigest(info.raw_cell.encode(errors="replace"))
+def _before() -> None:
+    request = _Cells.shell.get_parent()
+    if request is _Cells.request:
+        return
+    _Cells.request, code = request, request.get("content", {}).get("code", "")
+    source = xxh3_64_intdigest(code.encode(errors="replace"))
     _Cells.runs[source] += 1
     _Cells.current = source, _Cells.runs[source]
     for control in _groups():
@@ -52,8 +59,10 @@ def _before(info: Any) -> None:
         control.regain_step()
 
 
-def _after(result: Any) -> None:
-    error = result and (result.error_before_exec or result.error_in_exec)
+def _after() -> None:
+    result, seen = _Cells.shell.last_execution_result, _Cells.result
+    _Cells.result = result
+    error = result and result is not seen and (result.error_before_exec or result.error_in_exec)
     for control in _groups() if error else ():
         if not _is_known(control, error):
             control.watch.announce("cell", control.rounds + 1, _Cells.current)
