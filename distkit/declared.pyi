@@ -38,6 +38,7 @@ from distkit.ops.elementwise.ufuncs import arctanh as atanh
 from distkit.ops.shape.stacking import atleast_1d as atleast_1d
 from distkit.ops.shape.stacking import atleast_2d as atleast_2d
 from distkit.ops.shape.stacking import atleast_3d as atleast_3d
+from distkit.ops.reductions.summaries import average as average
 from distkit.ops.elementwise.ufuncs import bitwise_and as bitwise_and
 from distkit.ops.elementwise.ufuncs import bitwise_count as bitwise_count
 from distkit.ops.elementwise.ufuncs import invert as bitwise_invert
@@ -66,8 +67,12 @@ from distkit.ops.elementwise.ufuncs import copysign as copysign
 from distkit.ops.indexing.putting import copyto as copyto
 from distkit.ops.elementwise.ufuncs import cos as cos
 from distkit.ops.elementwise.ufuncs import cosh as cosh
+from distkit.ops.reductions.summaries import count_nonzero as count_nonzero
 from distkit.ops.tensor_array import create_array as create_array
+from distkit.ops.reductions.scans import cumprod as cumprod
 from distkit.ops.reductions.scans import cumsum as cumsum
+from distkit.ops.reductions.scans import cumulative_prod as cumulative_prod
+from distkit.ops.reductions.scans import cumulative_sum as cumulative_sum
 from distkit.ops.elementwise.ufuncs import deg2rad as deg2rad
 from distkit.ops.elementwise.ufuncs import degrees as degrees
 from distkit.ops.shape.editing import delete as delete
@@ -158,6 +163,18 @@ from distkit.ops.elementwise.ufuncs import remainder as mod
 from distkit.ops.elementwise.ufuncs import modf as modf
 from distkit.ops.shape.axes import moveaxis as moveaxis
 from distkit.ops.elementwise.ufuncs import multiply as multiply
+from distkit.ops.reductions.missing import nan_to_num as nan_to_num
+from distkit.ops.reductions.missing import nanargmax as nanargmax
+from distkit.ops.reductions.missing import nanargmin as nanargmin
+from distkit.ops.reductions.missing import nancumprod as nancumprod
+from distkit.ops.reductions.missing import nancumsum as nancumsum
+from distkit.ops.reductions.missing import nanmax as nanmax
+from distkit.ops.reductions.missing import nanmean as nanmean
+from distkit.ops.reductions.missing import nanmin as nanmin
+from distkit.ops.reductions.missing import nanprod as nanprod
+from distkit.ops.reductions.missing import nanstd as nanstd
+from distkit.ops.reductions.missing import nansum as nansum
+from distkit.ops.reductions.missing import nanvar as nanvar
 from distkit.ops.interop.inspection import ndim as ndim
 from distkit.ops.elementwise.ufuncs import negative as negative
 from distkit.ops.elementwise.ufuncs import nextafter as nextafter
@@ -174,6 +191,8 @@ from distkit.ops.elementwise.composed import polyval as polyval
 from distkit.ops.elementwise.ufuncs import positive as positive
 from distkit.ops.elementwise.ufuncs import power as pow
 from distkit.ops.elementwise.ufuncs import power as power
+from distkit.ops.reductions.products import prod as prod
+from distkit.ops.reductions.summaries import ptp as ptp
 from distkit.ops.indexing.putting import put as put
 from distkit.ops.indexing.putting import put_along_axis as put_along_axis
 from distkit.ops.indexing.putting import putmask as putmask
@@ -280,6 +299,7 @@ __all__ = [
     "atleast_1d",
     "atleast_2d",
     "atleast_3d",
+    "average",
     "bitwise_and",
     "bitwise_count",
     "bitwise_invert",
@@ -308,8 +328,12 @@ __all__ = [
     "copyto",
     "cos",
     "cosh",
+    "count_nonzero",
     "create_array",
+    "cumprod",
     "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
     "deg2rad",
     "degrees",
     "delete",
@@ -400,6 +424,18 @@ __all__ = [
     "modf",
     "moveaxis",
     "multiply",
+    "nan_to_num",
+    "nanargmax",
+    "nanargmin",
+    "nancumprod",
+    "nancumsum",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nanprod",
+    "nanstd",
+    "nansum",
+    "nanvar",
     "ndim",
     "negative",
     "nextafter",
@@ -416,6 +452,8 @@ __all__ = [
     "positive",
     "pow",
     "power",
+    "prod",
+    "ptp",
     "put",
     "put_along_axis",
     "putmask",

@@ -22,9 +22,9 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def add(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
-    def all(self, axis: Ints | None=None, *, keepdims: bool=False) -> Tensor:
+    def all(self, axis: Ints | None=None, *, keepdims: bool=False, where: Any=True) -> Tensor:
         """Whether every element is true, over `axis` or all axes."""
-    def any(self, axis: Ints | None=None, *, keepdims: bool=False) -> Tensor:
+    def any(self, axis: Ints | None=None, *, keepdims: bool=False, where: Any=True) -> Tensor:
         """Whether some element is true, over `axis` or all axes."""
     def arccos(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
@@ -94,6 +94,8 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def cosh(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
+    def cumprod(self, axis: int | None=None, dtype: DType=None) -> Tensor:
+        """Running products along `axis`, or of the flattened tensor."""
     def cumsum(self, axis: int | None=None, dtype: DType=None) -> Tensor:
         """Running sums along `axis`, or of the flattened tensor. Shards exchange only their totals."""
     def deg2rad(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -192,13 +194,13 @@ class Methods:
         """`log(sum(exp(x)))` over `axis`, or all axes, without overflow."""
     def matmul(self, b: Operand, out: Tensor | None=None) -> Tensor:
         """The matrix product, with NumPy's rules for vectors and stacks."""
-    def max(self, axis: Ints | None=None, *, keepdims: bool=False) -> Tensor:
+    def max(self, axis: Ints | None=None, *, keepdims: bool=False, initial: Operand=None, where: Any=True) -> Tensor:
         """The greatest value over `axis`, or all axes; NaN if there is one. Ties share the gradient."""
     def maximum(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
-    def mean(self, axis: Ints | None=None, dtype: DType=None, *, keepdims: bool=False) -> Tensor:
+    def mean(self, axis: Ints | None=None, dtype: DType=None, *, keepdims: bool=False, where: Any=True) -> Tensor:
         """The mean over `axis`, or all axes: the whole sum over the whole count."""
-    def min(self, axis: Ints | None=None, *, keepdims: bool=False) -> Tensor:
+    def min(self, axis: Ints | None=None, *, keepdims: bool=False, initial: Operand=None, where: Any=True) -> Tensor:
         """The least value over `axis`, or all axes; NaN if there is one. Ties share the gradient."""
     def minimum(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
@@ -224,6 +226,8 @@ class Methods:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def power(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
+    def prod(self, axis: Ints | None=None, dtype: DType=None, *, keepdims: bool=False, initial: Operand=None, where: Any=True) -> Tensor:
+        """The product over `axis`, or all axes. Its gradient is right at zeros too."""
     def put(self, indices: Indices, values: Operand, mode: Literal['raise', 'wrap', 'clip']='raise') -> None:
         """Write `values`, repeated if need be, at `indices` of the flattened `x`; see `take`."""
     def rad2deg(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -266,11 +270,11 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def squeeze(self, axis: Ints | None=None) -> Tensor:
         """Drop axes of length 1. If the split axis is one of them, the result is replicated."""
-    def std(self, axis: Ints | None=None, dtype: DType=None, *, ddof: float=0, keepdims: bool=False) -> Tensor:
+    def std(self, axis: Ints | None=None, dtype: DType=None, *, ddof: float=0, keepdims: bool=False, where: Any=True, mean: Operand=None, correction: float | None=None) -> Tensor:
         """The square root of `var`."""
     def subtract(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
-    def sum(self, axis: Ints | None=None, dtype: DType=None, *, keepdims: bool=False) -> Tensor:
+    def sum(self, axis: Ints | None=None, dtype: DType=None, *, keepdims: bool=False, initial: Operand=None, where: Any=True) -> Tensor:
         """The sum over `axis`, or all axes. Over the split axis the result is replicated."""
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
         """Exchange two axes."""
@@ -294,5 +298,5 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def unfold(self, axis: int, size: int, step: int=1) -> Tensor:
         """Sliding windows along `axis`, with **the windows first**, as a new batch axis."""
-    def var(self, axis: Ints | None=None, dtype: DType=None, *, ddof: float=0, keepdims: bool=False) -> Tensor:
+    def var(self, axis: Ints | None=None, dtype: DType=None, *, ddof: float=0, keepdims: bool=False, where: Any=True, mean: Operand=None, correction: float | None=None) -> Tensor:
         """The variance over `axis`, or all axes, with divisor `count - ddof`."""

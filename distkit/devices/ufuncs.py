@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices import complex_ufuncs
+from distkit.devices import complex_ufuncs, folds
 from distkit.devices.arrays import address, is_gpu_array
 from distkit.devices.base import Array
 from distkit.devices.scatter import add_at
@@ -76,10 +76,20 @@ class Ufunc:
         given = [np.dtype(kind) for kind in _kinds(inputs)] if self.kinds == "c" else loop
         return any(dtype.kind in self.kinds or dtype.char in self.kinds for dtype in given)
 
-    def at(self, total: Array, index: Any, values: Array) -> None:
-        if self.twin is not np.add:
-            raise NotImplementedError(f"{self.twin.__name__}.at does not run on a GPU")
-        add_at(self.cupy, total, index if isinstance(index, tuple) else (index,), values)
+    def reduce(self, x: Array, axis: tuple[int, ...], dtype: np.dtype) -> Array:
+        return folds.reduce(self, as_dtype(x, dtype), axis)
+
+    def accumulate(self, x: Array, axis: int, dtype: np.dtype, out: Array) -> Array:
+        out[...] = as_dtype(x, dtype)
+        folds.accumulate(self, out.swapaxes(0, axis))
+        return out
+
+    def at(self, total: Array, index: Any, *values: Array) -> None:
+        index = index if isinstance(index, tuple) else (index,)
+        if self.twin is np.add:
+            add_at(self.cupy, total, index, *values)
+        else:
+            folds.at(self, total, index, *values)
 
 
 def _kinds(inputs: Sequence[Any]) -> tuple[Any, ...]:

@@ -59,6 +59,8 @@ def _call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: A
             raise unsupported("matmul into a plain array")
         return dk.matmul(inputs[0], inputs[1], out, **kwargs)
     if method != "__call__":
+        if hasattr(stand_ins().get(ufunc), method):
+            return getattr(stand_ins()[ufunc], method)(*inputs, **kwargs)
         raise unsupported(f"{ufunc.__name__}.{method}")
     # Another library's ufunc has no rule in the table, and would silently get gradient zero.
     if ufunc.signature or ufunc not in stand_ins():

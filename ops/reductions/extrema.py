@@ -12,6 +12,7 @@ from distkit.ops.core.operands import as_tensor
 from distkit.ops.core.recording import needs_grad, record
 from distkit.ops.elementwise.functions import extremes
 from distkit.ops.indexing.points import INDEX
+from distkit.ops.reductions import masked
 from distkit.ops.reductions.reducing import Reduction, reduction
 from distkit.ops.shape.axes import reblocked
 from distkit.ops.windows.gradients import elementwise_gradient, is_windows
@@ -70,14 +71,32 @@ def _to_winners(xp: Any, x: Any, best: Any, share: Any) -> Any:
 
 
 @op(method=True, numpy=["min", "amin"])
-def min(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
+def min(
+    x: Operand,
+    axis: Ints | None = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand = None,
+    where: Any = True,
+) -> Tensor:
     """The least value over `axis`, or all axes; NaN if there is one. Ties share the gradient."""
+    if where is not True or initial is not None:
+        return masked.extreme("min", x, axis, keepdims, initial, where)
     return _extreme("min", x, axis, keepdims)
 
 
 @op(method=True, numpy=["max", "amax"])
-def max(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
+def max(
+    x: Operand,
+    axis: Ints | None = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand = None,
+    where: Any = True,
+) -> Tensor:
     """The greatest value over `axis`, or all axes; NaN if there is one. Ties share the gradient."""
+    if where is not True or initial is not None:
+        return masked.extreme("max", x, axis, keepdims, initial, where)
     return _extreme("max", x, axis, keepdims)
 
 

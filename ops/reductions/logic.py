@@ -1,5 +1,7 @@
 """Reductions to a truth value, and comparing whole tensors."""
 
+from typing import Any
+
 import numpy as np
 
 from distkit.ops.core.arguments import Ints, Operand
@@ -7,6 +9,7 @@ from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, as_tensors
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import isclose
+from distkit.ops.reductions.masked import filled
 from distkit.ops.reductions.reducing import reduction
 from distkit.tensors import Tensor
 
@@ -14,17 +17,21 @@ _BOOL = np.dtype(bool)
 
 
 @op(method=True)
-def any(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
+def any(
+    x: Operand, axis: Ints | None = None, *, keepdims: bool = False, where: Any = True
+) -> Tensor:
     """Whether some element is true, over `axis` or all axes."""
-    x = as_tensor(x, borrow=True)
+    x = filled(as_tensor(x, borrow=True), where, False)
     over = reduction(x, axis, keepdims)
     return Tensor(over.run(_BOOL, "logical_or", lambda _, a: a.any(axis=over.axes), x._data))
 
 
 @op(method=True)
-def all(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
+def all(
+    x: Operand, axis: Ints | None = None, *, keepdims: bool = False, where: Any = True
+) -> Tensor:
     """Whether every element is true, over `axis` or all axes."""
-    x = as_tensor(x, borrow=True)
+    x = filled(as_tensor(x, borrow=True), where, True)
     over = reduction(x, axis, keepdims)
     return Tensor(over.run(_BOOL, "logical_and", lambda _, a: a.all(axis=over.axes), x._data))
 

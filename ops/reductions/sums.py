@@ -14,7 +14,7 @@ from distkit.ops.core.operands import as_tensor, cast
 from distkit.ops.core.recording import linear
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import real, select
-from distkit.ops.reductions import extrema
+from distkit.ops.reductions import extrema, masked
 from distkit.ops.reductions.reducing import Reduction, reduction
 from distkit.ops.windows.strided import overlaps, recast
 from distkit.ops.windows.sums import window_sum
@@ -74,21 +74,36 @@ def summed(x: Tensor, over: Reduction, dtype: np.dtype, divisor: int = 1) -> Ten
 
 @op(method=True)
 def sum(
-    x: Operand, axis: Ints | None = None, dtype: DType = None, *, keepdims: bool = False
+    x: Operand,
+    axis: Ints | None = None,
+    dtype: DType = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand = None,
+    where: Any = True,
 ) -> Tensor:
     """The sum over `axis`, or all axes. Over the split axis the result is replicated.
 
     float16 is summed in float32. Long float32 sums keep about six digits, on any axis.
     """
+    if where is not True or initial is not None:
+        return masked.total(as_tensor(x), axis, dtype, keepdims, initial, where)
     x = as_tensor(x, borrow=True)
     return summed(x, reduction(x, axis, keepdims), result_dtype(np.sum, x._data.dtype, dtype))
 
 
 @op(method=True)
 def mean(
-    x: Operand, axis: Ints | None = None, dtype: DType = None, *, keepdims: bool = False
+    x: Operand,
+    axis: Ints | None = None,
+    dtype: DType = None,
+    *,
+    keepdims: bool = False,
+    where: Any = True,
 ) -> Tensor:
     """The mean over `axis`, or all axes: the whole sum over the whole count."""
+    if where is not True:
+        return masked.mean(as_tensor(x), axis, dtype, keepdims, where)
     x = as_tensor(x, borrow=True)
     over = reduction(x, axis, keepdims)
     if not over.count:

@@ -14,6 +14,7 @@ from distkit.ops.core.operands import as_tensor, cast
 from distkit.ops.core.recording import frozen, record
 from distkit.ops.elementwise.applying import Elementwise, apply
 from distkit.ops.kernels.window import Term
+from distkit.ops.reductions import masked
 from distkit.ops.reductions.reducing import Reduction, reduction
 from distkit.ops.reductions.sums import divided, result_dtype, summed
 from distkit.ops.shape.axes import reblocked
@@ -121,11 +122,17 @@ def var(
     *,
     ddof: float = 0,
     keepdims: bool = False,
+    where: Any = True,
+    mean: Operand = None,
+    correction: float | None = None,
 ) -> Tensor:
     """The variance over `axis`, or all axes, with divisor `count - ddof`.
 
-    Equal terms give exactly 0, with a gradient of 0.
+    Equal terms give exactly 0, with a gradient of 0. `correction` is another name for `ddof`.
     """
+    ddof = masked.lost_freedom(ddof, correction)
+    if where is not True or mean is not None:
+        return masked.variance(as_tensor(x), axis, dtype, ddof, keepdims, where, mean)
     return _variance(as_tensor(x, borrow=True), axis, dtype, ddof, keepdims, root=False)
 
 
@@ -137,6 +144,12 @@ def std(
     *,
     ddof: float = 0,
     keepdims: bool = False,
+    where: Any = True,
+    mean: Operand = None,
+    correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`."""
+    ddof = masked.lost_freedom(ddof, correction)
+    if where is not True or mean is not None:
+        return masked.variance(as_tensor(x), axis, dtype, ddof, keepdims, where, mean, _DEVIATION)
     return _variance(as_tensor(x, borrow=True), axis, dtype, ddof, keepdims, root=True)

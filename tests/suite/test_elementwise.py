@@ -160,6 +160,6 @@ def test_numpy_functions_dispatch_here():
         True,
         (4, 3),
     )
-    for call in (np.sort, np.linalg.norm, np.add.reduce, np.where, lambda v: np.sum(v, initial=1)):
+    for call in (np.packbits, lambda v: np.add.reduceat(v, [0])):
         with pytest.raises(TypeError):
             call(x)

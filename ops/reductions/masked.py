@@ -1,0 +1,137 @@
+"""Reductions with `where=` and `initial=`: what is left out is replaced by a neutral value.
+
+The plain reductions hand over to this module, so it reaches them as methods.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.base import Array
+from distkit.errors import warn
+from distkit.ops.core.arguments import checked_dtype
+from distkit.ops.core.broadcasting import aligned, check_broadcast
+from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
+from distkit.ops.elementwise import ufuncs
+from distkit.ops.elementwise.applying import Elementwise, apply
+from distkit.ops.elementwise.functions import extremes, real, select
+from distkit.ops.reductions.reducing import reduction
+from distkit.storage.sharded import Slot, accumulator, per_block
+from distkit.tensors import Tensor
+
+
+def mask_for(x: Tensor, where: Any) -> Tensor:
+    """`where`, checked, and cut to match `x`."""
+    mask = lend(where, mesh_of([x, where]), bool)
+    if mask.dtype != bool:
+        raise TypeError(f"where must be of dtype bool, not {mask.dtype}")
+    check_broadcast("where", mask.shape, x.shape)
+    return as_tensor(mask) if x.split is None else aligned(mask, x._data.layout)
+
+
+def filled(x: Tensor, where: Any, neutral: Any) -> Tensor:
+    """`x`, with `neutral` in the places that `where` leaves out."""
+    return x if where is True else select(mask_for(x, where), x, x.dtype.type(neutral))
+
+
+def starting_from(initial: Any, combine: Callable[..., Tensor], result: Tensor) -> Tensor:
+    if initial is None:
+        return result
+    start = as_tensor(cast(lend(initial, result.mesh, result.dtype), result.dtype))
+    if start.ndim:
+        raise ValueError(f"initial must be one number, not of shape {start.shape}")
+    return combine(result, start)
+
+
+def warn_where(flags: Tensor, message: str) -> None:
+    """Warn on the ranks that hold a true flag. On a GPU, looking would make the host wait."""
+
+    def is_raised(slot: Slot, block: Array) -> bool:
+        return slot.device.kind == "cpu" and bool(block.any())
+
+    if any(per_block(flags.mesh, flags._data.layout, is_raised, flags._data)):
+        try:
+            warn(message, RuntimeWarning)
+        except RuntimeWarning as error:
+            if flags.split is not None:
+                flags.mesh.transport.fail(error)
+            raise
+
+
+def total(x: Tensor, axis: Any, dtype: Any, keepdims: bool, initial: Any, where: Any) -> Tensor:
+    result = filled(x, where, 0).sum(axis, dtype, keepdims=keepdims)
+    return starting_from(initial, ufuncs.add, result)
+
+
+def extreme(name: str, x: Any, axis: Any, keepdims: bool, initial: Any, where: Any) -> Tensor:
+    """`name` is "min" or "max"."""
+    if initial is None:
+        raise ValueError(f"{name} has no identity, so to use a where mask, specify 'initial'")
+    x = as_tensor(x)
+    neutral = x.dtype.type(extremes(x.dtype)[name == "min"])
+    if reduction(x, axis, keepdims).count:
+        best = getattr(filled(x, where, neutral), name)(axis, keepdims=keepdims)
+    else:
+        best = x.sum(axis, x.dtype, keepdims=keepdims) + neutral
+    return starting_from(initial, getattr(ufuncs, f"{name}imum"), best)
+
+
+def _counts(x: Tensor, mask: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    return mask.broadcast_to(x.shape).sum(axis, keepdims=keepdims)
+
+
+def _per(sums: Tensor, counts: Tensor) -> Tensor:
+    """`sums / counts`, with 1 in place of a count of 0, so that no gradient turns NaN."""
+    return cast(sums / select(counts > 0, counts, 1), sums.dtype)
+
+
+def _dtypes(x: Tensor, dtype: Any) -> tuple[np.dtype, np.dtype]:
+    """That of a mean, and the one to add in."""
+    own = x.dtype if x.dtype.kind in "fc" else np.dtype(np.float64)
+    result = own if dtype is None else checked_dtype(dtype)
+    return result, accumulator(result if result.kind in "fc" else np.float64)
+
+
+def mean(x: Tensor, axis: Any, dtype: Any, keepdims: bool, where: Any) -> Tensor:
+    mask, (dtype, wide) = mask_for(x, where), _dtypes(x, dtype)
+    counts = _counts(x, mask, axis, keepdims)
+    warn_where(counts == 0, "Mean of empty slice")
+    sums = total(x, axis, wide, keepdims, None, mask)
+    return cast(select(counts > 0, _per(sums, counts), np.nan), dtype)
+
+
+def lost_freedom(ddof: float, correction: float | None) -> float:
+    """`correction` is the Array API's name for `ddof`."""
+    if correction is not None and ddof != 0:
+        raise ValueError("ddof and correction can't be provided simultaneously.")
+    return ddof if correction is None else correction
+
+
+def variance(
+    x: Tensor,
+    axis: Any,
+    dtype: Any,
+    ddof: float,
+    keepdims: bool,
+    where: Any,
+    center: Any,
+    root: Elementwise | None = None,
+) -> Tensor:
+    """The variance about `center`, or about the mean if that is None; or its `root`."""
+    mask, (result, wide) = mask_for(x, where), _dtypes(x, dtype)
+    x = cast(filled(x, mask, 0), np.result_type(wide, 1j) if x.dtype.kind == "c" else wide)
+    counts = _counts(x, mask, axis, True)
+    if center is None:
+        center = _per(x.sum(axis, keepdims=True), counts)
+        # What rounding left of the mean: with it, equal terms give exactly 0.
+        rest = total(x.detach() - center.detach(), axis, None, True, None, mask)
+        center = center + _per(rest, counts)
+    gaps = filled(x - center, mask, 0)
+    squares = real(gaps * gaps.conj()) if gaps.dtype.kind == "c" else gaps * gaps
+    freedom = counts - ddof
+    warn_where(freedom <= 0, "Degrees of freedom <= 0 for slice")
+    spread = select(freedom > 0, _per(squares.sum(axis, keepdims=True), freedom), np.nan)
+    spread = spread if root is None else apply(root, spread)
+    spread = spread if keepdims else spread.squeeze(reduction(x, axis, False).axes)
+    return cast(spread, np.empty(0, result).real.dtype if dtype is None else result)

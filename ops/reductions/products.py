@@ -1,0 +1,67 @@
+"""Reductions that multiply, or combine by another associative ufunc."""
+
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.base import Array
+from distkit.ops.core.arguments import DType, Ints, Operand
+from distkit.ops.core.declaration import op
+from distkit.ops.core.operands import as_tensor, cast
+from distkit.ops.core.recording import frozen, record
+from distkit.ops.elementwise import ufuncs
+from distkit.ops.reductions import masked
+from distkit.ops.reductions.reducing import Reduction, reduction
+from distkit.ops.reductions.scans import neutral_of, running_product, shifted
+from distkit.ops.reductions.sums import result_dtype
+from distkit.ops.shape.axes import reblocked
+from distkit.storage.sharded import Sharded, Slot, accumulator
+from distkit.tensors import Tensor
+
+
+def combined(name: str, data: Sharded, over: Reduction) -> Sharded:
+    """`data` reduced by the ufunc `name`, for which the order of the operands does not matter."""
+    dtype = data.dtype
+
+    def kernel(slot: Slot, block: Array) -> Array:
+        if not block.size:
+            return slot.xp.full(slot.shape, neutral_of(name, dtype), dtype)
+        return getattr(slot.xp, name).reduce(block, axis=over.axes, dtype=dtype)
+
+    return over.run(dtype, name, kernel, data)
+
+
+def _product(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    over, saved = reduction(x, axis, keepdims), frozen(x)
+
+    def vjp(grad: Tensor) -> Tensor:
+        return _times_the_others(reblocked(grad, over.kept), saved, over.axes)
+
+    return record(combined("multiply", x._data, over), (x, vjp))
+
+
+def _times_the_others(grad: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """`grad` times the product of all other elements. Dividing would fail at a zero."""
+    for axis in axes:
+        before, after = (
+            shifted(running_product(x, axis, way), axis, way, 1).conj() for way in (1, -1)
+        )
+        grad, x = before * after * grad, _product(x, axis, True)
+    return grad
+
+
+@op(method=True)
+def prod(
+    x: Operand,
+    axis: Ints | None = None,
+    dtype: DType = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand = None,
+    where: Any = True,
+) -> Tensor:
+    """The product over `axis`, or all axes. Its gradient is right at zeros too."""
+    x = as_tensor(x)
+    dtype = result_dtype(np.prod, x.dtype, dtype)
+    result = _product(cast(masked.filled(x, where, 1), accumulator(dtype)), axis, keepdims)
+    return masked.starting_from(initial, ufuncs.multiply, cast(result, dtype))
