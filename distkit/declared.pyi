@@ -20,6 +20,9 @@ from distkit.ops.elementwise.ufuncs import arctan2 as arctan2
 from distkit.ops.elementwise.ufuncs import arctanh as arctanh
 from distkit.ops.reductions.extrema import argmax as argmax
 from distkit.ops.reductions.extrema import argmin as argmin
+from distkit.ops.order.sorting import argpartition as argpartition
+from distkit.ops.order.sorting import argsort as argsort
+from distkit.ops.counting.finding import argwhere as argwhere
 from distkit.ops.interop.conversion import array as array
 from distkit.ops.reductions.logic import array_equal as array_equal
 from distkit.ops.tensor_array import array_length as array_length
@@ -39,6 +42,7 @@ from distkit.ops.shape.stacking import atleast_1d as atleast_1d
 from distkit.ops.shape.stacking import atleast_2d as atleast_2d
 from distkit.ops.shape.stacking import atleast_3d as atleast_3d
 from distkit.ops.reductions.summaries import average as average
+from distkit.ops.counting.tallies import bincount as bincount
 from distkit.ops.elementwise.ufuncs import bitwise_and as bitwise_and
 from distkit.ops.elementwise.ufuncs import bitwise_count as bitwise_count
 from distkit.ops.elementwise.ufuncs import invert as bitwise_invert
@@ -76,6 +80,7 @@ from distkit.ops.reductions.scans import cumulative_sum as cumulative_sum
 from distkit.ops.elementwise.ufuncs import deg2rad as deg2rad
 from distkit.ops.elementwise.ufuncs import degrees as degrees
 from distkit.ops.shape.editing import delete as delete
+from distkit.ops.order.searching import digitize as digitize
 from distkit.ops.elementwise.ufuncs import divide as divide
 from distkit.ops.elementwise.ufuncs import divmod as divmod
 from distkit.ops.linalg.products import dot as dot
@@ -94,6 +99,7 @@ from distkit.ops.indexing.putting import fill as fill
 from distkit.ops.indexing.putting import fill_diagonal as fill_diagonal
 from distkit.ops.interop.inspection import finfo as finfo
 from distkit.ops.elementwise.composed import fix as fix
+from distkit.ops.counting.finding import flatnonzero as flatnonzero
 from distkit.ops.slicing import flip as flip
 from distkit.ops.shape.turning import fliplr as fliplr
 from distkit.ops.shape.turning import flipud as flipud
@@ -116,6 +122,10 @@ from distkit.ops.autograd.gradients import grad as grad
 from distkit.ops.elementwise.ufuncs import greater as greater
 from distkit.ops.elementwise.ufuncs import greater_equal as greater_equal
 from distkit.ops.elementwise.ufuncs import heaviside as heaviside
+from distkit.ops.counting.histograms import histogram as histogram
+from distkit.ops.counting.histograms import histogram2d as histogram2d
+from distkit.ops.counting.histograms import histogram_bin_edges as histogram_bin_edges
+from distkit.ops.counting.histograms import histogramdd as histogramdd
 from distkit.ops.shape.dividing import hsplit as hsplit
 from distkit.ops.shape.stacking import hstack as hstack
 from distkit.ops.elementwise.ufuncs import hypot as hypot
@@ -123,11 +133,13 @@ from distkit.ops.interop.inspection import iinfo as iinfo
 from distkit.ops.elementwise.functions import imag as imag
 from distkit.ops.shape.editing import insert as insert
 from distkit.ops.random.distributions import integers as integers
+from distkit.ops.counting.sets import intersect1d as intersect1d
 from distkit.ops.elementwise.ufuncs import invert as invert
 from distkit.ops.elementwise.functions import isclose as isclose
 from distkit.ops.elementwise.composed import iscomplex as iscomplex
 from distkit.ops.interop.inspection import iscomplexobj as iscomplexobj
 from distkit.ops.elementwise.ufuncs import isfinite as isfinite
+from distkit.ops.counting.sets import isin as isin
 from distkit.ops.elementwise.ufuncs import isinf as isinf
 from distkit.ops.elementwise.ufuncs import isnan as isnan
 from distkit.ops.elementwise.composed import isneginf as isneginf
@@ -139,6 +151,7 @@ from distkit.ops.elementwise.ufuncs import ldexp as ldexp
 from distkit.ops.elementwise.ufuncs import left_shift as left_shift
 from distkit.ops.elementwise.ufuncs import less as less
 from distkit.ops.elementwise.ufuncs import less_equal as less_equal
+from distkit.ops.order.sorting import lexsort as lexsort
 from distkit.ops.creation import linspace as linspace
 from distkit.ops.elementwise.ufuncs import log as log
 from distkit.ops.elementwise.ufuncs import log10 as log10
@@ -157,6 +170,7 @@ from distkit.ops.linalg.products import matmul as matmul
 from distkit.ops.reductions.extrema import max as max
 from distkit.ops.elementwise.ufuncs import maximum as maximum
 from distkit.ops.reductions.sums import mean as mean
+from distkit.ops.order.quantiles import median as median
 from distkit.ops.reductions.extrema import min as min
 from distkit.ops.elementwise.ufuncs import minimum as minimum
 from distkit.ops.elementwise.ufuncs import remainder as mod
@@ -170,19 +184,25 @@ from distkit.ops.reductions.missing import nancumprod as nancumprod
 from distkit.ops.reductions.missing import nancumsum as nancumsum
 from distkit.ops.reductions.missing import nanmax as nanmax
 from distkit.ops.reductions.missing import nanmean as nanmean
+from distkit.ops.order.quantiles import nanmedian as nanmedian
 from distkit.ops.reductions.missing import nanmin as nanmin
+from distkit.ops.order.quantiles import nanpercentile as nanpercentile
 from distkit.ops.reductions.missing import nanprod as nanprod
+from distkit.ops.order.quantiles import nanquantile as nanquantile
 from distkit.ops.reductions.missing import nanstd as nanstd
 from distkit.ops.reductions.missing import nansum as nansum
 from distkit.ops.reductions.missing import nanvar as nanvar
 from distkit.ops.interop.inspection import ndim as ndim
 from distkit.ops.elementwise.ufuncs import negative as negative
 from distkit.ops.elementwise.ufuncs import nextafter as nextafter
+from distkit.ops.counting.finding import nonzero as nonzero
 from distkit.ops.random.distributions import normal as normal
 from distkit.ops.elementwise.ufuncs import not_equal as not_equal
 from distkit.ops.creation import ones as ones
 from distkit.ops.creation import ones_like as ones_like
 from distkit.ops.shape.padding import pad as pad
+from distkit.ops.order.sorting import partition as partition
+from distkit.ops.order.quantiles import percentile as percentile
 from distkit.ops.random.distributions import permutation as permutation
 from distkit.ops.shape.axes import transpose as permute_dims
 from distkit.ops.indexing.choosing import piecewise as piecewise
@@ -196,6 +216,7 @@ from distkit.ops.reductions.summaries import ptp as ptp
 from distkit.ops.indexing.putting import put as put
 from distkit.ops.indexing.putting import put_along_axis as put_along_axis
 from distkit.ops.indexing.putting import putmask as putmask
+from distkit.ops.order.quantiles import quantile as quantile
 from distkit.ops.elementwise.ufuncs import rad2deg as rad2deg
 from distkit.ops.elementwise.ufuncs import radians as radians
 from distkit.ops.shape.reshaping import ravel as ravel
@@ -214,8 +235,11 @@ from distkit.ops.shape.joining import roll as roll
 from distkit.ops.shape.turning import rollaxis as rollaxis
 from distkit.ops.shape.turning import rot90 as rot90
 from distkit.ops.elementwise.functions import round as round
+from distkit.ops.order.searching import searchsorted as searchsorted
 from distkit.ops.random.distributions import seed as seed
 from distkit.ops.indexing.choosing import select as select
+from distkit.ops.counting.sets import setdiff1d as setdiff1d
+from distkit.ops.counting.sets import setxor1d as setxor1d
 from distkit.ops.interop.inspection import shape as shape
 from distkit.ops.elementwise.ufuncs import sign as sign
 from distkit.ops.elementwise.ufuncs import signbit as signbit
@@ -225,6 +249,8 @@ from distkit.ops.elementwise.ufuncs import sinh as sinh
 from distkit.ops.interop.inspection import size as size
 from distkit.ops.slicing import slice as slice
 from distkit.ops.windows.views import sliding_window_view as sliding_window_view
+from distkit.ops.order.sorting import sort as sort
+from distkit.ops.order.sorting import sort_complex as sort_complex
 from distkit.ops.elementwise.ufuncs import spacing as spacing
 from distkit.ops.shape.dividing import split as split
 from distkit.ops.splitting import split_and_load as split_and_load
@@ -246,11 +272,18 @@ from distkit.ops.tensor_array import tensor_array_to_tensor as tensor_array_to_t
 from distkit.ops.linalg.products import tensordot as tensordot
 from distkit.ops.shape.repeating import tile as tile
 from distkit.ops.interop.conversion import to_device as to_device
+from distkit.ops.order.best import topk as topk
 from distkit.ops.shape.axes import transpose as transpose
 from distkit.ops.elementwise.ufuncs import divide as true_divide
 from distkit.ops.elementwise.ufuncs import trunc as trunc
 from distkit.ops.windows.views import unfold as unfold
 from distkit.ops.random.distributions import uniform as uniform
+from distkit.ops.counting.sets import union1d as union1d
+from distkit.ops.counting.distinct import unique as unique
+from distkit.ops.counting.distinct import unique_all as unique_all
+from distkit.ops.counting.distinct import unique_counts as unique_counts
+from distkit.ops.counting.distinct import unique_inverse as unique_inverse
+from distkit.ops.counting.distinct import unique_values as unique_values
 from distkit.ops.indexing.flat import unravel_index as unravel_index
 from distkit.ops.shape.dividing import unstack as unstack
 from distkit.ops.reductions.variance import var as var
@@ -281,6 +314,9 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "argpartition",
+    "argsort",
+    "argwhere",
     "array",
     "array_equal",
     "array_length",
@@ -300,6 +336,7 @@ __all__ = [
     "atleast_2d",
     "atleast_3d",
     "average",
+    "bincount",
     "bitwise_and",
     "bitwise_count",
     "bitwise_invert",
@@ -337,6 +374,7 @@ __all__ = [
     "deg2rad",
     "degrees",
     "delete",
+    "digitize",
     "divide",
     "divmod",
     "dot",
@@ -355,6 +393,7 @@ __all__ = [
     "fill_diagonal",
     "finfo",
     "fix",
+    "flatnonzero",
     "flip",
     "fliplr",
     "flipud",
@@ -377,6 +416,10 @@ __all__ = [
     "greater",
     "greater_equal",
     "heaviside",
+    "histogram",
+    "histogram2d",
+    "histogram_bin_edges",
+    "histogramdd",
     "hsplit",
     "hstack",
     "hypot",
@@ -384,11 +427,13 @@ __all__ = [
     "imag",
     "insert",
     "integers",
+    "intersect1d",
     "invert",
     "isclose",
     "iscomplex",
     "iscomplexobj",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "isneginf",
@@ -400,6 +445,7 @@ __all__ = [
     "left_shift",
     "less",
     "less_equal",
+    "lexsort",
     "linspace",
     "log",
     "log10",
@@ -418,6 +464,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "median",
     "min",
     "minimum",
     "mod",
@@ -431,19 +478,25 @@ __all__ = [
     "nancumsum",
     "nanmax",
     "nanmean",
+    "nanmedian",
     "nanmin",
+    "nanpercentile",
     "nanprod",
+    "nanquantile",
     "nanstd",
     "nansum",
     "nanvar",
     "ndim",
     "negative",
     "nextafter",
+    "nonzero",
     "normal",
     "not_equal",
     "ones",
     "ones_like",
     "pad",
+    "partition",
+    "percentile",
     "permutation",
     "permute_dims",
     "piecewise",
@@ -457,6 +510,7 @@ __all__ = [
     "put",
     "put_along_axis",
     "putmask",
+    "quantile",
     "rad2deg",
     "radians",
     "ravel",
@@ -475,8 +529,11 @@ __all__ = [
     "rollaxis",
     "rot90",
     "round",
+    "searchsorted",
     "seed",
     "select",
+    "setdiff1d",
+    "setxor1d",
     "shape",
     "sign",
     "signbit",
@@ -486,6 +543,8 @@ __all__ = [
     "size",
     "slice",
     "sliding_window_view",
+    "sort",
+    "sort_complex",
     "spacing",
     "split",
     "split_and_load",
@@ -507,11 +566,18 @@ __all__ = [
     "tensordot",
     "tile",
     "to_device",
+    "topk",
     "transpose",
     "true_divide",
     "trunc",
     "unfold",
     "uniform",
+    "union1d",
+    "unique",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unravel_index",
     "unstack",
     "var",

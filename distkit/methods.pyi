@@ -5,11 +5,14 @@ from distkit.ops.elementwise.ufuncs import Casting
 from distkit.ops.elementwise.ufuncs import DType
 from distkit.ops.shape.padding import Indices
 from distkit.ops.reductions.logic import Ints
-from distkit.ops.indexing.choosing import Literal
+from distkit.ops.order.sorting import Kind
+from distkit.ops.order.sorting import Literal
+from distkit.ops.order.quantiles import Method
 from distkit.ops.shape.padding import Mode
 from distkit.ops.elementwise.ufuncs import Operand
 from distkit.ops.slicing import Sequence
 from distkit.ops.elementwise.ufuncs import Tensor
+from distkit.ops.order.best import TopK
 
 class Methods:
     def abs(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -44,6 +47,10 @@ class Methods:
         """The first position of the greatest value along `axis`, or in the flattened tensor."""
     def argmin(self, axis: int | None=None, *, keepdims: bool=False) -> Tensor:
         """The first position of the least value along `axis`, or in the flattened tensor."""
+    def argpartition(self, kth: Ints, axis: int | None=-1, kind: Literal['introselect']='introselect') -> Tensor:
+        """The indices that `partition` `x`. For the few greatest or least, `topk` is quicker."""
+    def argsort(self, axis: int | None=-1, kind: Kind | None=None, *, stable: bool | None=None, descending: bool=False) -> Tensor:
+        """The indices that sort `x`. The order is always stable, and so the same on any layout."""
     def asin(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def asinh(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -200,6 +207,8 @@ class Methods:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def mean(self, axis: Ints | None=None, dtype: DType=None, *, keepdims: bool=False, where: Any=True) -> Tensor:
         """The mean over `axis`, or all axes: the whole sum over the whole count."""
+    def median(self, axis: Ints | None=None, *, overwrite_input: bool=False, keepdims: bool=False) -> Tensor:
+        """The middle value over `axis`, or all axes; the mean of the two if their count is even."""
     def min(self, axis: Ints | None=None, *, keepdims: bool=False, initial: Operand=None, where: Any=True) -> Tensor:
         """The least value over `axis`, or all axes; NaN if there is one. Ties share the gradient."""
     def minimum(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -216,6 +225,8 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def nextafter(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
+    def nonzero(self) -> tuple[Tensor, ...]:
+        """For each axis, the indices of the elements that are not zero, in C order."""
     def not_equal(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def pad(self, pad_width: Indices, mode: Mode='constant', *, constant_values: Operand=0) -> Tensor:
@@ -230,6 +241,8 @@ class Methods:
         """The product over `axis`, or all axes. Its gradient is right at zeros too."""
     def put(self, indices: Indices, values: Operand, mode: Literal['raise', 'wrap', 'clip']='raise') -> None:
         """Write `values`, repeated if need be, at `indices` of the flattened `x`; see `take`."""
+    def quantile(self, q: Operand, axis: Ints | None=None, *, overwrite_input: bool=False, method: Method='linear', keepdims: bool=False, weights: Operand=None) -> Tensor:
+        """The quantiles `q`, from 0 to 1, over `axis` or all axes. The axes of `q` come first."""
     def rad2deg(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def radians(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -250,6 +263,8 @@ class Methods:
         """Shift elements along `axis`, or of the flattened tensor, wrapping round. Keeps the layout."""
     def round(self, decimals: int=0) -> Tensor:
         """Round to `decimals` places, halves to even."""
+    def searchsorted(self, v: Operand, side: Literal['left', 'right']='left', sorter: Indices=None) -> Tensor:
+        """Where each of `v` would go in the sorted vector `x`, or in `x[sorter]`; laid out as `v`."""
     def sign(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def signbit(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -292,6 +307,8 @@ class Methods:
         """Lay copies of `x` side by side, `reps` along each axis. A tiled split axis is balanced."""
     def to_device(self, device: Any, *, stream: None=None) -> Tensor:
         """`x` on the mesh `device`; `x` itself if it is there. Every shard must stay on its rank."""
+    def topk(self, k: int, axis: int=-1, largest: bool=True) -> TopK:
+        """The `values` and `indices` of the `k` greatest along `axis`, or the least; the best first."""
     def true_divide(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def trunc(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -322,6 +323,14 @@ class Tensor(Methods):
     def unfold_(self, axis: int, size: int, step: int = 1) -> Tensor:
         """Rebind this tensor to its `unfold`, and return it."""
         return ops.core.writing.replace("unfold_", self, dk.unfold, axis, size, step)
+
+    def sort(self, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
+        """Sort in place, as NumPy's method does."""
+        self[...] = dk.sort(self, operator.index(axis), kind, stable=stable)
+
+    def partition(self, kth: Any, axis: int = -1, kind: Any = "introselect") -> None:
+        """Partition in place, as NumPy's method does."""
+        self[...] = dk.partition(self, kth, operator.index(axis), kind)
 
     def normal_(self, mean: Any = 0.0, std: Any = 1.0, *, generator: Any = None) -> Tensor:
         """Fill this tensor with normal draws, and return it."""

@@ -1,5 +1,6 @@
 """Movement that depends on values: each point goes to the shard that owns it, and back."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -98,7 +99,7 @@ class Leg:
             return self._listed(block)[order]
 
         ordered = compute(self.mesh, self.layout, data.dtype, sort, data, self._order)
-        return self._carry(ordered, data.layout.shape[self._point_axes :], self._asked, self._owned)
+        return _carry(ordered, data.layout.shape[self._point_axes :], self._asked, self._owned)
 
     def to_askers(self, data: Sharded, result: Sharded) -> None:
         """The reverse of `to_owners`, into the C-ordered blocks of `result`."""
@@ -107,44 +108,48 @@ class Leg:
             self._listed(block)[order] = values
 
         entry = result.layout.shape[self._point_axes :]
-        arrived = self._carry(data, entry, self._owned, self._asked)
+        arrived = _carry(data, entry, self._owned, self._asked)
         per_block(self.mesh, result.layout, unsort, result, arrived, self._order)
 
     def _listed(self, block: Array) -> Array:
         axes = self._point_axes
         return block.reshape(math.prod(block.shape[:axes]), *block.shape[axes:])
 
-    def _rank_of(self, shard: int) -> int:
-        return self.mesh.placement.holder(self.layout, shard)
 
-    def _carry(
-        self, data: Sharded, entry: tuple[int, ...], out: list[list[_Run]], into: list[list[_Run]]
-    ) -> Sharded:
-        here = slots(self.mesh, self.layout)
-        lengths = {slot.index: runs[-1].rows.stop if runs else 0 for slot, runs in zip(here, into)}
+def carry_runs(data: Sharded, out: list[Counts], into: list[Counts]) -> Sharded:
+    """Each local vector sends consecutive runs to the shards `out`, and joins those from `into`."""
+    return _carry(data, (), list(map(_runs, out)), list(map(_runs, into)))
 
-        def allocate(slot: Slot) -> Array:
-            return slot.device.empty((lengths[slot.index], *entry), data.dtype)
 
-        result = compute(self.mesh, self.layout, data.dtype, allocate)
-        leaving = {
-            (run.other, slot.index): block[run.rows]
-            for slot, block, runs in zip(here, data.blocks, out)
-            for run in runs
-        }
-        sends: dict[int, list[Array]] = {}
-        receives: dict[int, list[Array]] = {}
-        for slot, block, runs in zip(here, result.blocks, into):
-            for run in runs:
-                if (slot.index, run.other) in leaving:
-                    slot.device.copy(block[run.rows], leaving.pop((slot.index, run.other)))
-                else:
-                    receives.setdefault(self._rank_of(run.other), []).append(block[run.rows])
-        for to_shard, from_shard in sorted(leaving):
-            sends.setdefault(self._rank_of(to_shard), []).append(leaving[to_shard, from_shard])
-        self.mesh.transport.check(_ROUTE)
-        self.mesh.transport.transfer(sends, receives)
-        return result
+def _carry(
+    data: Sharded, entry: tuple[int, ...], out: list[list[_Run]], into: list[list[_Run]]
+) -> Sharded:
+    mesh, layout = data.mesh, ragged(data.layout.num_shards)
+    here, rank_of = slots(mesh, layout), functools.partial(mesh.placement.holder, layout)
+    lengths = {slot.index: runs[-1].rows.stop if runs else 0 for slot, runs in zip(here, into)}
+
+    def allocate(slot: Slot) -> Array:
+        return slot.device.empty((lengths[slot.index], *entry), data.dtype)
+
+    result = compute(mesh, layout, data.dtype, allocate)
+    leaving = {
+        (run.other, slot.index): block[run.rows]
+        for slot, block, runs in zip(here, data.blocks, out)
+        for run in runs
+    }
+    sends: dict[int, list[Array]] = {}
+    receives: dict[int, list[Array]] = {}
+    for slot, block, runs in zip(here, result.blocks, into):
+        for run in runs:
+            if (slot.index, run.other) in leaving:
+                slot.device.copy(block[run.rows], leaving.pop((slot.index, run.other)))
+            else:
+                receives.setdefault(rank_of(run.other), []).append(block[run.rows])
+    for to_shard, from_shard in sorted(leaving):
+        sends.setdefault(rank_of(to_shard), []).append(leaving[to_shard, from_shard])
+    mesh.transport.check(_ROUTE)
+    mesh.transport.transfer(sends, receives)
+    return result
 
 
 def _sort_by_owner(

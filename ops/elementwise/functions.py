@@ -25,8 +25,12 @@ def select(condition: Any, x: Any, y: Any) -> Tensor:
 
 
 @op
-def where(condition: Operand, x: Operand, y: Operand) -> Tensor:
-    """`x` where `condition` holds and `y` elsewhere."""
+def where(condition: Operand, x: Operand = None, y: Operand = None) -> Tensor:
+    """`x` where `condition` holds and `y` elsewhere. With neither, `nonzero(condition)`."""
+    if x is None or y is None:
+        if x is not y:
+            raise ValueError("where: either both or neither of x and y should be given")
+        return as_tensor(condition).nonzero()  # type: ignore[return-value]
     return select(condition, x, y)
 
 

@@ -82,8 +82,6 @@ def call_function(func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str
 
 
 def _call_function(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if func is np.where and len(args) == 1:
-        raise unsupported("numpy.where of a condition alone")
     if func not in stand_ins():
         raise unsupported(f"{func.__module__}.{func.__name__}")
     return call_stand_in(func, args, kwargs)

@@ -163,6 +163,10 @@ def argsort(a, axis=-1, kind=None):
     return _launch(_np.argsort, a, axis, "stable")
 
 
+def partition(a, kth, axis=-1):
+    return _launch(_np.partition, a, kth, axis)
+
+
 def searchsorted(a, v, side="left"):
     _require_array(a)
     return _launch(_np.searchsorted, a, v, side)

@@ -170,6 +170,9 @@ class ndarray:
     def copy(self, order="C"):
         return self.astype(self.dtype, order)
 
+    def sort(self, axis=-1):
+        launch(np.ndarray.sort, self, axis, "stable", into=self)
+
     def conj(self):
         return launch(np.conj, self) if self.dtype.kind == "c" else self
 

@@ -1,0 +1,1 @@
+"""Ops that count elements, or find those of some kind."""

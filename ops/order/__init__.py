@@ -1,0 +1,1 @@
+"""Ops that put elements in order, or find their places in it."""
