@@ -16,6 +16,7 @@ from distkit.tensors import Tensor
 from distkit.training.batching import batches
 from distkit.training.clipping import clip_global_norm
 from distkit.training.collectives import all_reduce, broadcast
+from distkit.training.stopping import should_stop
 
 __all__ = [
     "Generator",
@@ -39,6 +40,7 @@ __all__ = [
     "profile",
     "save",
     "save_checkpoint",
+    "should_stop",
 ]
 __all__ += declared.__all__
 __all__ += constants.__all__

@@ -85,6 +85,34 @@ def main() -> None:
 @click.option(
     "--profile", type=_PATH, metavar="DIR", help="Time every rank; write the results there."
 )
+@click.option(
+    "--max-restarts",
+    type=_limited("max_restarts"),
+    metavar="N",
+    help="Start a failed job again, up to N times.",
+)
+@click.option(
+    "--min-ranks",
+    type=_limited("min_ranks"),
+    metavar="N",
+    help="Go on without hosts that are gone, while N ranks remain.",
+)
+@click.option(
+    "--grace",
+    type=_limited("grace"),
+    metavar="SECONDS",
+    help="Time between passing a signal on and killing. Default: 10.",
+)
+@click.option(
+    "--torch-env/--no-torch-env", default=None, help="Set RANK, MASTER_ADDR and so on, as torchrun."
+)
+@click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="TABLE.KEY=VALUE",
+    help="Override a key of the job file; repeat.",
+)
 @click.option("--dry-run", is_flag=True, help="Check the job, print its command, run nothing.")
 @click.option("--sbatch", type=_PATH, metavar="FILE", help="Write a Slurm batch file (-: print).")
 @click.option("-m", "is_module", is_flag=True, help="TARGET is a module.")
@@ -118,12 +146,11 @@ def launch(
 def _as_words(flags: dict[str, Any]) -> Iterator[str]:
     """The command-line words that would give `flags`."""
     for name, value in flags.items():
-        if name == "mpi_args":
-            yield from (f"--mpi-arg={word}" for word in value)
-        elif isinstance(value, bool):
-            yield f"--{name}" if value else f"--no-{name}"
+        flag = {"mpi_args": "mpi-arg", "overrides": "set"}.get(name, name.replace("_", "-"))
+        if isinstance(value, bool):
+            yield f"--{flag}" if value else f"--no-{flag}"
         else:
-            yield f"--{name.replace('_', '-')}={value}"
+            yield from (f"--{flag}={one}" for one in (value if type(value) is tuple else [value]))
 
 
 @main.command()

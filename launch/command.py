@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from distkit.launch import rank
@@ -23,6 +23,10 @@ class Command:
     words: list[str]
     variables: Variables
     cwd: Path | None
+    ranks: int = 1
+    hosts: Hosts = field(default_factory=dict)  # the ranks on each, if hosts were listed
+    is_local: bool = True  # every rank is known to be on this machine
+    is_direct: bool = False  # `words` start the only rank itself
 
     def __str__(self) -> str:
         """One command for a POSIX shell."""
@@ -35,19 +39,29 @@ class Command:
 def build_command(job: Job, variables: Variables, progress: bool = False) -> Command:
     env, program = variables.complete(), _program(job, progress)
     # Listed hosts need mpiexec; srun places ranks by the allocation.
-    slots = _slots(job)
+    slots = listed_slots(job)
     launcher = job.options.launcher
     if launcher == "srun" and slots:
         raise LaunchError("srun places the ranks itself: leave out hosts, or use mpiexec")
     if launcher == "srun" or (launcher == "auto" and slurm.in_allocation(env) and not slots):
-        words = _under_srun(job, env, program)
-    else:
-        words = _under_mpiexec(job, slots, variables, program)
-    return Command(words, variables, job.workdir)
+        return _under_srun(job, variables, program)
+    return _under_mpiexec(job, slots, variables, program)
+
+
+def probes(job: Job, variables: Variables, hosts: Hosts) -> dict[str, list[str]]:
+    """For each host, words that succeed if the job's `mpiexec` can start Python there."""
+    env, program = variables.complete(), [sys.executable, "-S", os.devnull]
+    mpiexec = find_mpiexec(find_library(env), env, job.options.mpiexec)
+    forwarded = forwarded_names(env, variables.added)
+    return {
+        name: mpiexec_command(mpiexec, job.options, 1, {name: 1}, forwarded, program)
+        for name in hosts
+    }
 
 
 def _program(job: Job, progress: bool) -> list[str]:
     words = ["--log-dir", str(job.options.log_dir.absolute())] if job.options.log_dir else []
+    words += ["--torch-env"] * job.options.torch_env
     if job.script:
         words.append(str(job.script))
     elif job.module:
@@ -57,7 +71,7 @@ def _program(job: Job, progress: bool) -> list[str]:
     return [sys.executable, "-P", rank.__file__, *map(rank.protect, [*words, *job.args])]
 
 
-def _slots(job: Job) -> Hosts:
+def listed_slots(job: Job) -> Hosts:
     try:
         if job.options.hosts is not None:
             return parse_hosts(job.options.hosts)
@@ -66,15 +80,17 @@ def _slots(job: Job) -> Hosts:
         raise LaunchError(f"{f'{job.file}: ' if job.file else ''}hosts: {error}") from None
 
 
-def _under_srun(job: Job, env: dict[str, str], program: list[str]) -> list[str]:
+def _under_srun(job: Job, variables: Variables, program: list[str]) -> Command:
+    env = variables.complete()
     ranks = job.options.ranks or slurm.allocated_ranks(env)
     plugin: str | None = "none"
     if ranks > 1:
         plugin = job.slurm.get("mpi") or slurm.mpi_plugin(find_library(env), env)
-    return slurm.srun_command(job.options, ranks, plugin, env, program)
+    words = slurm.srun_command(job.options, ranks, plugin, env, program)
+    return Command(words, variables, job.workdir, ranks, is_local=False)
 
 
-def _under_mpiexec(job: Job, slots: Hosts, variables: Variables, program: list[str]) -> list[str]:
+def _under_mpiexec(job: Job, slots: Hosts, variables: Variables, program: list[str]) -> Command:
     options, env = job.options, variables.complete()
     allocated = slurm.allocated_ranks(env) if slurm.in_allocation(env) else 1
     ranks = options.ranks or sum(slots.values()) or allocated
@@ -84,10 +100,11 @@ def _under_mpiexec(job: Job, slots: Hosts, variables: Variables, program: list[s
     elsewhere = not hosts and (bool(options.mpi_args) or _scheduled(env))
     _check_ranks(job, ranks, local=0 if elsewhere else ranks - remote)
     if ranks == 1 and not remote:
-        return program
+        return Command(program, variables, job.workdir, is_direct=True)
     mpiexec = find_mpiexec(find_library(env), env, options.mpiexec)
     forwarded = forwarded_names(env, variables.added) if hosts or elsewhere else []
-    return mpiexec_command(mpiexec, options, ranks, hosts, forwarded, program)
+    words = mpiexec_command(mpiexec, options, ranks, hosts, forwarded, program)
+    return Command(words, variables, job.workdir, ranks, hosts, not (remote or elsewhere))
 
 
 def _scheduled(env: dict[str, str]) -> bool:
@@ -98,6 +115,8 @@ def _check_ranks(job: Job, ranks: int, local: int) -> None:
     where = f"{job.file}: " if job.file else ""
     if ranks > MAX_RANKS:
         raise LaunchError(f"{where}the hosts add up to {ranks} ranks; the limit is {MAX_RANKS}")
+    if (least := job.options.min_ranks or 1) > ranks:
+        raise LaunchError(f"{where}min_ranks = {least} is more than the job's {ranks} ranks")
     if local > MAX_LOCAL_RANKS:
         raise LaunchError(
             f"{where}ranks = {ranks}: the limit on this machine is {MAX_LOCAL_RANKS}; "

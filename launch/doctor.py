@@ -135,23 +135,21 @@ def _exchange(on_gpus: bool) -> Iterator[Finding]:
 def _run_exchange(device: str) -> dict[str, Any]:
     options = Options(ranks=2, devices=device, num_shards=2)
     job = Job(options, module=exchange_check.__name__)
-    variables = job_variables(job)
-    command = build_command(job, variables)
+    command = build_command(job, job_variables(job))
     with tempfile.TemporaryFile() as log:
-        status = supervise(
-            command.words, variables.complete(), output=log, timeout=EXCHANGE_SECONDS
-        )
+        outcome = supervise(command, options, output=log, timeout=EXCHANGE_SECONDS)
         log.seek(0)
         lines = list(filter(str.strip, log.read().decode(errors="replace").splitlines()))
-    if status == -signal.SIGINT:
+    if outcome.ending_signal == signal.SIGINT:
         raise KeyboardInterrupt
     answers = [line.partition(exchange_check.MARK)[2] for line in lines]
-    if status == 0 and any(answers):
+    if outcome.status == 0 and any(answers):
         found: dict[str, Any] = json.loads(max(answers))
         return found
-    outcome = f"hung for {EXCHANGE_SECONDS} s" if status == -signal.SIGALRM else "failed"
+    has_hung = outcome.ending_signal == signal.SIGALRM
+    ending = f"hung for {EXCHANGE_SECONDS} s" if has_hung else "failed"
     raise LaunchError(
-        "\n".join([f"a job of 2 ranks {outcome}:", *lines[-12:]])
+        "\n".join([f"a job of 2 ranks {ending}:", *lines[-12:]])
         + f"\nFix: check that this host's name resolves and that no firewall blocks it; or "
         f"{INSTALL_MPI}. To repeat the job:\n{command}"
     )

@@ -12,6 +12,9 @@ LIMITS: dict[str, Any] = {
     **SCHEMAS,
     "ranks": {"type": "int", "ge": 1, "le": MAX_RANKS},
     "threads": {"type": "int", "ge": 1, "le": 4096},
+    "max_restarts": {"type": "int", "ge": 0, "le": 10_000},
+    "min_ranks": {"type": "int", "ge": 1, "le": MAX_RANKS},
+    "grace": {"type": "float", "ge": 0, "le": 86_400},
     "bind": {"type": "literal", "expected": ["none", "core", "socket", "numa"]},
     "launcher": {"type": "literal", "expected": ["auto", "mpiexec", "srun"]},
 }
@@ -37,6 +40,10 @@ class Options:
     mpi_args: tuple[str, ...] = ()
     label: bool = False
     log_dir: Path | None = None
+    max_restarts: int | None = None
+    min_ranks: int | None = None
+    grace: float = 10.0
+    torch_env: bool = False
     profile: Path | None = None
 
 

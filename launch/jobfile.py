@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from pydantic_core import ValidationError
 from distkit.launch import schema
 from distkit.launch.errors import LaunchError, nearest, shown, suggestion
 from distkit.launch.job import Job, Options, StepsJob
+from distkit.launch.overrides import Place, override
 from distkit.launch.paths import read_text
 
 MOST_PROBLEMS = 5
@@ -19,12 +21,6 @@ _DEEP_KEY = re.compile(
     r"""^[ \t\[]*(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*\.[ \t]*){16}""", re.M
 )
 
-_KEYS = {
-    "": schema.TABLES,
-    "launch": schema.LAUNCH,
-    "slurm": schema.SLURM,
-    "job": schema.CODE_JOB | schema.STEPS_JOB,
-}
 _EXPECTED = {
     "int_type": "an integer",
     "float_type": "a number",
@@ -35,9 +31,11 @@ _EXPECTED = {
 }
 
 
-def read_job_file(path: Path) -> Job:
-    """The job in `path`, with every path in it made absolute."""
-    tables = _validated(_parse(path), path)
+def read_job_file(path: Path, overrides: Sequence[str] = ()) -> Job:
+    """The job in `path`, changed by `--set`'s `overrides`, with every path made absolute."""
+    tables = _parse(path)
+    changed = [override(tables, text) for text in overrides]
+    tables = _validated(tables, path, changed)
     launch = tables.get("launch", {})
     if "hosts" in launch and "hostfile" in launch:
         raise LaunchError(f"{path}: [launch] has both hosts and hostfile; keep one")
@@ -92,13 +90,17 @@ def _excerpt(text: str, error: ValueError) -> str:
     return f"\n    {line.strip()[:200]}{advice}"
 
 
-def _validated(tables: dict[str, Any], path: Path) -> dict[str, Any]:
+def _validated(tables: dict[str, Any], path: Path, changed: list[Place]) -> dict[str, Any]:
+    def source(place: Place) -> str:
+        is_set = any(place[: len(key)] == key[: len(place)] for key in changed)
+        return "--set" if is_set else str(path)
+
     try:
         return schema.validate(tables, path.absolute().parent)
     except ValidationError as error:
         # A misspelt key is the cause of a missing one, so it comes first.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
-        lines = [f"{path}: {_describe(problem)}" for problem in problems[:MOST_PROBLEMS]]
+        lines = [f"{source(one['loc'])}: {_describe(one)}" for one in problems[:MOST_PROBLEMS]]
         raise LaunchError("\n".join(lines)) from None
 
 
@@ -133,8 +135,8 @@ def _name(place: tuple[str | int, ...]) -> str:
 
 def _unknown_key(place: tuple[str, ...], value: object) -> str:
     key, table = place[-1], place[0] if len(place) > 1 else ""
-    home = next((name for name, keys in _KEYS.items() if name and key in keys), None)
-    advice = suggestion(key, _KEYS[table])
-    if home and (not table or not nearest(key, _KEYS[table])):
+    home = next((name for name, keys in schema.KEYS.items() if name and key in keys), None)
+    advice = suggestion(key, schema.KEYS[table])
+    if home and (not table or not nearest(key, schema.KEYS[table])):
         advice = f"it belongs under [{home}]"
     return f"{_name(place)} = {shown(value)}: unknown key; {advice}"

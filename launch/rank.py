@@ -1,18 +1,23 @@
 """The first code of every rank: prepare the process, then run the script or module in it.
 
-    python -P rank.py [--log-dir DIR] (SCRIPT | -m MODULE) [ARGS...]
+    python -P rank.py [--log-dir DIR] [--torch-env] (SCRIPT | -m MODULE) [ARGS...]
 
 It runs as a file and imports no part of distkit, because thread limits must be set before NumPy
 loads, and on the rank's own host, whose cores the launching machine cannot count.
 """
 
 import atexit
+import builtins
 import io
 import os
+import pkgutil
 import re
 import runpy
 import sys
 import time
+import types
+from importlib.machinery import SourceFileLoader, SourcelessFileLoader
+from typing import Any
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -22,7 +27,9 @@ THREAD_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
     "NUMEXPR_NUM_THREADS",
 )
+ATTEMPT = "DISTKIT_ATTEMPT"
 
+_KEEPER = "_distkit_keeper"  # the name under which transports/process/notices.py finds the link
 _OUR_FILES = (__file__, runpy.run_path.__code__.co_filename)
 _LITERAL = "literal="
 # Even after the program's name, every launcher splits its command at ":", and Open MPI takes or
@@ -92,7 +99,9 @@ def limit_threads() -> None:
 
 def _log_to(folder: str) -> None:
     os.makedirs(folder, exist_ok=True)
-    with open(os.path.join(folder, f"rank-{world_rank()}.log"), "wb") as log:
+    # A restart must not erase the reason for it.
+    is_rerun = _number(ATTEMPT, default=1) > 1 or _number("SLURM_RESTART_COUNT", default=0)
+    with open(os.path.join(folder, f"rank-{world_rank()}.log"), "ab" if is_rerun else "wb") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
 
@@ -104,16 +113,60 @@ def _write_whole_lines() -> None:
             stream.reconfigure(line_buffering=True, write_through=False)
 
 
+def _close_input() -> None:
+    """Only rank 0 has the launcher's input. Hydra gives the others a pipe that never ends."""
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+
+def _set_torch_variables(meeting_point: dict[str, str]) -> None:
+    names = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "SLURM_LOCALID")
+    numbers = {
+        "RANK": world_rank(),
+        "WORLD_SIZE": _world_size(),
+        "LOCAL_RANK": _number(*names, default=0),
+        "LOCAL_WORLD_SIZE": _local_ranks(),
+        "TORCHELASTIC_RESTART_COUNT": _number(ATTEMPT, default=1) - 1,
+    }
+    os.environ.update({name: str(number) for name, number in numbers.items()}, **meeting_point)
+    # A command pasted from --dry-run has no launcher to ask. These are torchrun's defaults.
+    os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
+    os.environ.setdefault("MASTER_PORT", "29500")
+
+
+def _join_launcher() -> Any:
+    """keeper.py's `Link`, or None. The file is loaded by its path, to leave distkit unimported."""
+    path = os.path.join(os.path.dirname(__file__), "keeper.py")
+    loader = SourceFileLoader(_KEEPER, path)
+    keeper: Any = types.ModuleType(_KEEPER)
+    loader.exec_module(keeper)
+    keeper.link = keeper.join(world_rank())
+    sys.modules[_KEEPER] = keeper
+    return keeper.link
+
+
 def _run(words: list[str]) -> None:
+    """Run the target as `python` would. `runpy`'s public functions put the old `__main__` back."""
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]  # what `python -m` calls
     if words[0] == "-m":
-        sys.argv = words[1:]
+        sys.argv = ["-m", *words[2:]]
         sys.path.insert(0, os.getcwd())
-        runpy.run_module(words[1], run_name="__main__", alter_sys=True)
+        run_as_main(words[1])
         return
-    sys.argv = words
-    if not os.path.isdir(words[0]):
-        sys.path.insert(0, os.path.dirname(os.path.realpath(words[0])))
-    runpy.run_path(words[0], run_name="__main__")
+    sys.argv, path = words, words[0]
+    if pkgutil.get_importer(path):  # a folder or a zip file
+        sys.path.insert(0, path)
+        run_as_main("__main__", alter_argv=False)
+        return
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    loader = (SourcelessFileLoader if path.endswith(".pyc") else SourceFileLoader)("__main__", path)
+    vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+    with open(path, "rb") as file:
+        code = pkgutil.read_code(file) if path.endswith(".pyc") else None
+        code = code or compile(file.read(), path, "exec", dont_inherit=True)
+    exec(code, vars(main))
 
 
 def _report(error: BaseException) -> None:
@@ -154,6 +207,12 @@ def main() -> None:
         words = words[2:]
     elif _world_size() > 1:
         _write_whole_lines()
+    if world_rank():
+        _close_input()
+    link = _join_launcher()
+    if words[0] == "--torch-env":
+        _set_torch_variables(link.variables if link else {})
+        words = words[1:]
     pid, status = os.getpid(), 0
 
     # Registered first, so it runs after the script's own clean-up; a forked child is no rank.
@@ -166,6 +225,8 @@ def main() -> None:
         _run(words)
     except BaseException as error:
         status = _exit_status(error)
+        if link and status:
+            link.tell_failure(error, status)
         if isinstance(error, SystemExit):
             raise
         if not isinstance(error, KeyboardInterrupt):

@@ -1,6 +1,6 @@
 """What `distkit launch` does with a job: run it, print its command, or write its sbatch file."""
 
-import signal
+import os
 import sys
 from pathlib import Path
 
@@ -10,8 +10,7 @@ from distkit.launch.command import build_command
 from distkit.launch.errors import LaunchError
 from distkit.launch.job import Job
 from distkit.launch.launchers import slurm
-from distkit.launch.profiles import profiling
-from distkit.launch.supervise import supervise
+from distkit.launch.restarts import run_with_restarts
 from distkit.launch.target import check_job
 from distkit.launch.variables import job_variables
 
@@ -21,18 +20,18 @@ def launch(job: Job, dry_run: bool) -> int:
     variables = job_variables(job)
     check_job(job, variables.complete())
     progress = sys.stderr.isatty() and not job.options.log_dir and not job.options.label
-    command = build_command(job, variables, progress)
     if dry_run:
-        click.echo(command)
+        click.echo(build_command(job, variables, progress))
         return 0
-    with profiling(job.options.profile):
-        status = supervise(command.words, variables.complete(), command.cwd)
-    if status < 0:
-        name = next((known.name for known in signal.Signals if known == -status), "a signal")
-        click.echo(f"distkit: the job was ended by {name}", err=True)
-    if status and job.options.log_dir:
+    outcome = run_with_restarts(job, variables, progress)
+    if outcome.status and job.options.log_dir:
         click.echo(f"distkit: the job failed; see {job.options.log_dir}/rank-*.log", err=True)
-    return 128 - status if status < 0 else status
+    # After SIGTERM, the job was either cancelled, or pre-empted and requeued by Slurm itself.
+    has_more_to_do = outcome.has_stopped and outcome.was_warned and not outcome.ending_signal
+    if has_more_to_do and job.slurm.get("requeue") and slurm.in_allocation(os.environ):
+        click.echo("distkit: the job stopped as asked, and goes back in Slurm's queue", err=True)
+        slurm.requeue(os.environ)
+    return outcome.status
 
 
 def write_batch_file(job: Job, path: Path, arguments: list[str]) -> None:

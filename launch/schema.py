@@ -53,6 +53,14 @@ def _beside_job_file(text: str, info: core.ValidationInfo) -> Path:
     return Path(info.context or ".", os.path.expanduser(text))
 
 
+def _early_signal(text: str) -> str:
+    """In sbatch's words. "B:" sends it to the batch script, which has become the launcher."""
+    match = re.fullmatch(r"(?:(?:B:)?(?:SIG)?(USR1|TERM)@)?([0-9]{1,5})", text)
+    if not match or not 1 <= int(match[2]) <= 65535:
+        raise ValueError('expected the seconds before the time limit, up to 65535, or "USR1@120"')
+    return f"B:{match[1] or 'USR1'}@{match[2]}"
+
+
 def _then(schema: CoreSchema, convert: Callable[[Any], Any]) -> CoreSchema:
     return core.no_info_after_validator_function(convert, schema)
 
@@ -91,6 +99,7 @@ LAUNCH: Keys = {
     "mpi_args": _WORDS,
     "label": core.bool_schema(),
     "log_dir": _PATH,
+    "torch_env": core.bool_schema(),
     "profile": _PATH,
 }
 # All but `modules` and `mpi` are sbatch options of the same name.
@@ -99,7 +108,8 @@ SLURM: Keys = {
     **dict.fromkeys(("constraint", "time", "gpus_per_node", "gres"), _SLURM_WORD),
     **dict.fromkeys(("mem", "mem_per_cpu", "mpi"), _SLURM_WORD),
     **dict.fromkeys(("nodes", "ntasks_per_node", "cpus_per_task"), LIMITS["ranks"]),
-    "exclusive": core.bool_schema(),
+    **dict.fromkeys(("exclusive", "requeue"), core.bool_schema()),
+    "signal": _then(_WORD, _early_signal),
     "output": _matching(_TEXT, r"[\w./%][\w./%+-]*", "a path of letters, digits and ./%+-_"),
     "modules": core.list_schema(_SLURM_WORD),
 }
@@ -116,6 +126,13 @@ TABLES: Keys = {
     "slurm": _table(SLURM),
     "job": _table(CODE_JOB | STEPS_JOB),
 }
+KEYS = {"": TABLES, "launch": LAUNCH, "slurm": SLURM, "job": CODE_JOB | STEPS_JOB}  # by table
+
+
+def takes_text(table: str, key: str, text: str) -> bool:
+    """Whether `text` is a valid value for `key` as it stands."""
+    schema = _TEXT if table == "env" else KEYS.get(table, {}).get(key)
+    return schema is not None and SchemaValidator(schema).isinstance_python(text, strict=True)
 
 
 def validate(tables: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -1,105 +1,190 @@
-"""Run a launcher to its end, pass signals on to it, and leave no process behind."""
+"""Run a job's command to its end, pass signals on to its ranks, and leave no process behind."""
 
 import contextlib
-import ctypes
+import math
 import os
+import selectors
 import signal
 import subprocess
-import sys
 import time
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import IO, Any
+from collections.abc import Iterator
+from typing import IO
 
+from distkit.launch.command import Command
 from distkit.launch.errors import LaunchError
+from distkit.launch.job import Options
+from distkit.launch.keeper import INVITATION
+from distkit.launch.links import Links, room_for_links
+from distkit.launch.orphans import CLEAN_UP_SECONDS, adopt_orphans, end_adopted, end_with_parent
+from distkit.launch.outcome import Outcome
 
-GRACE_SECONDS = 2
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Seconds of silence after which a host counts as gone. A job that cannot restart gains nothing
+# from giving up early.
+_PATIENCE, _PATIENCE_WITH_RESTARTS = 900, 20
+_START_SECONDS = 120  # with min_ranks: Hydra waits for ever for a host that it cannot reach
+_ECHO_SECONDS = 1  # `timeout` sends its signal twice, which is not a second Ctrl-C
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
 _USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 def supervise(
-    command: Sequence[str],
-    env: Mapping[str, str],
-    cwd: Path | None = None,
-    *,
-    output: IO[bytes] | None = None,
-    timeout: int = 0,
-) -> int:
-    """Run `command` and return its status, or -N if signal N ended it (SIGALRM: `timeout`)."""
-    # Ranks are in process groups of their own; adopting orphans is the one way to find them all.
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    bystanders = _children()
-    # A signal must wait for its handler, or it would end this process and not the job.
-    handled = (*_STOP_SIGNALS, *_USER_SIGNALS, signal.SIGALRM)
-    signal.pthread_sigmask(signal.SIG_BLOCK, handled)
+    command: Command, options: Options, *, output: IO[bytes] | None = None, timeout: int = 0
+) -> Outcome:
+    """Run `command` once. After `timeout` seconds, SIGALRM ends it."""
+    bystanders = adopt_orphans()
+    patience = _PATIENCE_WITH_RESTARTS if options.max_restarts else _PATIENCE
+    with contextlib.closing(Links(command, patience, options.torch_env)) as links:
+        with _signals_as_bytes() as signals:
+            links.selector.register(signals, selectors.EVENT_READ)
+            run = _Run(links, options, output)
+            signal.alarm(timeout)
+            with room_for_links():
+                run.follow(signals)
+            signal.alarm(0)
+            links.close()
+            if links.outcome.status or links.outcome.ending_signal:
+                end_adopted(bystanders)
+            run.take_signals(signals)  # one that came during the clean-up forbids a restart too
+        return links.outcome
+
+
+@contextlib.contextmanager
+def _signals_as_bytes() -> Iterator[int]:
+    """A pipe that gets each signal's number, so that one loop can wait for signals and ranks."""
+    numbers = {*_ENDING_SIGNALS, *_USER_SIGNALS, signal.SIGCHLD}
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup
+        numbers.remove(signal.SIGHUP)
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+    previous = {number: signal.signal(number, lambda *_: None) for number in numbers}
     try:
-        process = subprocess.Popen(
-            command, env=env, cwd=cwd, stdout=output, stderr=output, preexec_fn=_prepare_child
-        )
-        stopper = _Stopper(process)
-        previous = stopper.install()
-    except OSError as error:
-        raise LaunchError(f"cannot start {command[0]}: {error.strerror}") from None
+        yield reading
     finally:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, handled)
-    signal.alarm(timeout)
-    status = _wait_for(process)
-    signal.alarm(0)
-    if status or stopper.cause:
-        _end_adopted(bystanders)
-    for number, handler in previous.items():
-        signal.signal(number, handler)
-    return -stopper.cause or status
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        signal.set_wakeup_fd(-1)
+        os.close(reading)
+        os.close(writing)
 
 
-def _wait_for(process: subprocess.Popen[bytes]) -> int:
-    """Wait for `process`, and meanwhile for adopted orphans, which would linger as zombies."""
-    while process.returncode is None:
-        pid, status = os.wait()
-        if pid == process.pid:
-            process.returncode = os.waitstatus_to_exitcode(status)
-    return process.returncode
+class _Run:
+    """The process of a command, and the clock that ends it."""
 
+    def __init__(self, links: Links, options: Options, output: IO[bytes] | None) -> None:
+        self.links, self.outcome, self.grace = links, links.outcome, options.grace
+        self.is_direct = links.command.is_direct
+        # A signal to this process's whole group must not reach `mpiexec`, which would cut the
+        # grace short. But only the terminal's own group can read the keyboard.
+        self.shares_group = self.is_direct or _in_foreground()
+        self.process = _start(links, output, self.shares_group)
+        self.signalled_at = self.kill_at = math.inf
+        self.start_by = time.monotonic() + _START_SECONDS if options.min_ranks else math.inf
 
-class _Stopper:
-    """Ends a process by degrees: the signal received, then SIGTERM, then SIGKILL."""
+    def follow(self, signals: int) -> None:
+        while self.process.returncode is None:
+            deadline = min(self.kill_at, math.inf if self.links.reach_all else self.start_by)
+            if time.monotonic() >= deadline:
+                self._kill()
+                continue
+            self.links.listen(None if deadline == math.inf else deadline - time.monotonic())
+            self.take_signals(signals)
+            self._heed_ranks()
+            self._reap()
+        while self.links.listen(0):
+            pass
+        self.outcome.returncode = self.process.returncode
+        if self.is_direct:
+            self.outcome.end(0, self.process.returncode)
 
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
-        self.process = process
-        self.cause = 0
-        self.remaining = [signal.SIGTERM, signal.SIGKILL]
+    def take_signals(self, signals: int) -> None:
+        with contextlib.suppress(BlockingIOError):
+            for number in os.read(signals, 4096):
+                if number in _ENDING_SIGNALS:
+                    self._end(number)
+                elif number in _USER_SIGNALS:
+                    self.outcome.was_warned |= number == signal.SIGUSR1
+                    self._pass_on(number)
 
-    def install(self) -> dict[signal.Signals, Any]:
-        handlers = {
-            **dict.fromkeys(_STOP_SIGNALS, self.stop),
-            **dict.fromkeys(_USER_SIGNALS, self.send),
-            signal.SIGALRM: self.escalate,
-        }
-        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup
-            del handlers[signal.SIGHUP]
-        return {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    def _end(self, number: int) -> None:
+        if self.signalled_at < math.inf:
+            if number == signal.SIGINT and time.monotonic() > self.signalled_at + _ECHO_SECONDS:
+                self._kill_in(0)
+            return
+        self.outcome.ending_signal, self.signalled_at = number, time.monotonic()
+        # Ctrl-C reached the child too, and a second one would cut its clean-up short.
+        if not (number == signal.SIGINT and self.shares_group and _in_foreground()):
+            self._pass_on(number)
+        self._kill_in(self.grace)
 
-    def send(self, number: int, frame: object = None) -> None:
+    def _heed_ranks(self) -> None:
+        outcome = self.outcome
+        if outcome.was_killed:
+            self.links.release(only_together=False)
+            return
+        if outcome.rank_was_terminated and not outcome.ending_signal:
+            self._kill_in(self.grace)
+        if outcome.has_silent_host:
+            self._kill_in(0)
+        elif outcome.has_lost_rank:
+            # `mpiexec` nearly always ends the job sooner.
+            self._kill_in(max(self.grace, CLEAN_UP_SECONDS))
+        self.links.release(only_together=bool(outcome.ending_signal))
+
+    def _kill_in(self, seconds: float) -> None:
+        self.kill_at = min(self.kill_at, time.monotonic() + seconds)
+
+    def _kill(self) -> None:
+        """Kill the ranks, and give `mpiexec` a moment to clean up before it is killed as well."""
+        outcome = self.outcome
+        if outcome.rank_was_terminated and not outcome.failures:
+            outcome.ending_signal = outcome.ending_signal or signal.SIGTERM
+        self._send(signal.SIGKILL if outcome.was_killed or self.is_direct else signal.SIGTERM)
+        self.links.signal(signal.SIGKILL)
+        outcome.was_killed = True
+        self.kill_at, self.start_by = time.monotonic() + CLEAN_UP_SECONDS, math.inf
+
+    def _pass_on(self, number: int) -> None:
+        if self.links.reach_all and not self.is_direct:
+            self.links.signal(number)
+        else:
+            self._send(number)
+
+    def _send(self, number: int) -> None:
         if self.process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.process.pid, number)
 
-    def stop(self, number: int, frame: object) -> None:
-        if self.cause:
-            return
-        self.cause = number
-        # Ctrl-C reached the child too, and a second one would cut its clean-up short.
-        if number != signal.SIGINT or not _in_foreground():
-            self.send(number)
-        signal.alarm(GRACE_SECONDS)
+    def _reap(self) -> None:
+        """Collect the process if it has ended, and adopted orphans, which would stay zombies."""
+        while self.process.returncode is None:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if pid == self.process.pid:
+                self.process.returncode = os.waitstatus_to_exitcode(status)
+            elif not pid:
+                return
 
-    def escalate(self, number: int, frame: object) -> None:
-        self.cause = self.cause or number
-        if self.remaining:
-            self.send(self.remaining.pop(0))
-            signal.alarm(GRACE_SECONDS)
+
+def _start(links: Links, output: IO[bytes] | None, shares_group: bool) -> subprocess.Popen[bytes]:
+    command = links.command
+    try:
+        return subprocess.Popen(
+            command.words,
+            env=command.variables.complete() | {INVITATION: links.invitation()},
+            cwd=command.cwd,
+            stdout=output,
+            stderr=output,
+            process_group=None if shares_group else 0,
+            preexec_fn=_prepare_child,
+        )
+    except OSError as error:
+        raise LaunchError(f"cannot start {command.words[0]}: {error.strerror}") from None
+
+
+def _prepare_child() -> None:
+    end_with_parent()  # even SIGKILL to the launcher then ends the job
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
 def _in_foreground() -> bool:
@@ -108,46 +193,3 @@ def _in_foreground() -> bool:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False
-
-
-def _prepare_child() -> None:
-    # Even SIGKILL to this process then ends the job.
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
-    # A shell starts background commands deaf to SIGINT, but this process passes that signal on.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-
-
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
-
-
-def _end_adopted(spared: set[int]) -> None:
-    """End the job's remaining processes; each death hands this process the next generation.
-
-    They get some time first, since one of them may have its own clean-up to do.
-    """
-    deadline = time.monotonic() + GRACE_SECONDS
-    asked: set[int] = set()
-    while children := _children() - spared:
-        for pid in children:
-            try:
-                if time.monotonic() > deadline:
-                    os.kill(pid, signal.SIGKILL)
-                elif pid not in asked:
-                    os.kill(pid, signal.SIGTERM)
-            except PermissionError:
-                spared.add(pid)
-            os.waitpid(pid, os.WNOHANG)
-        asked |= children
-        time.sleep(0.02)
-
-
-def _children() -> set[int]:
-    children = set()
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                children.add(int(stat.parent.name))
-    return children

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.machinery
 import importlib.util
+import math
 import os
 import sys
 import warnings
@@ -16,13 +17,19 @@ from distkit.launch.paths import require_existing, require_writable_folder
 
 def make_job(target: str, is_module: bool, args: tuple[str, ...], flags: dict[str, Any]) -> Job:
     """The job that `target` names, with `flags` (those given, and no others) laid over it."""
-    if is_module:
-        job = Job(module=target)
-    elif target.lower().endswith(".toml"):
+    flags = dict(flags)
+    overrides = flags.pop("overrides", ())
+    if not is_module and target.lower().endswith(".toml"):
         # Imported here, so that launching a script does not wait for pydantic.
         from distkit.launch.jobfile import read_job_file
 
-        job = read_job_file(Path(target))
+        job = read_job_file(Path(target), overrides)
+    elif overrides:
+        raise LaunchError(
+            f"--set changes a job file, and {target} is not a .toml file"
+        )
+    elif is_module:
+        job = Job(module=target)
     else:
         job = Job(script=Path(target).absolute())
     if job.steps and args:
@@ -43,6 +50,10 @@ def _overlaid(options: Options, flags: dict[str, Any]) -> Options:
 
 def check_job(job: Job, env: dict[str, str]) -> None:
     """Find the mistakes that every rank would otherwise report for itself."""
+    if math.isnan(job.options.grace):
+        raise LaunchError("grace = nan: expected a number of seconds")
+    if job.options.min_ranks and job.options.max_restarts is None:
+        raise LaunchError("min_ranks applies when a job is restarted, so set max_restarts too")
     if job.workdir and not os.path.isdir(job.workdir):
         raise LaunchError(f"{job.where('workdir')}: {job.workdir} is not a folder")
     if job.options.log_dir:

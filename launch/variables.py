@@ -29,6 +29,9 @@ class Variables:
         kept = {name: value for name, value in os.environ.items() if name not in self.dropped}
         return kept | self.added
 
+    def plus(self, more: dict[str, str]) -> "Variables":
+        return Variables(self.added | more, self.dropped)
+
 
 def job_variables(job: Job) -> Variables:
     added = {"PYTHONUNBUFFERED": "1", **job.env}

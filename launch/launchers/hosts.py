@@ -1,6 +1,7 @@
 """Host lists and host files in any MPI's syntax, and how many ranks each host gets."""
 
 import ipaddress
+import itertools
 import re
 from pathlib import Path
 
@@ -54,6 +55,16 @@ def place(ranks: int, slots: Hosts) -> Hosts:
         placed[name] = min(ranks, count + each + (index < remainder))
         ranks -= placed[name]
     return {name: count for name, count in placed.items() if count}
+
+
+def host_of(rank: int, placed: Hosts) -> str | None:
+    ends = itertools.accumulate(placed.values())
+    return next((name for name, end in zip(placed, ends) if rank < end), None)
+
+
+def address_of(host: str) -> str:
+    """`host` without ssh's user name."""
+    return host.rpartition("@")[2]
 
 
 def is_loopback(name: str) -> bool:

@@ -86,7 +86,8 @@ def _open_mpi_flags(
     # Left alone, it refuses more ranks than cores, and confines each of 2 ranks to one core.
     bind = options.bind or "none"
     if bind == "core" and options.threads:
-        flags.append(["--map-by", f"slot:PE={options.threads}:OVERSUBSCRIBE"])
+        then = "," if before_5 else ":"
+        flags.append(["--map-by", f"slot:PE={options.threads}{then}OVERSUBSCRIBE"])
     else:
         flags.append(["--oversubscribe"])
     bind = "package" if bind == "socket" and not before_5 else bind

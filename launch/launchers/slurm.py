@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,9 @@ def sbatch_script(request: Mapping[str, Any], ranks: int | None, command: list[s
     directives = {**request, "ntasks": ranks}
     modules = directives.pop("modules", ())
     directives.pop("mpi", None)
+    if directives.get("requeue"):
+        directives["open_mode"] = "append"  # or the next run would erase this one's output
+    directives["no_requeue"] = directives.get("requeue") is False
     lines = ["#!/bin/bash", SIGNATURE]
     lines += [
         f"#SBATCH --{key.replace('_', '-')}" + ("" if value is True else f"={value}")
@@ -74,6 +78,15 @@ def sbatch_script(request: Mapping[str, Any], ranks: int | None, command: list[s
     lines += [f"module load {_one_line(module)}" for module in modules]
     lines += [f"cd {_one_line(os.getcwd())}", f"exec {' '.join(map(_one_line, command))}"]
     return "\n".join(lines) + "\n"
+
+
+def requeue(env: Mapping[str, str]) -> None:
+    """Put the batch job back in the queue. Slurm then ends this process."""
+    command = ["scontrol", "requeue", env["SLURM_JOB_ID"]]
+    try:
+        subprocess.run(command, env=env, stdin=subprocess.DEVNULL, timeout=120, check=True)
+    except (OSError, subprocess.SubprocessError) as error:
+        raise LaunchError(f"the job stopped, but could not be requeued: {error}") from None
 
 
 def _one_line(word: str) -> str:

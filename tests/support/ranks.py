@@ -17,7 +17,7 @@ MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.envir
 @functools.cache
 def is_open_mpi():
     banner = subprocess.run([MPIEXEC, "--version"], capture_output=True, text=True, timeout=60)
-    return "Open MPI" in banner.stdout
+    return "Open MPI" in banner.stdout or "OpenRTE" in banner.stdout  # the latter until version 5
 
 
 def mpiexec(ranks, two_hosts=False):

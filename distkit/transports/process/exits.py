@@ -16,6 +16,7 @@ from distkit.transports.agreement.reports import name_ranks, summarize
 from distkit.transports.process.aborting import TURN, abort, await_turn, flush, say
 from distkit.transports.process.environment import claim_rank, detect_launch
 from distkit.transports.process.lineage import find_owner
+from distkit.transports.process.notices import tell_failure
 from distkit.transports.process.runtime import running_mpi, start_mpi
 
 _COMPARE = 1.0  # seconds to learn which ranks have this same error
@@ -111,6 +112,7 @@ def _finish(mpi: Any) -> None:
     try:
         _wait_for_all(mpi)
     except (MismatchError, RankError, RankTimeoutError) as error:
+        tell_failure(error)
         await_turn()
         say(f"distkit.{type(error).__name__}: {error}\n")
         abort()

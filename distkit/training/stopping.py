@@ -1,0 +1,23 @@
+"""`should_stop`: every rank learns at the same step that the job is being pre-empted."""
+
+from distkit.mesh import Mesh, get_mesh
+from distkit.ops.core.calls import note
+from distkit.transports.process import preemption
+
+_STOP = 0x5709  # the signature of its round
+
+
+def should_stop(*, mesh: Mesh | None = None) -> bool:
+    """Whether the job has been asked to stop, by SIGTERM or SIGUSR1 to the launcher or any rank.
+
+    Collective: every rank gets the same answer, and once it is True it stays so. From the first
+    call on, those two signals no longer end the process, and earlier handlers for them do not run.
+    """
+    requested = preemption.is_requested()
+    mesh = mesh or get_mesh()
+    note(mesh, "should_stop")
+    # The agreement check finds the largest of a number anyway, so this takes no other message.
+    if mesh.transport.check(_STOP, always=True, size=int(requested)):
+        preemption.grant()
+        return True
+    return False
