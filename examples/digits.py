@@ -7,7 +7,9 @@ C. Kaynak (1998), from the UCI Machine Learning Repository.
 import argparse
 import hashlib
 import math
+import os
 import signal
+import time
 
 import display
 import numpy as np
@@ -18,7 +20,10 @@ import distkit as dk
 
 BATCH, TRAINING, CHECKPOINT_EVERY = 100, 1437, 10  # images, images, steps
 BATCHES = math.ceil(TRAINING / BATCH)  # the last one has 37 images
+SETTINGS = {"num_shards": 8, "seed": 0}  # pinned shards make the bits independent of the mesh
 CHECKPOINT = display.OUT / "digits.checkpoint"
+# From the launcher: a name that all attempts at this job share, and this attempt's number.
+RUN, ATTEMPT = os.getenv("DISTKIT_RUN_ID"), int(os.getenv("DISTKIT_ATTEMPT", "1"))
 
 
 def first_state():
@@ -26,6 +31,16 @@ def first_state():
     weights = [dk.normal(0, 0.1, shape, dtype="float32").requires_grad_() for shape in shapes]
     momenta = [dk.zeros(shape, "float32") for shape in shapes]
     return {"weights": weights, "momenta": momenta, "losses": []}
+
+
+def starting_state(resume):
+    """A restart goes on from its own job's checkpoint, but not from one that an older job left."""
+    if (resume or ATTEMPT > 1) and CHECKPOINT.exists():
+        saved = dk.load_checkpoint(CHECKPOINT)
+        if resume or saved.get("run") == RUN:
+            return saved
+        dk.init(**SETTINGS)  # loading has set the generator
+    return first_state()
 
 
 def scores(weights, images):
@@ -56,27 +71,34 @@ def remaining_batches(data, done, epochs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=20)
-    parser.add_argument("--resume", action="store_true", help=f"continue from {CHECKPOINT}")
+    parser.add_argument("--resume", action="store_true", help=f"continue from {CHECKPOINT}, if any")
     parser.add_argument("--kill-at", type=int, metavar="STEP", help="SIGKILL the last rank there")
+    parser.add_argument("--pause", type=float, default=0, help="seconds to add to each step")
     args = parser.parse_args()
 
-    mesh = dk.init(num_shards=8, seed=0)  # pinned shards make the bits independent of the mesh
+    mesh = dk.init(**SETTINGS)
+    dk.should_stop()  # from here on, SIGTERM and SIGUSR1 wait for the end of a step
     images, labels = load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(images))
     images, labels = (images[order] / 16).astype("float32"), labels[order]
 
     display.OUT.mkdir(exist_ok=True)
-    state = dk.load_checkpoint(CHECKPOINT) if args.resume else first_state()
+    state = {**starting_state(args.resume), "run": RUN}
     done = len(state["losses"])
     display.say(f"ranks: {mesh.num_ranks}, from epoch {done // BATCHES}, batch {done % BATCHES}")
     batches = remaining_batches((images[:TRAINING], labels[:TRAINING]), done, args.epochs)
     bar = display.progress(batches, "training", initial=done, total=args.epochs * BATCHES)
     for step, batch in enumerate(bar, done + 1):
-        if step == args.kill_at and mesh.rank == mesh.num_ranks - 1:
+        if step == args.kill_at and ATTEMPT == 1 and mesh.rank == mesh.num_ranks - 1:
             signal.raise_signal(signal.SIGKILL)
         learn(state, *batch)
-        if step % CHECKPOINT_EVERY == 0:
+        time.sleep(args.pause)
+        stopping = dk.should_stop()
+        if stopping or step % CHECKPOINT_EVERY == 0:
             dk.save_checkpoint(CHECKPOINT, state)  # with the generator, so the noise resumes too
+        if stopping:
+            display.say(f"stopped after step {step}; go on with --resume")
+            return
 
     images, labels = dk.split_data(images[TRAINING:]), dk.split_data(labels[TRAINING:])
     guesses = scores(state["weights"], images).argmax(axis=1)

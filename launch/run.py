@@ -10,6 +10,7 @@ from distkit.launch.command import build_command
 from distkit.launch.errors import LaunchError
 from distkit.launch.job import Job
 from distkit.launch.launchers import slurm
+from distkit.launch.profiles import profiling
 from distkit.launch.restarts import run_with_restarts
 from distkit.launch.target import check_job
 from distkit.launch.variables import job_variables
@@ -23,7 +24,8 @@ def launch(job: Job, dry_run: bool) -> int:
     if dry_run:
         click.echo(build_command(job, variables, progress))
         return 0
-    outcome = run_with_restarts(job, variables, progress)
+    with profiling(job.options.profile):
+        outcome = run_with_restarts(job, variables, progress)
     if outcome.status and job.options.log_dir:
         click.echo(f"distkit: the job failed; see {job.options.log_dir}/rank-*.log", err=True)
     # After SIGTERM, the job was either cancelled, or pre-empted and requeued by Slurm itself.

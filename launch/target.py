@@ -25,9 +25,7 @@ def make_job(target: str, is_module: bool, args: tuple[str, ...], flags: dict[st
 
         job = read_job_file(Path(target), overrides)
     elif overrides:
-        raise LaunchError(
-            f"--set changes a job file, and {target} is not a .toml file"
-        )
+        raise LaunchError(f"--set changes a job file, and {target} is not a .toml file")
     elif is_module:
         job = Job(module=target)
     else:

@@ -5,12 +5,11 @@ import os
 import pty
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
-from support.ranks import clean_env
+from support.ranks import clean_env, wait_until
 
 pytestmark = pytest.mark.mpi
 
@@ -39,18 +38,13 @@ def is_running(pid):
     return False
 
 
-def wait_until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 @contextlib.contextmanager
-def sleeping_job(shell, ranks, *args, prefix=(), stdin=subprocess.DEVNULL):
+def sleeping_job(shell, ranks, *args, prefix=(), stdin=subprocess.DEVNULL, restarts=False):
     """Yields the launcher once all ranks sleep, and then demands that none of the job is left."""
     shell.write("sleeper.py", SLEEPER)
-    command = [*prefix, shell.executable, "launch", "-n", str(ranks), "sleeper.py", *args]
+    flags = ["-n", str(ranks), "--max-restarts", "1"] if restarts else ["-n", str(ranks)]
+    flags += ["--grace", "1"] if "stubborn" in args else []
+    command = [*prefix, shell.executable, "launch", *flags, "sleeper.py", *args]
     pids = set()
     with open(shell.folder / "output", "w") as output:
         streams = {"stdin": stdin, "stdout": output, "stderr": output}
@@ -74,7 +68,7 @@ def sleeping_job(shell, ranks, *args, prefix=(), stdin=subprocess.DEVNULL):
     [(signal.SIGINT, 2, "child"), (signal.SIGTERM, 2, "child"), (signal.SIGTERM, 2, "stubborn")],
 )
 def test_a_signal_ends_every_process(shell, number, ranks, kind):
-    with sleeping_job(shell, ranks, kind) as launcher:
+    with sleeping_job(shell, ranks, kind, restarts=True) as launcher:
         launcher.send_signal(number)
         assert launcher.wait(timeout=15) == 128 + number
 

@@ -1,11 +1,15 @@
 """Start real MPI ranks from a test, always with a timeout."""
 
+import contextlib
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -50,6 +54,57 @@ def run(command, *, env=None, cwd=None, timeout=120):
             out, err = process.communicate(timeout=30)
             pytest.fail(f"no end after {timeout} s: {command}\n{out[-4000:]}\n{err[-4000:]}")
     return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"nothing happened in {seconds} s"
+        time.sleep(0.02)
+
+
+class Running(subprocess.Popen):
+    """A command in a process group of its own, whose output can be read at any time."""
+
+    def __init__(self, command, log, **options):
+        self.log, words = log, [str(word) for word in command]
+        with log.open("w") as file:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
+            super().__init__(words, process_group=0, **streams, **options)
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def wait_until(self, condition, seconds=120):
+        wait_until(lambda: condition() or self.poll() is not None, seconds)
+        assert condition(), self.output
+
+
+@contextlib.contextmanager
+def running(command, folder, *, env=None):
+    """Start `command` in `folder`, for a test that acts while it runs."""
+    handle, log = tempfile.mkstemp(".output", dir=folder)
+    os.close(handle)
+    with Running(command, Path(log), cwd=folder, env=clean_env(env)) as job:
+        try:
+            yield job
+        finally:
+            job.kill()
+
+
+def rank_processes(launcher):
+    """The ids of the processes that run the script of the process `launcher`, by rank."""
+    found, generation = {}, [launcher]
+    for pid in generation:  # a rank comes after its keeper, and so takes its place
+        with contextlib.suppress(OSError):
+            for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                generation += map(int, children.read_text().split())
+            variables = Path(f"/proc/{pid}/environ").read_bytes()
+            rank = re.search(rb"(?:^|\0)(?:PMI|OMPI_COMM_WORLD)_RANK=(\d+)", variables)
+            if rank and b"rank.py" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                found[int(rank[1])] = pid
+    return found
 
 
 def run_python(args, ranks=None, *, two_hosts=False, **options):
