@@ -13,6 +13,7 @@ from distkit.devices.choose import choose_devices
 from distkit.layout.layouts import Layout, Shape, rooted, split_layout, with_length
 from distkit.layout.spans import even_spans, spans_of
 from distkit.mesh import Mesh, get_mesh
+from distkit.nests import is_constant, is_record, leaves, map_arrays, map_leaves
 from distkit.ops.core.arguments import Operand, checked_dtype, checked_root
 from distkit.ops.core.calls import note
 from distkit.ops.core.declaration import op
@@ -41,7 +42,8 @@ def split_data(
     """Cut `data` along `batch_axis` into the `num_slice` shards that `np.array_split` gives.
 
     Every rank passes the same data and copies only its own rows, so a memory map loads in
-    parallel. A tensor is rebalanced or moved to another axis, with a gradient.
+    parallel. A tensor is rebalanced or moved to another axis, with a gradient. Of a mapping or a
+    dataclass each array is cut, at any depth, and the result has the same structure.
 
     Args:
         num_slice: the number of shards; the mesh's unless given.
@@ -55,8 +57,15 @@ def split_data(
     """
     if root is None and holds_tensors(data):
         data = as_tensor(data)
+    options: Any = {"num_slice": num_slice, "batch_axis": batch_axis, "even_split": even_split}
+
+    def split(_: Any, leaf: Any) -> Any:
+        return split_data(leaf, root=root, counts=counts, copy=copy, **options)
+
+    if root is None and is_record(data):
+        note(mesh_of(leaves(data).values()), "split_data", keys=list(leaves(data)))
+        return map_arrays("data", split, data)
     mesh = mesh_of([data])
-    options = {"num_slice": num_slice, "batch_axis": batch_axis, "even_split": even_split}
     note(
         mesh, "split_data", data=data if root is None else None, root=root, counts=counts, **options
     )
@@ -65,7 +74,7 @@ def split_data(
         return _layout("split_data", shape, mesh.num_shards, counts=counts, **options)
 
     if root is not None:
-        return _scatter(mesh, data, checked_root("split_data", root, mesh), layout_for)
+        return _scatter(mesh, data, checked_root("split_data", root, mesh), layout_for, split)
     if type(data) is Tensor:
         return snapshot(relayout(data, layout_for(data.shape)))
     if data is None:
@@ -126,7 +135,7 @@ def _rows(array: Array, layout: Layout, shard: int) -> Array:
     return array[(slice(None),) * layout.split + (rows,)]
 
 
-def _scatter(mesh: Mesh, data: Any, root: int, layout_for: Any) -> Tensor:
+def _scatter(mesh: Mesh, data: Any, root: int, layout_for: Any, split: Any) -> Any:
     blocks = []
 
     def read() -> Any:
@@ -134,15 +143,22 @@ def _scatter(mesh: Mesh, data: Any, root: int, layout_for: Any) -> Tensor:
             return None
         if data is None:
             raise TypeError(f"split_data: data is None on rank {root}, the root")
+        if is_record(data):
+            # Its containers and constants, with `...` for each array.
+            return map_leaves(lambda _, leaf: leaf if is_constant(leaf) else ..., data)
         if type(data) is Tensor and (data.split is not None or data.requires_grad):
             raise TypeError("split_data: a tensor that is split or needs a gradient takes no root")
         array = data._data.blocks[0] if type(data) is Tensor else plain_array(data)
         dtype = checked_dtype(array.dtype)
         blocks.append(array if array.dtype == dtype else array.astype(dtype))
-        return array.shape, dtype.char
+        return array.shape, dtype.name
 
-    shape, code = mesh.transport.together(read)[root]
-    source = Sharded(mesh, rooted(shape, root), np.dtype(code), blocks)
+    found = mesh.transport.together(read)[root]
+    if is_record(found):
+        own = leaves(data) if mesh.rank == root else {}
+        return map_arrays("data", lambda path, _: split(path, own.get(path)), found)
+    shape, name = found
+    source = Sharded(mesh, rooted(shape, root), checked_dtype(name), blocks)
     return Tensor(relaid(source, layout_for(shape)))
 
 
@@ -205,13 +221,17 @@ def _joined_layout(
             + by_rank(dict(zip(mesh.transport.members, forms)))
         )
     counts = [s[axis] for s, _ in shards]
-    return split_layout(with_length(shape, axis, sum(counts)), axis, spans_of(counts)), np.dtype(
-        dtype
-    )
+    layout = split_layout(with_length(shape, axis, sum(counts)), axis, spans_of(counts))
+    return layout, checked_dtype(dtype)
 
 
 @op(method=True)
 def gather(x: Operand) -> Tensor:
-    """`x` as a replicated tensor: whole on every rank. Its gradient is reduce-scattered."""
+    """`x` as a replicated tensor: whole on every rank. Its gradient is reduce-scattered.
+
+    Of a mapping or a dataclass each tensor is gathered, and the result has the same structure.
+    """
+    if type(x) is not Tensor and is_record(x):
+        return map_arrays("x", lambda _, leaf: gather(leaf), x)
     x = as_tensor(x)
     return fresh(gathered(x), x)

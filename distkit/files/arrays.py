@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from xxhash import xxh3_64_hexdigest
 
+from distkit.devices.dtypes import is_bfloat16
 from distkit.files.access import Access, naming, path_text
 from distkit.files.formats import hdf5, npy, npz
 from distkit.files.reading import Source, Target, fill
@@ -92,6 +93,11 @@ def save(path: Any, x: Any, *, dataset: str | None = None, append: bool = False)
         raise ValueError(f"save: '{path}' must end in .npy, or for HDF5 in .h5 or .hdf5")
     if suffix == ".npy" and dataset is not None:
         raise ValueError(f"save: '{path}': a .npy file holds one array, so leave dataset= out")
+    if suffix != ".npy" and is_bfloat16(x.dtype):
+        raise ValueError(
+            f"save: '{path}': this format has no bfloat16; use .npy, a checkpoint or "
+            "x.astype('float32')"
+        )
     if append and not x.ndim:
         raise ValueError(f"save: '{path}': a 0-d array has no axis to append along; reshape it")
     with Access(mesh, "save", path) as access:

@@ -8,6 +8,7 @@ import numpy as np
 
 from distkit.devices import blas
 from distkit.devices.base import Array, Device
+from distkit.devices.dtypes import is_bfloat16
 from distkit.layout.layouts import Layout, terms
 from distkit.mesh import Mesh
 
@@ -170,8 +171,8 @@ def copied(data: Sharded, dtype: np.dtype | None = None) -> Sharded:
 
 @functools.cache
 def accumulator(dtype: Any) -> np.dtype:
-    """The dtype to sum `dtype` in: float16 has too few digits."""
-    return np.dtype(np.float32 if dtype == np.float16 else dtype)
+    """The dtype to sum `dtype` in: float16 and bfloat16 have too few digits."""
+    return np.dtype(np.float32 if dtype == np.float16 or is_bfloat16(np.dtype(dtype)) else dtype)
 
 
 def ragged(num_shards: int) -> Layout:

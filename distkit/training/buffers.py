@@ -1,6 +1,7 @@
 """The caller's own NumPy, CuPy or DLPack arrays, to be written to."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,10 @@ from distkit.devices.arrays import is_array
 from distkit.devices.base import Array, Device
 from distkit.devices.choose import choose_devices
 from distkit.devices.cpu import HOST
+from distkit.devices.dtypes import bfloat16
+from distkit.devices.foreign import is_torch_bfloat16
 from distkit.mesh import Mesh
+from distkit.nests import Path, is_record, leaves, spelled
 from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.intake import unmasked
 from distkit.tensors import Tensor
@@ -41,6 +45,10 @@ def buffer_of(op: str, value: Any, mesh: Mesh) -> Buffer:
         raise TypeError(f"{op} works in place on NumPy, CuPy or DLPack arrays, not on Tensor")
     if np.ma.isMaskedArray(value):
         value = unmasked(value)
+    if is_torch_bfloat16(value):
+        # NumPy's DLPack lacks it.
+        array, device = buffer_of(op, value.detach().view(sys.modules["torch"].int16), mesh)
+        return Buffer(array.view(bfloat16()), device)
     device = _device_of(value, mesh)
     if not is_array(value):
         # PyTorch exports only what its autograd does not track.
@@ -60,9 +68,50 @@ def _device_of(value: Any, mesh: Mesh) -> Device:
     return next((d for d in mesh.devices if str(d) == name), None) or choose_devices(name)[0]
 
 
-def replicas_of(op: str, arrays: Any, mesh: Mesh) -> tuple[list[list[Buffer]], bool]:
-    """Each entry of `arrays` as a list of its replicas, and whether the entries were lists."""
-    entries = [arrays] if is_array(arrays) or hasattr(arrays, "__dlpack__") else list(arrays)
+def entries_of(op: str, arrays: Any, mesh: Mesh) -> tuple[list[Any], list[str]]:
+    """The entries of `arrays`, and for each its place if that lies in a mapping or dataclass.
+
+    Each value in those is what the call would take by itself: an array, or a list of entries.
+    """
+    if is_array(arrays) or hasattr(arrays, "__dlpack__"):
+        return [arrays], [""]
+    if not is_record(arrays):
+        arrays = list(arrays)
+        if not any(map(is_record, arrays)):
+            return arrays, [""] * len(arrays)
+    values = list(leaves(arrays).values()) if is_record(arrays) else []
+    if values and all(_could_be_replicas(value, mesh) for value in values):
+        raise ValueError(
+            f"{op}: each list here could hold separate arrays, or one array's replica on each "
+            "device. Put separate arrays under keys of their own, and replicas in a second pair "
+            "of brackets: {'w': [[w0, w1]]}."
+        )
+    # Sorted, since ranks may have filled their mappings in different orders.
+    named = sorted(_named_entries(arrays, ()), key=lambda pair: pair[0])
+    return [entry for _, entry in named], [name for name, _ in named]
+
+
+def _named_entries(value: Any, at: Path) -> Iterator[tuple[str, Any]]:
+    for path, leaf in leaves(value, path=at).items():
+        if not isinstance(leaf, list | tuple):
+            yield spelled("arrays", path), leaf
+            continue
+        for position, entry in enumerate(leaf):
+            if is_record(entry):
+                yield from _named_entries(entry, (*path, position))
+            else:
+                yield spelled("arrays", (*path, position)), entry
+
+
+def _could_be_replicas(value: Any, mesh: Mesh) -> bool:
+    if not isinstance(value, list | tuple) or not len(value) == len(mesh.devices) > 1:
+        return False
+    shapes = {getattr(entry, "shape", None) for entry in value}
+    return len(shapes) == 1 and None not in shapes
+
+
+def replicas_of(op: str, entries: list[Any], mesh: Mesh) -> tuple[list[list[Buffer]], bool]:
+    """Each of `entries` as a list of its replicas, and whether the entries were lists."""
     nested = [isinstance(entry, list | tuple) for entry in entries]
     if not any(nested):
         flat = [buffer_of(op, entry, mesh) for entry in entries]

@@ -7,6 +7,7 @@ import numpy as np
 
 from distkit.devices.arrays import is_array
 from distkit.devices.base import Array
+from distkit.devices.dtypes import INEXACT
 from distkit.errors import warn
 from distkit.interrupts import Uninterrupted
 from distkit.ops.core.calls import note
@@ -45,7 +46,7 @@ def _clip(values: list[Any], max_norm: float, check_isfinite: bool) -> float:
     if not max_norm >= 0:
         raise ValueError(f"{op}: max_norm={max_norm} cannot be negative")
     for x in (*tensors, *(buffer.array for buffer in buffers)):
-        if x.dtype.kind not in "fc":
+        if x.dtype.kind not in INEXACT:
             raise TypeError(f"{op}: cannot scale dtype {x.dtype} in place")
     for x in tensors:
         check_writable(op, x)

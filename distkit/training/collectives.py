@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distkit.devices.base import Array, Device
+from distkit.devices.dtypes import INEXACT, is_bfloat16
 from distkit.errors import MismatchError
 from distkit.layout.placement import Placement
 from distkit.mesh import Mesh, get_mesh
@@ -17,7 +18,7 @@ from distkit.profiling.recorder import timed
 from distkit.storage.buckets import buckets, is_own_bucket, packed, unpacked
 from distkit.storage.ordered import OrderedReduction
 from distkit.storage.sharded import accumulator
-from distkit.training.buffers import Buffer, arrays_of, form_of, replicas_of
+from distkit.training.buffers import Buffer, arrays_of, entries_of, form_of, replicas_of
 from distkit.training.sharing import apart, write_back
 from distkit.transports.agreement.journal import call_site
 from distkit.transports.agreement.reports import by_rank
@@ -70,12 +71,14 @@ def _meet(op: str, mesh: Mesh, arrays: Any, weight: Any) -> tuple[list[list[Buff
     entries: list[list[Buffer]] = []
 
     def read() -> _Offer:
-        listed, nested = replicas_of(op, arrays, mesh)
+        given, names = entries_of(op, arrays, mesh)
+        listed, nested = replicas_of(op, given, mesh)
         entries.extend(listed)
         weights = (
             None if weight is None else _weights(weight, len(mesh.devices) if nested else None)
         )
-        return _Offer([form_of(entry[0]) for entry in entries], nested, weights)
+        forms = [f"{name} {form_of(entry[0])}".lstrip() for name, entry in zip(names, entries)]
+        return _Offer(forms, nested, weights)
 
     offers = mesh.transport.together(read)
     if any(o.forms != offers[0].forms or o.nested != offers[0].nested for o in offers):
@@ -115,9 +118,10 @@ def all_reduce(
 ) -> None:
     """Replace each of this rank's `arrays` by its sum, mean, min or max over all ranks.
 
-    `arrays` are NumPy, CuPy or DLPack arrays, such as PyTorch gradients; small ones share
-    messages. Every rank gets the same bytes. An entry that is itself a list holds one replica per
-    local device, and `weight` is then a list too. Arrays may share memory, as tied weights do.
+    `arrays` are NumPy, CuPy or DLPack arrays, such as PyTorch gradients, in a list or nested in
+    mappings and dataclasses; small ones share messages. Every rank gets the same bytes. An entry of
+    a list that is itself a list holds one replica per local device, and `weight` is then a list
+    too. Arrays may share memory, as tied weights do.
 
     Args:
         weight: for "mean", this rank's sample count. Weight 0 contributes nothing, not even NaN.
@@ -129,7 +133,7 @@ def all_reduce(
         raise ValueError(f"all_reduce: op must be one of {', '.join(_COMBINE)}, not {op!r}")
     if weight is not None and op != "mean":
         raise ValueError(f"all_reduce: weight goes with op='mean', not op={op!r}")
-    if op == "mean" and any(entry[0].array.dtype.kind not in "fc" for entry in entries):
+    if op == "mean" and any(entry[0].array.dtype.kind not in INEXACT for entry in entries):
         raise ValueError("all_reduce: integer arrays cannot hold a mean; convert them to float")
     placement = mesh.placement if offers[0].nested else _one_each(mesh.num_ranks, mesh.rank)
     total = sum(w for offer in offers for w in offer.weights or ())
@@ -141,6 +145,9 @@ def all_reduce(
         )
         if op == "mean":
             _average(bucket, reduction, offers[mesh.rank].weights, total or placement.num_devices)
+        elif is_bfloat16(bucket.replicas[0][0].array.dtype):
+            # With its 8 bits, a sum over many ranks would stop growing.
+            _average(bucket, reduction, None, 1)
         else:
             terms = [bucket.flat(replica) for replica in range(len(bucket.replicas))]
             out = bucket.device.put(terms[0])

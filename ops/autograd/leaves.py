@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from distkit.devices.dtypes import INEXACT
 from distkit.ops.core.movement import relayout
 from distkit.ops.core.operands import cast, lend, mesh_of
 from distkit.ops.core.recording import snapshot
@@ -10,7 +11,7 @@ from distkit.tensors import Tensor
 
 
 def set_requires_grad(x: Tensor, flag: bool) -> Tensor:
-    if flag and x.dtype.kind not in "fc":
+    if flag and x.dtype.kind not in INEXACT:
         raise RuntimeError(f"only float and complex tensors can require a gradient, not {x.dtype}")
     if not flag and x._node is not None and not x._node.leaf:
         raise RuntimeError("requires_grad can be turned off only on a leaf; use x.detach()")

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from distkit.devices.dtypes import dtype_of, is_bfloat16
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.kernels.window import Shape
 
@@ -20,14 +21,21 @@ DType = Annotated[Any, "dtype"]  # whatever `np.dtype` takes
 Ints = int | Sequence[int]  # one or several axes, lengths or steps
 Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
+_CODES = "?bBhHiIlLqQefdFD"
+
+
+def is_supported(dtype: np.dtype) -> bool:
+    """Whether tensors can have `dtype` just as it is."""
+    return dtype.isnative and (dtype.char in _CODES or is_bfloat16(dtype))
+
 
 def checked_dtype(dtype: Any) -> np.dtype:
     """`dtype` in the machine's byte order, if tensors can have it."""
-    found: np.dtype = np.dtype(dtype)
-    if found.char not in "?bBhHiIlLqQefdFD":
+    found: np.dtype = dtype_of(dtype)
+    if found.char not in _CODES and not is_bfloat16(found):
         raise TypeError(
-            f"dtype {found} is not supported; use bool, an integer type, float16, float32, "
-            "float64, complex64 or complex128"
+            f"dtype {found} is not supported; use bool, an integer type, float16, bfloat16, "
+            "float32, float64, complex64 or complex128"
         )
     return np.dtype(found.name) if not found.isnative or found.char in "qQ" else found
 

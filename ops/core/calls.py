@@ -23,8 +23,8 @@ traced_calls: ContextVar[dict[int, bytes] | None] = ContextVar("distkit_traced_c
 def refuse_inside_shard(op: str) -> None:
     if inside_shard.get():
         raise RuntimeError(
-            f"{op}: a function that map_shards runs cannot call distkit, since ranks hold "
-            "different numbers of shards; use NumPy or CuPy on the arrays that it gets"
+            f"{op}: a function that runs per shard, as in map_shards, cannot call distkit, since "
+            "ranks hold different numbers of shards; use NumPy or CuPy on the arrays that it gets"
         )
 
 

@@ -20,6 +20,7 @@ from xxhash import xxh3_64, xxh3_64_digest
 from distkit.devices.arrays import is_gpu_array
 from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
+from distkit.devices.foreign import imported, is_torch_bfloat16
 from distkit.errors import OWN_PREFIX
 from distkit.generator import Generator
 from distkit.storage.sharded import Sharded
@@ -31,7 +32,7 @@ SAMPLE = 64  # elements of a replicated array or list that the default check com
 
 _MARSHAL_VERSION = 2  # the last without back-references, so equal values give equal bytes
 _SCALARS = frozenset({NoneType, EllipsisType, bool, int, float, complex, str})
-_NUMBER_CODES = "?bBhHiIlLqQefdFD"
+_NUMBER_CODES = "?bBhHiIlLqQeEfdFD"  # "E" is bfloat16
 
 
 def encode_call(
@@ -115,7 +116,7 @@ def _describe_other(value: Any, whole: bool) -> Any:
     if is_gpu_array(value):
         return list(value.shape), value.dtype.char, False, _values(value, whole)
     if hasattr(value, "__array__"):
-        return describe(np.asarray(value), whole)
+        return describe(imported(value) if is_torch_bfloat16(value) else np.asarray(value), whole)
     return str(getattr(value, "__name__", type(value).__name__)).encode()
 
 

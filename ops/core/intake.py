@@ -8,6 +8,7 @@ import numpy as np
 
 from distkit.devices.arrays import is_array, is_gpu_array
 from distkit.devices.base import Array
+from distkit.devices.foreign import imported, is_torch_bfloat16
 
 _NEVER_MASKED = (int, float, complex, str, bytes, range, memoryview, np.generic)
 
@@ -40,6 +41,8 @@ def unmasked(value: Any, dtype: Any = None) -> Array:
 
 def _without_masks(value: Any) -> Any:
     """`value` with each array-like in it read: only that shows a netCDF variable's mask."""
+    if is_torch_bfloat16(value) and not value.requires_grad:
+        return imported(value)  # which its own `__array__` refuses
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
         array = value if is_array(value) else np.asanyarray(value)
         if np.ma.isMaskedArray(array) and np.ma.is_masked(array):

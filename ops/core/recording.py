@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from distkit.devices.dtypes import INEXACT
 from distkit.layout.layouts import Layout, terms
 from distkit.storage.deferred import blockwise
 from distkit.storage.sharded import Kernel, Sharded, accumulator
@@ -28,7 +29,7 @@ def needs_grad(*values: Any) -> bool:
 
 def record(result: Sharded, *edges: Edge, takes: Takes = Takes.TOTAL) -> Tensor:
     """Wrap `result`, and put the edges whose input needs a gradient on the tape."""
-    if not recording.get() or result.dtype.kind not in "fc":
+    if not recording.get() or result.dtype.kind not in INEXACT:
         return Tensor(result)
     parents, vjps = [], []
     for x, vjp in edges:

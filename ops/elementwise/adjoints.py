@@ -9,6 +9,7 @@ import numpy as np
 
 import distkit as dk
 from distkit.devices.base import Array
+from distkit.devices.dtypes import INEXACT
 from distkit.layout.layouts import Layout
 from distkit.ops.core.broadcasting import spread, unspread, unstretch
 from distkit.ops.core.operands import as_tensor
@@ -24,7 +25,7 @@ _RESULT = object()  # stands for the result among what is saved, which must not 
 
 def recorded(name: str, inputs: Sequence[Any], result: Sharded) -> Tensor:
     """The result of the op `name` on aligned `inputs`, with its history."""
-    if result.dtype.kind not in "fc" or not recording.get():
+    if result.dtype.kind not in INEXACT or not recording.get():
         return Tensor(result)
     if name not in RULES:
         raise NotImplementedError(

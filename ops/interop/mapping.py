@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.devices.arrays import is_array, is_unshared, read_only
 from distkit.devices.base import Array
+from distkit.devices.dtypes import INEXACT
 from distkit.layout.layouts import Layout, Shape, replicated, split_layout, with_length
 from distkit.layout.spans import halo_spans, wrapped_halo_spans
 from distkit.mesh import Mesh
@@ -64,7 +65,7 @@ def map_shards(
     inputs = [job.extended(x) if type(x) is Tensor else x for x in values]
     operands = [x._data if type(x) is Tensor else x for x in inputs]
     result = job.forward(fn, operands, split)
-    if result.dtype.kind not in "fc" or not needs_grad(*inputs):
+    if result.dtype.kind not in INEXACT or not needs_grad(*inputs):
         return Tensor(result)
     nodes = {i: x._node for i, x in enumerate(inputs) if type(x) is Tensor and x._node}
 
@@ -148,7 +149,7 @@ class _Job:
                 "map_shards: fn must return one dtype, and one shape apart from the split axis; "
                 f"got {dtype} {shape} and {others[0][1]} {others[0][0]}"
             )
-        layout, dtype = self.layout.reshaped(shape, axis), np.dtype(dtype)
+        layout, dtype = self.layout.reshaped(shape, axis), checked_dtype(dtype)
 
         def trim(slot: Slot) -> Array:
             block = results[slot.position]

@@ -5,6 +5,7 @@ import operator
 from typing import Any
 
 from distkit.devices.base import Array
+from distkit.devices.dtypes import INEXACT
 from distkit.layout.layouts import with_length
 from distkit.ops.core.arguments import Ints, Operand
 from distkit.ops.core.declaration import op
@@ -37,7 +38,7 @@ def _best(data: Sharded, over: Reduction, name: str) -> Sharded:
 def _hits(block: Array, best: Array) -> Array:
     """NaN wins any comparison, yet is not equal to itself."""
     equal = block == best
-    return equal | (block != block) if block.dtype.kind in "fc" else equal
+    return equal | (block != block) if block.dtype.kind in INEXACT else equal
 
 
 def _extreme(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from distkit.devices.base import Array
+from distkit.devices.dtypes import INEXACT
 from distkit.errors import warn
 from distkit.layout.layouts import Shape
 from distkit.ops.core.arguments import DType, Ints, Operand, checked_dtype
@@ -115,7 +116,7 @@ def mean(
 def logsumexp(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` over `axis`, or all axes, without overflow."""
     x = as_tensor(x, borrow=True)
-    dtype = x.dtype if x.dtype.kind in "fc" else np.dtype(np.float64)
+    dtype = x.dtype if x.dtype.kind in INEXACT else np.dtype(np.float64)
     x, over = cast(x, accumulator(dtype)), reduction(x, axis, keepdims)
     with np.errstate(divide="ignore", under="ignore", over="ignore"):
         if not over.count:

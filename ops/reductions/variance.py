@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distkit.devices.base import Array
+from distkit.devices.dtypes import INEXACT
 from distkit.errors import warn
 from distkit.ops.core.arguments import DType, Ints, Operand
 from distkit.ops.core.declaration import op
@@ -80,7 +81,7 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
     """In two passes, the mean first, so that a large offset costs no digits."""
     over, own = reduction(x, axis, keepdims), x.dtype
     dtype = result_dtype(np.var, own, dtype)
-    wide = accumulator(dtype if dtype.kind in "fc" else np.float64)
+    wide = accumulator(dtype if dtype.kind in INEXACT else np.float64)
     freedom = builtins.max(over.count - ddof, 0)
     if not freedom:
         warn("Degrees of freedom <= 0 for slice", RuntimeWarning)

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distkit.layout.layouts import Layout, balanced, replicated, with_length
 from distkit.layout.plans import Piece, Plan, full_box
+from distkit.nests import is_record, zip_arrays
 from distkit.ops.core.arguments import Casting, DType, Ints, Operand, checked_dtype
 from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import move, relayout
@@ -73,7 +74,12 @@ def concat(
     """Join tensors and arrays of any layouts along an existing axis.
 
     The result is split like the first split operand, and balanced if that is along `axis`.
+    Mappings or dataclasses of one structure are joined key by key.
     """
+    if isinstance(tensors, list | tuple) and tensors and is_record(tensors[0]):
+        return zip_arrays(
+            "concat", lambda x: concat(x, axis, dtype=dtype, casting=casting), tensors
+        )
     operands = listed("concat", tensors)
     if axis is None:
         operands, axis = [ravel(as_tensor(x)) for x in operands], 0

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from distkit.devices.cpu import HOST
+from distkit.devices.dtypes import bfloat16
 from distkit.files.access import Access
 from distkit.files.reading import RawSource, Target, fill, reader_of
 from distkit.files.staging import has_content, publish, stage_file
@@ -40,6 +41,8 @@ def open_array(file: IO[bytes], size: int) -> RawSource:
         raise ValueError(f"not a .npy array, or its header is damaged: {error}") from None
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, and distkit never unpickles")
+    if dtype == "V2":
+        dtype = bfloat16()  # which the format cannot name; NumPy and JAX write it in this way
     stored = shape[::-1] if fortran else shape
     source = RawSource(reader_of(file), file.tell(), stored, dtype, fortran)
     if source.stop > begin + size:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
+from distkit.devices.dtypes import dtype_of
 from distkit.transports.agreement.journal import KEPT, Call
 
 _GROUPS_SHOWN = 8
@@ -75,7 +76,7 @@ def _show(value: Any) -> str:
         case _, _, _:
             return f"slice{_show(list(value))}"
         case layout, code, requires_grad, values:
-            dtype = np.dtype("".join(code))
+            dtype = dtype_of("".join(code).lstrip("="))
             text = f"{dtype} {layout if isinstance(layout, str) else _show(layout)}"
             return text + ", requires_grad" * requires_grad + _show_values(dtype, values)
     return repr(value)

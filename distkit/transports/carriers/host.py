@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distkit.devices.base import Array
+from distkit.devices.dtypes import as_portable
 
 Messages = Mapping[int, Sequence[Array]]  # by the other rank, in an order that both sides know
 Wait = Callable[[Callable[[], Any]], Any]
@@ -59,7 +60,8 @@ class HostCarrier:
         if flat.nbytes > COLLECTIVE_BYTES or not self.is_direct(flat):
             return False
         sizes = [count * flat.itemsize for count in counts]
-        wait(self.comm.Iallgatherv(self.mpi.IN_PLACE, (flat, sizes, self.mpi.BYTE)).Test)
+        table = (as_portable(flat), sizes, self.mpi.BYTE)
+        wait(self.comm.Iallgatherv(self.mpi.IN_PLACE, table).Test)
         return True
 
     def is_direct(self, array: Array) -> bool:
@@ -78,7 +80,8 @@ class HostCarrier:
     ) -> Iterator[Iterator[Any]]:
         """The lanes of one rank draw on one queue, so chunks are posted, and match, in order."""
         for peer, arrays in messages.items():
-            queue = (c for array in arrays if array.size for c in chunks(array, self.chunk_bytes))
+            filled = (as_portable(array) for array in arrays if array.size)
+            queue = (chunk for array in filled for chunk in chunks(array, self.chunk_bytes))
             most = _DIRECT_LANES if all(map(self.is_direct, arrays)) else _STAGED_LANES
             wanted = sum(math.ceil(array.nbytes / self.chunk_bytes) for array in arrays)
             for _ in range(min(most, wanted)):

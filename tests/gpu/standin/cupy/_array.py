@@ -68,7 +68,7 @@ class ndarray:
 
     def __init__(self, shape, dtype=float, memptr=None, strides=None):
         shape, dtype = tuple(shape) if np.iterable(shape) else (shape,), np.dtype(dtype)
-        if dtype.char not in "?bBhHiIlLqQefdFD" or not dtype.isnative:
+        if dtype.char not in "?bBhHiIlLqQeEfdFD" or not dtype.isnative:
             raise ValueError(f"Unsupported dtype {dtype}")
         size = math.prod(shape)
         self.data = memptr or MemoryPointer(PooledMemory(size * dtype.itemsize), 0)

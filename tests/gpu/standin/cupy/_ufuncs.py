@@ -8,7 +8,7 @@ from cupy._machine import Violation
 
 MISSING = {"isnat", "spacing"}
 REAL_ONLY = {"logical_and", "logical_or", "logical_xor", "logical_not"}
-_KIND_RANK = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_KIND_RANK = {"b": 0, "u": 1, "i": 1, "f": 2, "V": 2, "c": 3}
 
 
 def _floor_divide(a, b):
