@@ -16,6 +16,7 @@ from distkit.tensors import Tensor
 from distkit.training.batching import batches
 from distkit.training.clipping import clip_global_norm
 from distkit.training.collectives import all_reduce, broadcast
+from distkit.training.reducing import reduce_shards
 from distkit.training.stopping import should_stop
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "load_checkpoint",
     "no_grad",
     "profile",
+    "reduce_shards",
     "save",
     "save_checkpoint",
     "should_stop",

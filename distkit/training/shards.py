@@ -1,0 +1,96 @@
+"""A function's arguments, cut into the same shards."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from distkit.devices.arrays import is_array
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout, split_layout
+from distkit.mesh import Mesh
+from distkit.nests import Path, leaves, map_leaves
+from distkit.ops.core.calls import inside_shard
+from distkit.ops.core.movement import relayout
+from distkit.ops.core.operands import mesh_of
+from distkit.storage.sharded import Slot
+from distkit.tensors import Tensor
+
+
+class PerShard:
+    """A part of a batch that is no one array, such as text, or rows padded shard by shard.
+
+    `reduce_shards` and `DataParallel.backward` take it like a split tensor.
+
+    Attributes:
+        counts: the number of samples in each shard.
+        local_shards: the value of each of this rank's shards; None for an empty one.
+    """
+
+    def __init__(self, mesh: Mesh, rows: Layout, local_shards: list[Any]) -> None:
+        self.mesh, self._rows, self.local_shards = mesh, rows, local_shards
+        self.counts = tuple(rows.spans.counts)
+
+    def __len__(self) -> int:
+        return sum(self.counts)
+
+    def __repr__(self) -> str:
+        return f"PerShard(counts={self.counts})"
+
+
+class Arguments:
+    """`values`, nested in any way, whose split tensors are cut like `layout`.
+
+    That is None if nothing is split. `tensors` are those that the ranks must agree on.
+    """
+
+    def __init__(self, op: str, values: Sequence[Any]) -> None:
+        self.op, self.values = op, tuple(values)
+        self._leaves = leaves(self.values, sequences=True)
+        self.tensors = [x for x in self._leaves.values() if type(x) is Tensor]
+        fixed = [x for x in self._leaves.values() if type(x) is PerShard]
+        if len({x.counts for x in fixed}) > 1:
+            raise ValueError(f"{op}: {fixed} are parts of different batches")
+        self.mesh = fixed[0].mesh if fixed else mesh_of(self.tensors)
+        layouts = [x._rows for x in fixed] + [x._data.layout for x in self.tensors]
+        self.layout: Any = next((own for own in layouts if own.split is not None), None)
+
+    def align(self) -> None:
+        """Collective, so it follows the call's `note`."""
+        for path, x in self._leaves.items():
+            if type(x) is Tensor and x.split is not None:
+                self._leaves[path] = self._aligned(x.detach(), x.split)
+
+    def _aligned(self, x: Tensor, own_axis: int) -> Tensor:
+        layout = self.layout
+        axes = (layout.split, own_axis) if x.ndim == layout.ndim else (own_axis, layout.split)
+        for axis in axes:
+            if x.shape[axis : axis + 1] == (layout.shape[layout.split],):
+                return relayout(x, split_layout(x.shape, axis, layout.spans))
+        raise ValueError(f"{self.op}: {x._data.layout} cannot be aligned with {layout}")
+
+    def of_shard(self, slot: Slot, convert: Callable[[Array], Any]) -> Any:
+        """The arguments for one shard, with each array of numbers put through `convert`."""
+
+        def plain(path: Path, value: Any) -> Any:
+            return convert(value) if is_array(value) and value.dtype.kind not in "OSUmM" else value
+
+        def pick(path: Path, _: Any) -> Any:
+            value = self._leaves[path]
+            if type(value) is PerShard:
+                return map_leaves(plain, value.local_shards[slot.position], sequences=True)
+            return plain(path, value._data.block(slot) if type(value) is Tensor else value)
+
+        return map_leaves(pick, self.values, sequences=True)
+
+
+@contextlib.contextmanager
+def within_shard(op: str, slot: Slot) -> Iterator[None]:
+    """For the user's function: it may not call distkit, and its error names the shard."""
+    token = inside_shard.set(True)
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"Raised in {op}, for shard {slot.index}.")
+        raise
+    finally:
+        inside_shard.reset(token)
