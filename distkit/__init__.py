@@ -12,9 +12,10 @@ from distkit.transports.process.environment import detect_launch, guards_on_impo
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 
-_NAMESPACES = ("fft", "lib")  # the public submodules
+_NAMESPACES = ("fft", "lib", "torch")  # the public submodules
 
 if TYPE_CHECKING:
+    from distkit import torch as torch
     from distkit.api import *  # noqa: F403
     from distkit.api import __all__ as __all__
     from distkit.constants import *  # noqa: F403
