@@ -38,7 +38,10 @@ class Form(NamedTuple):
         named = {self.keys[key].parameter.name: value for key, value in arguments.items()}
         _, *others = inspect.signature(self.function).parameters.values()
         leading = [named.pop(p.name, p.default) for p in others if p.kind is p.POSITIONAL_ONLY]
-        return self.function(x, *leading, **named)
+        result = self.function(x, *leading, **named)
+        if isinstance(result, tuple):  # `where`, of a condition alone
+            raise ValueError(f"a step must give one tensor, so it needs {', '.join(self.keys)}")
+        return result
 
 
 def declared_ops() -> dict[str, Declaration]:

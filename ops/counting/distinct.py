@@ -16,8 +16,8 @@ from distkit.ops.core.operands import as_tensor
 from distkit.ops.counting.tallies import tally
 from distkit.ops.elementwise.functions import select
 from distkit.ops.elementwise.ufuncs import isnan
+from distkit.ops.order.blocks import sorted_block
 from distkit.ops.order.lines import dealt
-from distkit.ops.order.merging import sorted_block
 from distkit.ops.order.searching import searchsorted
 from distkit.ops.order.sorting import sort
 from distkit.ops.reductions.scans import positions, shifted

@@ -9,7 +9,7 @@ import numpy as np
 from distkit.ops.core.arguments import Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, as_tensors, cast
-from distkit.ops.counting.edges import counter, edges_for, ends_of, on_host
+from distkit.ops.counting.bins import bins_for, ends_of, on_host
 from distkit.ops.counting.tallies import tally
 from distkit.ops.order.lines import pooled
 from distkit.ops.order.searching import searchsorted
@@ -46,7 +46,7 @@ def histogram_bin_edges(
 ) -> Tensor:
     """The edges that `histogram` would use."""
     x, weights = _sample("histogram_bin_edges", x, weights)
-    return as_tensor(edges_for(_flat(x), bins, range, weights is not None), x.mesh)
+    return as_tensor(bins_for(_flat(x), bins, range, weights is not None).edges, x.mesh)
 
 
 @op
@@ -60,9 +60,10 @@ def histogram(
     """The counts in each bin, and the edges. `bins` is a number, edges, or a rule such as "fd"."""
     x, weights = _sample("histogram", x, weights)
     flat = _flat(x)
-    edges = edges_for(flat, bins, range, weights is not None)
+    chosen = bins_for(flat, bins, range, weights is not None)
+    edges = chosen.edges
     if weights is None:
-        counts = counter(flat, edges.dtype)(edges)
+        counts = chosen.counts(flat)
     else:
         counts = _binned([x], [edges], weights).astype(weights.dtype)
     if density:

@@ -21,8 +21,13 @@ def keys_of(xp: Any, values: Array) -> Array:
     bits = xp.ascontiguousarray(values).view(unsigned)
     if values.dtype.kind != "f":
         return bits ^ top if values.dtype.kind == "i" else bits
-    keys = xp.where(bits > top, ~bits, bits | top)
-    return xp.where(values != values, ~unsigned.type(0), keys)
+    # Negative numbers have all bits flipped, and others the top one. Branching would be slower.
+    keys = (bits.view(f"i{bits.itemsize}") >> (8 * bits.itemsize - 1)).view(unsigned)
+    keys |= top
+    keys ^= bits
+    keys += bits == top
+    xp.copyto(keys, ~unsigned.type(0), where=values != values)
+    return keys
 
 
 def values_of(keys: np.ndarray, dtype: np.dtype) -> np.ndarray:

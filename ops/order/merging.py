@@ -9,41 +9,13 @@ import numpy as np
 from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
 from distkit.ops.indexing.points import INDEX
-from distkit.ops.order.keys import keys_of
+from distkit.ops.order.blocks import block_order, sorted_block
 from distkit.ops.order.selecting import places_in, values_at
 from distkit.storage.route import Counts, carry_runs
 from distkit.storage.sharded import Sharded, Slot, compute, per_block, slots
 
-# Below this length, building packed keys costs more than it saves.
-_PACKED_FROM = 1 << 9
-
-
-def sorted_block(slot: Slot, block: Array, stable: bool = False) -> Array:
-    """A kernel: a copy, sorted along the last axis."""
-    result = slot.device.clone(block)
-    if result.size:
-        result.sort()
-    if stable and block.dtype.kind == "f":
-        # Only among zeros and NaNs can a stable order be told from another, which is much quicker.
-        for alike in (lambda a: a == 0, lambda a: a != a):
-            result[alike(result)] = block[alike(block)]
-    return result
-
-
-def block_order(slot: Slot, block: Array) -> Array:
-    """A kernel: the stable `argsort` along the last axis."""
-    xp, length = slot.xp, block.shape[-1]
-    if not block.size:
-        return slot.device.empty(block.shape, INDEX)
-    if slot.device.kind != "cpu" or block.itemsize != 4 or not _PACKED_FROM <= length < 1 << 32:
-        return xp.ascontiguousarray(xp.argsort(block, -1, kind="stable"))
-    # With its place in the low bits no key equals another, so NumPy's vectorised sort will do.
-    packed = keys_of(xp, block).astype(np.uint64)
-    packed <<= 32
-    packed |= np.arange(length, dtype=np.uint32)
-    packed.sort()
-    packed &= 0xFFFFFFFF
-    return packed.view(INDEX)
+# Up to this many sorted runs, NumPy's stable sort merges them sooner than its fastest sorts anew.
+_FEW_RUNS = 4
 
 
 def _runs_to_swap(runs: Sharded) -> tuple[list[Counts], list[Counts]]:
@@ -77,11 +49,15 @@ def _taken(slot: Slot, block: Array, order: Array) -> Array:
     return block[order]
 
 
-def _in_place(slot: Slot, block: Array, stable: bool) -> Array:
-    if stable or not block.size:
-        return sorted_block(slot, block, stable)
-    block.sort()
-    return block
+def _merges(slot: Slot, arrivals: list[Counts]) -> bool:
+    return slot.device.kind == "cpu" and len(arrivals[slot.position]) <= _FEW_RUNS
+
+
+def _merged(slot: Slot, runs: Array, arrivals: list[Counts], stable: bool) -> Array:
+    if not _merges(slot, arrivals):
+        return sorted_block(slot, runs, stable)
+    runs.sort(kind="stable")
+    return runs
 
 
 def sorted_lines(data: Sharded, stable: bool) -> Sharded:
@@ -90,8 +66,9 @@ def sorted_lines(data: Sharded, stable: bool) -> Sharded:
     runs = compute(mesh, layout, dtype, sorted_block, data, stable)
     if not _needs_merging(data):
         return runs
-    runs = carry_runs(runs, *_runs_to_swap(runs))
-    return compute(mesh, layout, dtype, _in_place, runs, stable)
+    departures, arrivals = _runs_to_swap(runs)
+    runs = carry_runs(runs, departures, arrivals)
+    return compute(mesh, layout, dtype, _merged, runs, arrivals, stable)
 
 
 def line_order(data: Sharded) -> Sharded:
@@ -107,6 +84,7 @@ def line_order(data: Sharded) -> Sharded:
     order = carry_runs(order, *swaps)
 
     def merged(slot: Slot, arrived: Array, places: Array) -> Array:
-        return places[block_order(slot, arrived)]
+        is_few = _merges(slot, swaps[1])
+        return places[arrived.argsort(kind="stable") if is_few else block_order(slot, arrived)]
 
     return compute(mesh, layout, INDEX, merged, runs, order)

@@ -15,14 +15,12 @@ from distkit.ops.elementwise.ufuncs import floor, isnan, maximum, minimum
 from distkit.ops.indexing.points import INDEX
 from distkit.ops.order.estimators import DISCRETE, Method, place_of
 from distkit.ops.order.lines import each_line, is_cut, pooled
-from distkit.ops.order.merging import sorted_block
-from distkit.ops.order.selecting import values_at
+from distkit.ops.order.selecting import selected
 from distkit.ops.order.sorting import argsort, sort, taken
 from distkit.ops.reductions.masked import warn_where
 from distkit.ops.reductions.summaries import weights_for
 from distkit.ops.shape.axes import regrouped
 from distkit.ops.shape.joining import concat, stack
-from distkit.storage.sharded import compute
 from distkit.tensors import Tensor
 
 _DOUBLE = np.dtype(np.float64)
@@ -31,8 +29,7 @@ _DOUBLE = np.dtype(np.float64)
 def _select(lines: Tensor, ranks: Tensor) -> Tensor:
     if not is_cut(lines) or needs_grad(lines) or lines.dtype.kind == "c":
         return sort(lines).take_along_axis(ranks, -1)
-    runs = compute(lines.mesh, lines._data.layout, lines.dtype, sorted_block, lines._data)
-    return as_tensor(values_at(runs, ranks.numpy()), lines.mesh)
+    return as_tensor(selected(lines._data, ranks.numpy()), lines.mesh)
 
 
 def _ranked(lines: Tensor, ranks: Tensor) -> Tensor:
@@ -43,15 +40,15 @@ def _ranked(lines: Tensor, ranks: Tensor) -> Tensor:
     return gathered(each_line(lines, _select, ranks)).reshape(ranks.shape)
 
 
-def _neighbours(lines: Tensor, count: Tensor, low: Tensor, high: Tensor) -> list[Tensor]:
-    """The elements of ranks `low` and `high`; NaN if the last of the `count` elements is."""
-    width, count = low.shape[-1], count.broadcast_to((*low.shape[:-1], 1))
-    ranks = maximum(minimum(concat([low, high, count], -1), count - 1), 0)
-    found = _ranked(lines, cast(ranks.detach(), INDEX))
-    if found.dtype.kind in "fc":
-        last = found.detach()[..., -1:]
-        found = select(isnan(last), last, found)
-    return [found[..., :width], found[..., width:-1]]
+def _neighbours(
+    lines: Tensor, count: Tensor, low: Tensor, high: Tensor, omit_nan: bool
+) -> tuple[Tensor, Tensor]:
+    """The elements of ranks `low` and `high` among the first `count`; NaN if one counts."""
+    ranks = maximum(minimum(concat([low, high], -1), count - 1), 0)
+    found = _ranked(lines, cast(ranks, INDEX))
+    if found.dtype.kind in "fc" and not omit_nan:
+        found = select(isnan(lines).any(-1, keepdims=True), np.nan, found)
+    return found[..., : low.shape[-1]], found[..., low.shape[-1] :]
 
 
 def _counts(lines: Tensor, omit_nan: bool) -> Tensor:
@@ -70,7 +67,7 @@ def _median(x: Any, axis: Any, keepdims: bool, omit_nan: bool) -> Tensor:
     if not lines.shape[-1]:
         return x.mean(axes, keepdims=keepdims)
     count = _counts(lines, omit_nan)
-    low, high = _neighbours(lines, count, (count - 1) // 2, count // 2)
+    low, high = _neighbours(lines, count, (count - 1) // 2, count // 2, omit_nan)
     # An odd count's middle element is not added to itself, which could overflow.
     pair = concat([low, high], -1)
     result = pair.mean(-1, where=(count % 2 == 0) | np.array([True, False]))
@@ -81,7 +78,8 @@ def _interpolated(lines: Tensor, q: Tensor, method: str, omit_nan: bool, dtype: 
     count = _counts(lines, omit_nan)
     place = place_of(method, count, q)
     below = floor(place.detach())
-    low, high = _neighbours(lines, count, below, below if method in DISCRETE else below + 1)
+    above = below if method in DISCRETE else below + 1
+    low, high = _neighbours(lines, count, below, above, omit_nan)
     if method in DISCRETE:
         return low.copy()
     low, high, part = cast(low, _DOUBLE), cast(high, _DOUBLE), place - below
@@ -102,7 +100,7 @@ def _weighted(lines: Tensor, weights: Tensor, q: Tensor, omit_nan: bool) -> Tens
         raise ValueError("Weights included NaN, inf or were all zero.")
     shares = cast(running / totals, q.dtype if q.dtype.kind == "f" else _DOUBLE)
     ranks = stack([((shares < level) | (shares == 0)).sum(-1) for level in q.numpy()], -1)
-    return _neighbours(lines, count, ranks, ranks)[0].copy()
+    return _neighbours(lines, count, ranks, ranks, omit_nan)[0].copy()
 
 
 def _result_dtype(name: str, x: Tensor, q: Any, method: str, weights: Any) -> np.dtype:

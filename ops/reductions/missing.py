@@ -7,12 +7,12 @@ import numpy as np
 from distkit.ops.core.arguments import DType, Ints, Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, cast
-from distkit.ops.core.recording import fresh
+from distkit.ops.core.recording import fresh, needs_grad
 from distkit.ops.core.writing import check_writable, rebind
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import extremes, imag, real, select
 from distkit.ops.reductions import masked
-from distkit.ops.reductions.products import prod
+from distkit.ops.reductions.products import combined, prod
 from distkit.ops.reductions.reducing import reduction
 from distkit.ops.reductions.scans import cumprod, cumsum
 from distkit.tensors import Tensor
@@ -137,6 +137,9 @@ def _never_chosen(name: str, x: Tensor) -> Any:
 def best_present(name: str, x: Any, axis: Any, keepdims: bool, initial: Any, where: Any) -> Tensor:
     """The "min" or "max" of what is not NaN; NaN where there is nothing else."""
     x = as_tensor(x)
+    over = reduction(x, axis, keepdims)
+    if over.count and where is True and initial is None and not needs_grad(x):
+        return Tensor(combined(f"f{name}", x._data, over))
     choose = getattr(_replaced(x, _never_chosen(name, x)), name)
     if not _has_nan(x):
         return choose(axis, keepdims=keepdims, initial=initial, where=where)

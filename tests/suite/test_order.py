@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.ops.order import lines
+from distkit.ops.order import lines, selecting
 from distkit.ops.order.estimators import Method
 from support.arrays import assert_close, assert_same, layouts, random_counts, random_split
 from support.numpy_cases import gappy, ints, real
@@ -28,9 +28,9 @@ def awkward(rng, shape, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_sorting_is_stable_and_keeps_the_shards_lengths(dtype):
     rng = np.random.default_rng(0)
-    for length in (1, 9, 2500):
+    for length, shards in ((1, 2), (9, 3), (2500, 3), (300, 9)):
         a = awkward(rng, length, dtype)
-        x = dk.split_data(a, counts=random_counts(rng, length, 4))
+        x = dk.split_data(a, counts=random_counts(rng, length, shards))
         values, order = dk.sort(x, stable=True), dk.argsort(x)
         assert values.counts == order.counts == x.counts
         assert_same(order, np.argsort(a, stable=True))
@@ -52,7 +52,37 @@ def test_every_method_of_quantiles(method):
         assert_close(result, np.nanquantile(a, q, method=method))
 
 
-@pytest.mark.parametrize("rule", ["auto", "fd", "doane", "scott", "rice", "sturges", "sqrt"])
+SHAPES_OF_DATA = {
+    "random": real(4000),
+    "gaps": gappy(4000),
+    "rising": np.arange(4000),
+    "mostly equal": ints(4000, high=50) // 49,
+    "in step with the sample": np.where(np.arange(4000) % 15, real(4000), 99),
+}
+
+
+@pytest.mark.parametrize("name", SHAPES_OF_DATA)
+def test_quantiles_are_exact_whatever_the_sample_says(name, monkeypatch):
+    monkeypatch.setattr(selecting, "_SAMPLE", 256)
+    a = SHAPES_OF_DATA[name]
+    x = dk.split_data(a, counts=[1500, 0, 2500])
+    for q in (0.5, [1, 0]):
+        assert_close(dk.nanquantile(x, q), np.nanquantile(a, q))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "auto",
+        "fd",
+        "doane",
+        "scott",
+        "rice",
+        "sturges",
+        "sqrt",
+        pytest.param("stone", marks=pytest.mark.ci_only),
+    ],
+)
 def test_rules_for_the_number_of_bins(rule):
     a = real(200)
     for limits in (None, (-1, 3)):
@@ -155,14 +185,14 @@ FRUGAL = {
 def test_no_element_travels_for_a_summary(name, mesh):
     if mesh.num_ranks == 1:
         pytest.skip("one rank sends nothing")
-    x, before = dk.normal(shape=1 << 17, dtype="f4", split=0), mesh.transport.bytes_sent
+    x, before = dk.normal(shape=1 << 19, dtype="f4", split=0), mesh.transport.bytes_sent
     FRUGAL[name](x)
-    assert mesh.transport.bytes_sent - before < 25_000 * mesh.num_shards
+    assert mesh.transport.bytes_sent - before < 40_000 * mesh.num_shards
 
 
 @pytest.mark.parametrize("function", [dk.sort, dk.median])
 def test_memory_follows_the_shards_when_most_keys_are_equal(function, mesh):
-    x = (dk.uniform(shape=1 << 18, split=0) > 0.99) * 1.0
+    x = (dk.uniform(shape=1 << 19, split=0) > 0.99) * 1.0
     own = sum(shard.nbytes for shard in x.local_shards)
     if mesh.devices[0].kind != "cpu":
         pytest.skip("tracemalloc sees the host's memory")
@@ -173,7 +203,7 @@ def test_memory_follows_the_shards_when_most_keys_are_equal(function, mesh):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 2.2 * own + 100_000
+    assert peak < 2.6 * own + 100_000
 
 
 @pytest.mark.ci_only

@@ -46,6 +46,8 @@ LARGE = {
     "windows": lambda x, w: x.reshape(-1).unfold(0, 64, 3) @ w[0, :64],
     "patches": lambda x, w: dk.fold(x.unfold(0, 5) * w[:5], 0, len(x)).std(0),
     "lookup": lambda x, w: x[dk.integers(0, len(x), 3000, split=0)].cumsum(0) * w[2],
+    "order": lambda x, w: dk.sort(x[:, :2], 0).sum() * dk.quantile(x, 0.3, axis=0) + dk.median(w),
+    "gaps": lambda x, w: dk.nanstd(dk.where(x > 1, np.nan, x), 0) * dk.prod(1 + x * w[0], 0),
     "spectrum": lambda x, w: abs(dk.fft.rfft(dk.normal(x, abs(w[0])))).mean(0),
     "own kernel": lambda x, w: dk.map_shards(
         np.matmul, x, w, vjp=lambda g, a, b: (g @ b.T, a.T @ g)

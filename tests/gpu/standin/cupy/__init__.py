@@ -184,3 +184,7 @@ def nonzero(a):
 def bincount(x):
     _wait()
     return _launch(_np.bincount, x)
+
+
+def count_nonzero(a):
+    return _launch(_np.count_nonzero, a)

@@ -1,19 +1,22 @@
-"""The edges of a histogram's bins, on the host, from a few numbers that describe the data."""
+"""A histogram's bins, chosen on the host from a few numbers that describe the data."""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from distkit.devices.base import Array
 from distkit.errors import warn
-from distkit.ops.core.operands import cast
-from distkit.ops.order.merging import sorted_block
+from distkit.layout.layouts import replicated
+from distkit.ops.core.recording import gradient_form
+from distkit.ops.indexing.points import INDEX
+from distkit.ops.order.blocks import sorted_block
 from distkit.ops.order.quantiles import quantile
-from distkit.ops.order.searching import searchsorted
-from distkit.ops.order.selecting import count_before
-from distkit.ops.shape.joining import concat
-from distkit.storage.sharded import compute
+from distkit.ops.order.selecting import places_in
+from distkit.storage.deferred import blockwise
+from distkit.storage.sharded import Slot
+from distkit.storage.terms import settle
 from distkit.tensors import Tensor
 
 
@@ -24,25 +27,32 @@ def on_host(value: Any) -> Any:
     return value.numpy()[()] if type(value) is Tensor else value
 
 
-def counter(values: Tensor, dtype: np.dtype) -> Callable[[np.ndarray], Tensor]:
-    """A function from edges to the counts of the vector `values` between them.
+class Bins(NamedTuple):
+    """`np.histogram`'s arguments `bins` and `range`, such that the data no longer matter."""
 
-    Sorting each shard and finding the edges in it is quicker than finding each element's bin.
-    """
-    data = cast(values, np.promote_types(values.dtype, dtype))._data
-    runs = compute(data.mesh, data.layout, data.dtype, sorted_block, data)
+    bins: Any
+    limits: Any
+    edges: np.ndarray
 
-    def before(edges: np.ndarray, side: Any) -> Tensor:
-        if values.split is None:
-            return searchsorted(Tensor(runs), edges.astype(data.dtype), side)
-        return Tensor(count_before(runs, edges.astype(data.dtype), side))
+    def counts(self, x: Tensor) -> Tensor:
+        """How many elements of the vector `x` lie in each bin."""
+        form = gradient_form(replicated((len(self.edges) - 1,)), INDEX, x._data.layout)
+        return Tensor(settle(blockwise(x.mesh, *form, self._count, x._data)))
 
-    def counts(edges: np.ndarray) -> Tensor:
-        # The last bin includes its right edge.
-        marks = concat([before(edges[:-1], "left"), before(edges[-1:], "right")])
+    def _count(self, slot: Slot, block: Array) -> Array:
+        if slot.device.kind == "cpu":
+            return np.histogram(block, self.bins, self.limits)[0]
+        # CuPy's own histogram rounds the edges in another way.
+        dtype = np.promote_types(block.dtype, self.edges.dtype)
+        run, edges = sorted_block(slot, block.astype(dtype)), self.edges.astype(dtype)
+        marks = places_in(slot, run, edges)
+        marks[-1:] = places_in(slot, run, edges[-1:], "right")  # the last bin includes its edge
         return marks[1:] - marks[:-1]
 
-    return counts
+
+def _fixed(ends: np.ndarray, bins: Any, limits: Any = None) -> Bins:
+    limits = tuple(ends) if limits is None and ends.size else limits
+    return Bins(bins, limits, np.histogram_bin_edges(ends, bins, limits))
 
 
 def _doane(x: Tensor, span: float) -> float:
@@ -56,12 +66,12 @@ def _doane(x: Tensor, span: float) -> float:
 
 def _stone(x: Tensor, span: float, ends: np.ndarray) -> float:
     """The width that does best in leave-one-out cross-validation."""
-    n, counts = x.size, counter(x, np.result_type(ends, 1.0))
+    n = x.size
     if n <= 1 or not span:
         return 0
 
     def risk(bins: int) -> float:
-        shares = counts(np.histogram_bin_edges(ends, bins)).numpy() / n
+        shares = _fixed(ends, bins).counts(x).numpy() / n
         return float((2 - (n + 1) * shares.dot(shares)) / (span / bins))
 
     most = max(100, math.isqrt(n))
@@ -103,12 +113,12 @@ def ends_of(x: Tensor, limits: Any) -> np.ndarray:
     return np.array(ends, x.dtype)
 
 
-def edges_for(x: Tensor, bins: Any, limits: Any, is_weighted: bool) -> np.ndarray:
-    """`np.histogram_bin_edges` of the vector `x`."""
+def bins_for(x: Tensor, bins: Any, limits: Any, is_weighted: bool) -> Bins:
+    """The bins that NumPy would choose for the vector `x`."""
     bins, limits = on_host(bins), on_host(limits)
     ends = np.empty(0, x.dtype) if np.ndim(bins) else ends_of(x, limits)
     if isinstance(bins, str):
         if is_weighted:
             raise TypeError("the number of bins cannot be estimated for weighted data")
         bins = _by_rule(bins, x, ends, limits)
-    return np.histogram_bin_edges(ends, bins, limits)
+    return _fixed(ends, bins, limits)
