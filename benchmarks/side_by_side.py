@@ -44,7 +44,9 @@ def contest(workload, teams, args):
     summary = ", ".join(f"{name} {milliseconds(seconds)}" for name, seconds in times.items())
     print(f"{workload}, ms: {summary}", file=sys.stderr)
     notes = {name: note for name, (_, note) in answers.items() if note}
-    return report.Row(WORKLOADS[workload], times, notes)
+    measured = times if WORKLOADS[workload].input_bytes else ()
+    peaks = {name: teams[name].ask("peak", workload) for name in measured}
+    return report.Row(WORKLOADS[workload], times, notes, peaks)
 
 
 def main():

@@ -211,3 +211,30 @@ def sgd(inputs):
         np.subtract(flat, step, out=flat)
 
     return Case(run, lambda _: [Pieces([array], None) for array in parameters])
+
+
+def sort(inputs):
+    share = inputs.share(inputs.signal)
+
+    def run():
+        own = np.sort(share)
+        cut = np.searchsorted(own, sum(comm.allgather(own[len(own) // 2])) / 2)
+        kept, given = (own[:cut], own[cut:]) if FIRST else (own[cut:], own[:cut])
+        result = _empty(len(kept) + comm.sendrecv(len(given), OTHER))
+        result[: len(kept)] = kept
+        _swap(given, result[len(kept) :])
+        result.sort()
+        return result
+
+    return _case(run, note="cuts at the mean of the shards' medians, so the result is uneven")
+
+
+def median(inputs):
+    share, counts = inputs.share(inputs.signal), inputs.counts(inputs.length)
+
+    def run():
+        whole = _empty(inputs.length)
+        comm.Allgatherv(share, [whole, counts])
+        return np.asarray(np.median(whole, overwrite_input=True))
+
+    return _case(run, None, "gathers the values")

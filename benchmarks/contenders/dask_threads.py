@@ -152,3 +152,20 @@ def sgd(inputs):
             np.subtract(flat, step, out=flat)
 
     return Case(run, lambda _: [Pieces([array], None) for array in parameters], _BY_HAND)
+
+
+def sort(inputs):
+    s = _split(inputs.signal)
+    return _case(
+        lambda: s.rechunk(-1).map_blocks(np.sort).rechunk(s.chunks),
+        note="has no sort, so this joins the chunks, sorts them in one task and cuts them again",
+    )
+
+
+def median(inputs):
+    s = _split(inputs.signal)
+    return Case(
+        lambda: da.median(s, axis=0).compute(),
+        lambda value: [Pieces([np.asarray(value)], None)],
+        "joins the chunks",
+    )

@@ -93,3 +93,13 @@ def sgd(inputs):
         return [parameter.local_shards for parameter in parameters]
 
     return Case(run, lambda outputs: [Pieces(shards, None) for shards in outputs])
+
+
+def sort(inputs):
+    s = dk.split_data(inputs.signal)
+    return _case(lambda: dk.sort(s))
+
+
+def median(inputs):
+    s = dk.split_data(inputs.signal)
+    return _case(lambda: dk.median(s), axis=None)

@@ -83,3 +83,14 @@ def sgd(inputs):
         optimizer.step()
 
     return Case(run, lambda _: read_mlp(model), "`nn.DataParallel`")
+
+
+def sort(inputs):
+    s = _split(inputs.signal)
+    # With the default axis, -1, Heat 1.8 sorts each shard by itself.
+    return _case(lambda: ht.sort(s, axis=0)[0], "works out the indices too")
+
+
+def median(inputs):
+    s = _split(inputs.signal)
+    return _case(lambda: ht.median(s))

@@ -74,3 +74,13 @@ def sgd(inputs):
                 layers[i + 1] @ w.T
 
     return Case(run, None, "the eight matrix products alone")
+
+
+def sort(inputs):
+    share = inputs.share(inputs.signal)
+    return Case(lambda: np.sort(share), None, "NumPy on one share")
+
+
+def median(inputs):
+    share = inputs.share(inputs.signal)
+    return Case(lambda: np.median(share), None, "NumPy on one share")

@@ -18,6 +18,7 @@ class Row(NamedTuple):
     workload: Workload
     times: dict[str, list[float]]  # seconds a call, round by round
     notes: dict[str, str]  # for a contender without times, why it refused
+    peaks: dict[str, float]  # memory, in shards of the input; empty if it is not measured
 
     def speedup(self, ours, theirs):
         both = ours in self.times and theirs in self.times
@@ -72,6 +73,20 @@ def _times(rows, names):
     return f"## Median times, ms\n\n{table(header, lines)}"
 
 
+def _peaks(rows, names):
+    header = ["Workload", *(CONTENDERS[name].title for name in names)]
+    lines = [
+        [row.workload.title, *(f"{row.peaks[n]:.1f}" if n in row.peaks else "" for n in names)]
+        for row in rows
+        if row.peaks
+    ]
+    method = (
+        "The rise in the fullest process's resident memory during one call, plus its input, over "
+        "that input. The target for distkit is 5 at most."
+    )
+    return f"## Peak memory, in shards\n\n{method}\n\n{table(header, lines)}" if lines else ""
+
+
 def _notes(rows):
     where = {}
     for name in CONTENDERS:
@@ -109,6 +124,7 @@ def page(rows, args, setting):
         setting,
         _ranks(rows) if "distkit" in args.contenders else "",
         _threads(rows) if "threads" in args.contenders else "",
+        _peaks(rows, args.contenders),
         _times(rows, args.contenders),
         _notes(rows),
     ]

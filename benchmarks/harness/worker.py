@@ -3,6 +3,7 @@
 import gc
 import importlib
 import sys
+import time
 from multiprocessing.connection import Client
 
 import numpy as np
@@ -10,8 +11,12 @@ from contenders import CONTENDERS
 
 from harness.cases import Refusal
 from harness.inputs import Inputs
+from harness.memory import with_peak
 from harness.timing import Alone, calls_to_fill, seconds_per_call
 from harness.workloads import WORKLOADS
+
+# A contender whose first call takes this many seconds is not called again.
+SLOW = 10
 
 
 def _blocks(case, result):
@@ -37,10 +42,11 @@ class Worker:
     def __init__(self, module, inputs):
         self.module, self.inputs, self.comm = module, inputs, inputs.comm
         self.case = None
+        self.only_call = None  # its seconds and its peak bytes, for a slow contender
 
     def prepare(self, name, seconds):
         """Set a workload up and check its first result. Returns (whether it runs, a note)."""
-        self.case = None
+        self.case = self.only_call = None
         gc.collect()
         if not hasattr(self.module, name):
             return False, ""
@@ -51,6 +57,8 @@ class Worker:
         idioms = entry if isinstance(entry, list) else [entry]
         idioms = [self._checked(case, name) if case.read else case for case in idioms]
         case = min(idioms, key=self._best_of_three) if len(idioms) > 1 else idioms[0]
+        if self.only_call:
+            return True, "; ".join(filter(None, [case.note, "is slow, so it ran once"]))
         self.case, self.calls = case, calls_to_fill(seconds, case.run, self.comm)
         return True, case.note
 
@@ -58,8 +66,13 @@ class Worker:
         return min(seconds_per_call(case.run, 1, self.comm) for _ in range(3))
 
     def _checked(self, case, name):
-        result, workload = case.run(), WORKLOADS[name]
+        workload, start = WORKLOADS[name], time.perf_counter()
+        result, peak = with_peak(case.run) if workload.input_bytes else (case.run(), None)
+        seconds = max(self.comm.allgather(time.perf_counter() - start))
         workload.check(case.read(result), self.inputs)
+        if workload.input_bytes and seconds > SLOW:
+            self.only_call = seconds, peak
+            return case
         if name == "all_reduce":
             # Summing in place again and again would overflow. Zeros take the same time.
             for block in _blocks(case, result):
@@ -68,7 +81,15 @@ class Worker:
         return case if workload.in_place else without_views(case, self.comm)
 
     def time(self):
+        if self.only_call:
+            return self.only_call[0]
         return seconds_per_call(self.case.run, self.calls, self.comm)
+
+    def peak(self, name):
+        """The fullest process's memory during a call, in its shares of the input, which is one."""
+        added = self.only_call[1] if self.only_call else with_peak(self.case.run)[1]
+        share = WORKLOADS[name].input_bytes(self.inputs) / self.comm.size
+        return 1 + max(self.comm.allgather(added)) / share
 
 
 def main(name, address, shrink):

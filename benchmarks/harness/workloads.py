@@ -93,14 +93,22 @@ def took_one_step(outputs, inputs):
             require(error < 0.02, f"the step is off by {error:.1%}")
 
 
+def _signal_bytes(inputs):
+    return inputs.signal.nbytes
+
+
 class Workload(NamedTuple):
-    """distkit should be `target` times as fast as `rival`."""
+    """distkit should be `target` times as fast as `rival`.
+
+    With `input_bytes`, a function of the inputs, peak memory is measured too.
+    """
 
     title: str
     target: float
     rival: str
     check: Callable
     in_place: bool = False
+    input_bytes: Callable | None = None
 
 
 WORKLOADS = {
@@ -120,4 +128,14 @@ WORKLOADS = {
     ),
     "add": Workload("add two 64 × 64 tensors", 1.5, "dtensor", equals(lambda i: [sum(i.pair)])),
     "sgd": Workload("SGD step of an MLP", 1.3, "dtensor", took_one_step, in_place=True),
+    "sort": Workload(
+        "sort(s)", 8, "heat", equals(lambda i: [np.sort(i.signal)]), input_bytes=_signal_bytes
+    ),
+    "median": Workload(
+        "median(s)",
+        0.7,
+        "limit",
+        equals(lambda i: [np.median(i.signal)], None, 1e-9),
+        input_bytes=_signal_bytes,
+    ),
 }
