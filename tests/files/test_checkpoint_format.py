@@ -1,17 +1,20 @@
-"""The stored format. `checkpoint-v1` is never regenerated: every release must open it."""
+"""The stored format. The examples are never regenerated: every release must open them."""
 
 import json
 import math
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from xxhash import xxh3_64_hexdigest
 
 import distkit as dk
 from support.arrays import assert_same
 
 VERSION_1 = Path(__file__).with_name("checkpoint-v1")
+VERSION_2 = Path(__file__).with_name("checkpoint-v2")
 
 
 @pytest.mark.parametrize("devices", [["cpu"], ["cpu"] * 3])
@@ -34,6 +37,37 @@ def test_version_1_opens(devices):
     assert math.isnan(state["best"])
 
 
+@pytest.mark.parametrize("libraries", [(), ("torch",), ("torch", "jax")], ids=str)
+@pytest.mark.filterwarnings("ignore:.*is not installed")
+def test_version_2_opens(libraries, monkeypatch):
+    for name in "torch", "jax":
+        if name in libraries:
+            pytest.importorskip(name)
+        else:
+            monkeypatch.setitem(sys.modules, name, None)
+    mesh = dk.init(num_shards=4)
+    state = dk.load_checkpoint(VERSION_2)
+    assert mesh.generator.state == {"seed": 7, "draws": 0}
+    assert_same(state["split"], np.array([0.5, -3, 256], bfloat16))
+    assert (state["split"].counts, state["split"].requires_grad) == ((1, 1, 1, 0), True)
+    assert (state["blob"], state["data"]) == (b"\x00\xff", Path("data/é.npy"))
+    model, weight, key = state["model"], state["weight"], state["key"]
+    assert (list(model), model._metadata) == (["a", "tied"], {"": {"version": 2}})
+    assert model["tied"] is model["a"]
+    assert (model["a"].tolist(), state["moments"].tolist()) == ([[1, 3], [2, 4]], [0, 1, 2])
+    assert (str(weight.dtype).endswith("bfloat16"), weight.tolist()) == (True, [1.5])
+    if "torch" in libraries:
+        assert (weight.requires_grad, model["a"].requires_grad) == (True, False)
+        assert model["a"].stride() == (1, 2)
+    if "jax" in libraries:
+        assert isinstance(state["moments"], sys.modules["jax"].Array)
+        key = sys.modules["jax"].random.key_data(key)
+    assert key.tolist() == [0, 5]
+    with dk.init(num_shards=2), pytest.warns(UserWarning, match="saved with num_shards=4"):
+        dk.load_checkpoint(VERSION_2)
+    dk.init()
+
+
 def test_the_documented_format_is_what_is_written(tmp_path):
     dk.init()
     first = np.arange(1_200_000, dtype=np.float64).reshape(2, -1)
@@ -43,7 +77,7 @@ def test_the_documented_format_is_what_is_written(tmp_path):
     checksum = fields.pop("checksum")
     compact = json.dumps(fields, sort_keys=True, separators=(",", ":"))
     assert checksum == xxh3_64_hexdigest(compact.encode())
-    assert (fields["format"], fields["version"]) == ("distkit-checkpoint", 1)
+    assert (fields["format"], fields["version"]) == ("distkit-checkpoint", 2)
     assert fields["state"] == [{"array": 0}, {"array": 1}]
     shards = [first[:, :1].tobytes(), first[:, 1:].tobytes(), state[1].tobytes()]
     assert (tmp_path / fields["data"]).read_bytes() == b"".join(shards)

@@ -245,9 +245,9 @@ def test_a_senseless_array_is_reported(path, change):
 
 def test_a_newer_format_is_refused_by_name(path):
     dk.save_checkpoint(path, 1)
-    edit_manifest(path, lambda fields: fields.update(version=2, arrays="elsewhere"))
-    assert_refused(ValueError, "version 2.*newer.*version 1", dk.load_checkpoint, path)
-    assert_refused(ValueError, "version 2.*newer.*version 1", dk.save_checkpoint, path, 1)
+    edit_manifest(path, lambda fields: fields.update(version=3, arrays="elsewhere"))
+    assert_refused(ValueError, "version 3.*newer.*version 2", dk.load_checkpoint, path)
+    assert_refused(ValueError, "version 3.*newer.*version 2", dk.save_checkpoint, path, 1)
 
 
 def test_a_manifest_cannot_point_outside_its_folder(path):

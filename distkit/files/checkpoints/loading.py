@@ -14,6 +14,7 @@ from distkit.files.access import Access, path_text
 from distkit.files.checkpoints import manifest
 from distkit.files.checkpoints.checksums import CheckedReader
 from distkit.files.checkpoints.manifest import Entry, Manifest
+from distkit.files.checkpoints.restoring import ForeignArrays, Likeness
 from distkit.files.checkpoints.state import rebuilt
 from distkit.files.leftovers import MANIFEST
 from distkit.files.reading import RawSource, ReadAt, Target, fill, reader_of
@@ -29,7 +30,7 @@ from distkit.tensors import Tensor
 
 
 @timed
-def load_checkpoint(path: Any, *, num_shards: int | None = None) -> Any:
+def load_checkpoint(path: Any, *, num_shards: int | None = None, like: Any = None) -> Any:
     """Return the state that `save_checkpoint` stored, and restore the default generator.
 
     It loads on any mesh. If anything is damaged, every rank raises and nothing is restored.
@@ -37,6 +38,8 @@ def load_checkpoint(path: Any, *, num_shards: int | None = None) -> Any:
     Args:
         num_shards: rebalance split tensors into this many shards. Without it they keep the
             saved lengths, which a run needs in order to go on bit for bit.
+        like: state of the same structure, such as a new run's. Containers come back in its types,
+            named tuples and dataclasses for instance, and arrays in its libraries and devices.
     """
     mesh, path = get_mesh(), path_text("load_checkpoint", path)
     count = None if num_shards is None else shard_count(num_shards)
@@ -51,7 +54,10 @@ def load_checkpoint(path: Any, *, num_shards: int | None = None) -> Any:
 
     watched = os.path.join(path, MANIFEST)
     described, state = load_one_version(mesh, "load_checkpoint", path, watched, begin)
+    if like is not None:
+        state = Likeness().of(state, like)
     if count is None:
+        _warn_if_repinned(mesh, path, described.num_shards)
         _warn_if_idle(mesh, path, described.entries)
     mesh.generator.state = described.generator.state
     return state
@@ -73,7 +79,7 @@ def _open_data(folder: str, described: Manifest, held: contextlib.ExitStack) -> 
 def _read_state(mesh: Mesh, read_at: ReadAt, described: Manifest, num_shards: int | None) -> Any:
     arrays = [_read(mesh, read_at, entry, num_shards) for entry in described.entries]
     with manifest.damage_reported():
-        return rebuilt(described.state, arrays)
+        return rebuilt(described.state, arrays, ForeignArrays())
 
 
 def _read(mesh: Mesh, read_at: ReadAt, entry: Entry, num_shards: int | None) -> Any:
@@ -121,6 +127,15 @@ def _readers(stored: Layout, targets: list[Target]) -> dict[int, list[Target]]:
         for shard in stored.spans.touching(target.start, stop):
             readers.setdefault(shard, []).append(target)
     return readers
+
+
+def _warn_if_repinned(mesh: Mesh, path: str, saved: int | None) -> None:
+    if saved not in (None, mesh.num_shards):
+        warn(
+            f"load_checkpoint: '{path}' was saved with num_shards={saved}, but this run has "
+            f"{mesh.num_shards}, so it will not go on bit for bit; for that, pass "
+            f"num_shards={saved} to init"
+        )
 
 
 def _warn_if_idle(mesh: Mesh, path: str, entries: list[Entry]) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
+from distkit.devices.dtypes import INEXACT, dtype_of, is_bfloat16
 from distkit.files.checkpoints.checksums import block_count
 from distkit.files.checkpoints.state import generator_with, is_storable
 from distkit.files.leftovers import DATA_FILE, MANIFEST, SUFFIX
@@ -22,7 +23,7 @@ from distkit.ops.core.arguments import checked_dtype, checked_shape
 from distkit.settings import shard_count
 
 FORMAT = "distkit-checkpoint"
-VERSION = 1
+VERSION = 2  # which only adds to version 1
 
 
 @dataclasses.dataclass
@@ -56,6 +57,7 @@ class Manifest:
     generator: Generator
     state: Any
     entries: list[Entry]
+    num_shards: int | None  # as pinned in the run that saved it
 
     @property
     def data_size(self) -> int:
@@ -72,6 +74,7 @@ def write(path: str, manifest: Manifest) -> None:
         "version": VERSION,
         "data": manifest.data_file,
         "generator": manifest.generator.state,
+        "num_shards": manifest.num_shards,
         "state": manifest.state,
         "arrays": [_describe(entry) for entry in manifest.entries],
     }
@@ -84,7 +87,7 @@ def _describe(entry: Entry) -> dict[str, Any]:
     return {
         "tensor": entry.is_tensor,
         "requires_grad": entry.requires_grad,
-        "dtype": entry.dtype.str,
+        "dtype": "bfloat16" if is_bfloat16(entry.dtype) else entry.dtype.str,
         "shape": layout.shape,
         "split": layout.split,
         "counts": None if layout.split is None else layout.spans.counts,
@@ -132,11 +135,12 @@ def read(folder: str) -> Manifest:
         _check_inside(folder, fields["data"])
         if fields.pop("checksum") != digest(fields):
             raise ValueError("it does not match its checksum")
-        if fields["version"] != VERSION:
+        if fields["version"] not in range(1, VERSION + 1):
             raise ValueError(f"there is no format version {fields['version']!r}")
-        manifest = Manifest(
-            fields["data"], generator_with(fields["generator"]), fields["state"], []
-        )
+        pinned = fields["num_shards"] if fields["version"] > 1 else None
+        pinned = None if pinned is None else shard_count(pinned)
+        generator = generator_with(fields["generator"])
+        manifest = Manifest(fields["data"], generator, fields["state"], [], pinned)
         for described in fields["arrays"]:
             manifest.entries.append(_entry(described, manifest.data_size))
     return manifest
@@ -151,11 +155,11 @@ def _check_inside(folder: str, name: str) -> None:
 
 
 def _entry(described: dict[str, Any], start: int) -> Entry:
-    dtype, layout = np.dtype(described["dtype"]), _layout(described)
+    dtype, layout = dtype_of(described["dtype"]), _layout(described)
     is_tensor, needs_grad = bool(described["tensor"]), bool(described["requires_grad"])
     if is_tensor:
         checked_dtype(dtype)
-    if not is_storable(dtype) or (needs_grad and dtype.kind not in "fc"):
+    if not is_storable(dtype) or (needs_grad and dtype.kind not in INEXACT):
         raise ValueError(f"an array has dtype {dtype}")
     if not is_tensor and layout.num_shards:
         raise ValueError("a plain array is split")

@@ -39,7 +39,8 @@ def save_checkpoint(path: Any, state: Any) -> None:
     A checkpoint that is there already is replaced in one step, once the new one is on the disk.
 
     Args:
-        state: tensors, arrays, generators and JSON values, in nested dicts, lists and tuples.
+        state: tensors, arrays of NumPy, CuPy, PyTorch or JAX, generators, bytes, paths and JSON
+            values, in nested dicts, lists, tuples and dataclasses; so also any `state_dict`.
             Apart from the shards of split tensors it must be the same on every rank.
     """
     path, flat = path_text("save_checkpoint", path), Flattened(state)
@@ -54,7 +55,8 @@ def save_checkpoint(path: Any, state: Any) -> None:
             for position, checksums, order in reports:
                 entries[position].checksums.append(checksums)
                 entries[position].order = entries[position].order or order
-        described = Manifest(_data_name(draft), generator, flat.tree, entries)
+        pinned = mesh.num_shards if mesh.is_pinned else None
+        described = Manifest(_data_name(draft), generator, flat.tree, entries, pinned)
         access.on_rank(0, lambda: _commit(draft, folder, described))
 
 
