@@ -12,7 +12,7 @@ from distkit.transports.process.environment import detect_launch, guards_on_impo
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 
-_NAMESPACES = ("fft", "lib", "torch")  # the public submodules
+_NAMESPACES = ("fft", "lib", "linalg", "torch")  # the public submodules
 
 if TYPE_CHECKING:
     from distkit import torch as torch

@@ -1,6 +1,6 @@
 """The public names, which `distkit` offers as its own."""
 
-from distkit import constants, declared, fft
+from distkit import constants, declared, fft, linalg
 from distkit.constants import *  # noqa: F403
 from distkit.declared import *  # noqa: F403
 from distkit.errors import MismatchError, RankError, RankTimeoutError
@@ -35,6 +35,7 @@ __all__ = [
     "fft",
     "get_mesh",
     "init",
+    "linalg",
     "load",
     "load_checkpoint",
     "no_grad",

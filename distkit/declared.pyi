@@ -66,13 +66,18 @@ from distkit.ops.shape.joining import concat as concat
 from distkit.ops.shape.joining import concat as concatenate
 from distkit.ops.elementwise.ufuncs import conjugate as conj
 from distkit.ops.elementwise.ufuncs import conjugate as conjugate
+from distkit.ops.grids.convolution import convolve as convolve
 from distkit.ops.elementwise.functions import copy as copy
 from distkit.ops.elementwise.ufuncs import copysign as copysign
 from distkit.ops.indexing.putting import copyto as copyto
+from distkit.ops.linalg.fitting import corrcoef as corrcoef
+from distkit.ops.grids.convolution import correlate as correlate
 from distkit.ops.elementwise.ufuncs import cos as cos
 from distkit.ops.elementwise.ufuncs import cosh as cosh
 from distkit.ops.reductions.summaries import count_nonzero as count_nonzero
+from distkit.ops.linalg.fitting import cov as cov
 from distkit.ops.tensor_array import create_array as create_array
+from distkit.ops.linalg.vectors import cross as cross
 from distkit.ops.reductions.scans import cumprod as cumprod
 from distkit.ops.reductions.scans import cumsum as cumsum
 from distkit.ops.reductions.scans import cumulative_prod as cumulative_prod
@@ -80,12 +85,18 @@ from distkit.ops.reductions.scans import cumulative_sum as cumulative_sum
 from distkit.ops.elementwise.ufuncs import deg2rad as deg2rad
 from distkit.ops.elementwise.ufuncs import degrees as degrees
 from distkit.ops.shape.editing import delete as delete
+from distkit.ops.linalg.diagonals import diag as diag
+from distkit.ops.linalg.diagonals import diagflat as diagflat
+from distkit.ops.linalg.diagonals import diagonal as diagonal
+from distkit.ops.grids.calculus import diff as diff
 from distkit.ops.order.searching import digitize as digitize
 from distkit.ops.elementwise.ufuncs import divide as divide
 from distkit.ops.elementwise.ufuncs import divmod as divmod
 from distkit.ops.linalg.products import dot as dot
 from distkit.ops.shape.dividing import dsplit as dsplit
 from distkit.ops.shape.stacking import dstack as dstack
+from distkit.ops.grids.calculus import ediff1d as ediff1d
+from distkit.ops.linalg.einsum import einsum as einsum
 from distkit.ops.creation import empty as empty
 from distkit.ops.creation import empty_like as empty_like
 from distkit.ops.elementwise.ufuncs import equal as equal
@@ -94,6 +105,7 @@ from distkit.ops.elementwise.ufuncs import exp2 as exp2
 from distkit.ops.shape.axes import expand_dims as expand_dims
 from distkit.ops.elementwise.ufuncs import expm1 as expm1
 from distkit.ops.shape.editing import extract as extract
+from distkit.ops.linalg.diagonals import eye as eye
 from distkit.ops.elementwise.ufuncs import fabs as fabs
 from distkit.ops.indexing.putting import fill as fill
 from distkit.ops.indexing.putting import fill_diagonal as fill_diagonal
@@ -119,6 +131,7 @@ from distkit.ops.splitting import gather as gather
 from distkit.ops.elementwise.ufuncs import gcd as gcd
 from distkit.ops.random.distributions import get_generator as get_generator
 from distkit.ops.autograd.gradients import grad as grad
+from distkit.ops.grids.calculus import gradient as gradient
 from distkit.ops.elementwise.ufuncs import greater as greater
 from distkit.ops.elementwise.ufuncs import greater_equal as greater_equal
 from distkit.ops.elementwise.ufuncs import heaviside as heaviside
@@ -129,10 +142,13 @@ from distkit.ops.counting.histograms import histogramdd as histogramdd
 from distkit.ops.shape.dividing import hsplit as hsplit
 from distkit.ops.shape.stacking import hstack as hstack
 from distkit.ops.elementwise.ufuncs import hypot as hypot
+from distkit.ops.linalg.diagonals import identity as identity
 from distkit.ops.interop.inspection import iinfo as iinfo
 from distkit.ops.elementwise.functions import imag as imag
+from distkit.ops.linalg.vectors import inner as inner
 from distkit.ops.shape.editing import insert as insert
 from distkit.ops.random.distributions import integers as integers
+from distkit.ops.grids.sampling import interp as interp
 from distkit.ops.counting.sets import intersect1d as intersect1d
 from distkit.ops.elementwise.ufuncs import invert as invert
 from distkit.ops.elementwise.functions import isclose as isclose
@@ -146,6 +162,7 @@ from distkit.ops.elementwise.composed import isneginf as isneginf
 from distkit.ops.elementwise.composed import isposinf as isposinf
 from distkit.ops.elementwise.composed import isreal as isreal
 from distkit.ops.interop.inspection import isrealobj as isrealobj
+from distkit.ops.linalg.vectors import kron as kron
 from distkit.ops.elementwise.ufuncs import lcm as lcm
 from distkit.ops.elementwise.ufuncs import ldexp as ldexp
 from distkit.ops.elementwise.ufuncs import left_shift as left_shift
@@ -167,10 +184,13 @@ from distkit.ops.creation import logspace as logspace
 from distkit.ops.reductions.sums import logsumexp as logsumexp
 from distkit.ops.interop.mapping import map_shards as map_shards
 from distkit.ops.linalg.products import matmul as matmul
+from distkit.ops.linalg.vectors import matrix_transpose as matrix_transpose
+from distkit.ops.linalg.vectors import matvec as matvec
 from distkit.ops.reductions.extrema import max as max
 from distkit.ops.elementwise.ufuncs import maximum as maximum
 from distkit.ops.reductions.sums import mean as mean
 from distkit.ops.order.quantiles import median as median
+from distkit.ops.grids.sampling import meshgrid as meshgrid
 from distkit.ops.reductions.extrema import min as min
 from distkit.ops.elementwise.ufuncs import minimum as minimum
 from distkit.ops.elementwise.ufuncs import remainder as mod
@@ -200,6 +220,7 @@ from distkit.ops.random.distributions import normal as normal
 from distkit.ops.elementwise.ufuncs import not_equal as not_equal
 from distkit.ops.creation import ones as ones
 from distkit.ops.creation import ones_like as ones_like
+from distkit.ops.linalg.vectors import outer as outer
 from distkit.ops.shape.padding import pad as pad
 from distkit.ops.order.sorting import partition as partition
 from distkit.ops.order.quantiles import percentile as percentile
@@ -207,7 +228,8 @@ from distkit.ops.random.distributions import permutation as permutation
 from distkit.ops.shape.axes import transpose as permute_dims
 from distkit.ops.indexing.choosing import piecewise as piecewise
 from distkit.ops.indexing.putting import place as place
-from distkit.ops.elementwise.composed import polyval as polyval
+from distkit.ops.linalg.fitting import polyfit as polyfit
+from distkit.ops.linalg.fitting import polyval as polyval
 from distkit.ops.elementwise.ufuncs import positive as positive
 from distkit.ops.elementwise.ufuncs import power as pow
 from distkit.ops.elementwise.ufuncs import power as power
@@ -273,7 +295,12 @@ from distkit.ops.linalg.products import tensordot as tensordot
 from distkit.ops.shape.repeating import tile as tile
 from distkit.ops.interop.conversion import to_device as to_device
 from distkit.ops.order.best import topk as topk
+from distkit.ops.linalg.diagonals import trace as trace
 from distkit.ops.shape.axes import transpose as transpose
+from distkit.ops.grids.calculus import trapezoid as trapezoid
+from distkit.ops.linalg.diagonals import tri as tri
+from distkit.ops.linalg.diagonals import tril as tril
+from distkit.ops.linalg.diagonals import triu as triu
 from distkit.ops.elementwise.ufuncs import divide as true_divide
 from distkit.ops.elementwise.ufuncs import trunc as trunc
 from distkit.ops.windows.views import unfold as unfold
@@ -286,7 +313,12 @@ from distkit.ops.counting.distinct import unique_inverse as unique_inverse
 from distkit.ops.counting.distinct import unique_values as unique_values
 from distkit.ops.indexing.flat import unravel_index as unravel_index
 from distkit.ops.shape.dividing import unstack as unstack
+from distkit.ops.grids.calculus import unwrap as unwrap
+from distkit.ops.linalg.fitting import vander as vander
 from distkit.ops.reductions.variance import var as var
+from distkit.ops.linalg.vectors import vdot as vdot
+from distkit.ops.linalg.vectors import vecdot as vecdot
+from distkit.ops.linalg.vectors import vecmat as vecmat
 from distkit.ops.shape.dividing import vsplit as vsplit
 from distkit.ops.shape.stacking import vstack as vstack
 from distkit.ops.elementwise.functions import where as where
@@ -360,13 +392,18 @@ __all__ = [
     "concatenate",
     "conj",
     "conjugate",
+    "convolve",
     "copy",
     "copysign",
     "copyto",
+    "corrcoef",
+    "correlate",
     "cos",
     "cosh",
     "count_nonzero",
+    "cov",
     "create_array",
+    "cross",
     "cumprod",
     "cumsum",
     "cumulative_prod",
@@ -374,12 +411,18 @@ __all__ = [
     "deg2rad",
     "degrees",
     "delete",
+    "diag",
+    "diagflat",
+    "diagonal",
+    "diff",
     "digitize",
     "divide",
     "divmod",
     "dot",
     "dsplit",
     "dstack",
+    "ediff1d",
+    "einsum",
     "empty",
     "empty_like",
     "equal",
@@ -388,6 +431,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "extract",
+    "eye",
     "fabs",
     "fill",
     "fill_diagonal",
@@ -413,6 +457,7 @@ __all__ = [
     "gcd",
     "get_generator",
     "grad",
+    "gradient",
     "greater",
     "greater_equal",
     "heaviside",
@@ -423,10 +468,13 @@ __all__ = [
     "hsplit",
     "hstack",
     "hypot",
+    "identity",
     "iinfo",
     "imag",
+    "inner",
     "insert",
     "integers",
+    "interp",
     "intersect1d",
     "invert",
     "isclose",
@@ -440,6 +488,7 @@ __all__ = [
     "isposinf",
     "isreal",
     "isrealobj",
+    "kron",
     "lcm",
     "ldexp",
     "left_shift",
@@ -461,10 +510,13 @@ __all__ = [
     "logsumexp",
     "map_shards",
     "matmul",
+    "matrix_transpose",
+    "matvec",
     "max",
     "maximum",
     "mean",
     "median",
+    "meshgrid",
     "min",
     "minimum",
     "mod",
@@ -494,6 +546,7 @@ __all__ = [
     "not_equal",
     "ones",
     "ones_like",
+    "outer",
     "pad",
     "partition",
     "percentile",
@@ -501,6 +554,7 @@ __all__ = [
     "permute_dims",
     "piecewise",
     "place",
+    "polyfit",
     "polyval",
     "positive",
     "pow",
@@ -567,7 +621,12 @@ __all__ = [
     "tile",
     "to_device",
     "topk",
+    "trace",
     "transpose",
+    "trapezoid",
+    "tri",
+    "tril",
+    "triu",
     "true_divide",
     "trunc",
     "unfold",
@@ -580,7 +639,12 @@ __all__ = [
     "unique_values",
     "unravel_index",
     "unstack",
+    "unwrap",
+    "vander",
     "var",
+    "vdot",
+    "vecdot",
+    "vecmat",
     "vsplit",
     "vstack",
     "where",

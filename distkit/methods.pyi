@@ -109,6 +109,8 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def degrees(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
+    def diagonal(self, offset: int=0, axis1: int=0, axis2: int=1) -> Tensor:
+        """The elements `x[i, i + offset]` of two axes, along a new last axis."""
     def divide(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def divmod(self, x2: Operand, /, *outs: Any, out: Any=None, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> tuple[Tensor, Tensor]:
@@ -309,6 +311,8 @@ class Methods:
         """`x` on the mesh `device`; `x` itself if it is there. Every shard must stay on its rank."""
     def topk(self, k: int, axis: int=-1, largest: bool=True) -> TopK:
         """The `values` and `indices` of the `k` greatest along `axis`, or the least; the best first."""
+    def trace(self, offset: int=0, axis1: int=0, axis2: int=1, dtype: DType=None, out: Tensor | None=None) -> Tensor:
+        """The sum of a `diagonal`."""
     def true_divide(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def trunc(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:

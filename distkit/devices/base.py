@@ -20,6 +20,11 @@ class Device(abc.ABC):
     def __repr__(self) -> str:
         return f"Device({str(self)!r})"
 
+    @property
+    def fft(self) -> Any:
+        """A namespace with NumPy's `fft`, `ifft`, `rfft` and `irfft`, for this device."""
+        return self.xp.fft
+
     @abc.abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         """A new C-ordered array."""

@@ -13,6 +13,13 @@ def _libraries(_modules_loaded: int) -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def lapack(name: str, dtype: Any) -> Any:
+    """A routine that NumPy does not offer. Ask before `SingleThreaded`: SciPy has its own BLAS."""
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs(name, dtype=dtype)
+
+
 class SingleThreaded:
     """Within the block every loaded BLAS uses one thread; the user's setting returns after it."""
 

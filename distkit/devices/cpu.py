@@ -23,6 +23,13 @@ class Cpu(Device):
     def __str__(self) -> str:
         return "cpu"
 
+    @property
+    def fft(self) -> Any:
+        """SciPy's transforms run on several lines at once, and are several times as fast."""
+        import scipy.fft
+
+        return scipy.fft
+
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         return np.empty(shape, dtype)
 

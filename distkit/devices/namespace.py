@@ -12,6 +12,7 @@ import numpy as np
 from distkit.devices import gpus
 from distkit.devices.arrays import is_gpu_array
 from distkit.devices.base import Array
+from distkit.devices.linalg import Linalg
 from distkit.devices.ufuncs import Ufunc, as_dtype
 
 # CuPy's scan along an axis counts in 32 bits, and pads each row to less than twice its length.
@@ -32,6 +33,7 @@ class Namespace:
         self.cupy = cupy
         fft = cupy.fft
         self.fft = SimpleNamespace(fft=fft.fft, ifft=fft.ifft, rfft=fft.rfft, irfft=self._irfft)
+        self.linalg = Linalg(cupy)
         self.lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=self._as_strided))
 
     def __getattr__(self, name: str) -> Any:

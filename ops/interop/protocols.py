@@ -53,11 +53,11 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: An
 
 
 def _call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: Any) -> Any:
-    if ufunc is np.matmul and method == "__call__":
+    if ufunc.signature and ufunc in stand_ins() and method == "__call__":
         (out,) = kwargs.pop("out", (None,))
         if out is not None and type(out) is not Tensor:
-            raise unsupported("matmul into a plain array")
-        return dk.matmul(inputs[0], inputs[1], out, **kwargs)
+            raise unsupported(f"{ufunc.__name__} into a plain array")
+        return stand_ins()[ufunc](*inputs, out, **kwargs)
     if method != "__call__":
         if hasattr(stand_ins().get(ufunc), method):
             return getattr(stand_ins()[ufunc], method)(*inputs, **kwargs)

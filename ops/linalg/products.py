@@ -32,10 +32,14 @@ def matmul(a: Operand, b: Operand, out: Tensor | None = None) -> Tensor:
         a.squeeze(stretched_a) if stretched_a else a,
         b.squeeze(stretched_b) if stretched_b else b,
     )
-    result = contract(a, b, *labels)
+    return delivered("matmul", contract(a, b, *labels), out)
+
+
+def delivered(name: str, result: Tensor, out: Tensor | None) -> Tensor:
+    """`result`, written to `out` if that is given."""
     if out is None:
         return result
-    check_out("matmul", out, result.shape, result.dtype, "same_kind")
+    check_out(name, out, result.shape, result.dtype, "same_kind")
     return apply_into(from_ufunc(np.positive), out, result)
 
 

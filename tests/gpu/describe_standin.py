@@ -7,7 +7,7 @@ import json
 import cupy
 
 MODULES = "cupy cupy.cuda cupy.cuda.memory cupy.cuda.runtime cupy.fft cupy.lib.stride_tricks"
-MODULES += " cupy.random cupy.cuda.nccl cupyx"
+MODULES += " cupy.linalg cupy.random cupy.cuda.nccl cupyx"
 
 
 def parameters(fn):

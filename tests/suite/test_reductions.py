@@ -99,8 +99,7 @@ def test_fft_values_and_gradients(name):
     single = a.astype("f4" if name == "rfft" else "c8")
     transformed = getattr(dk.fft, name)(dk.split_data(single, 3, 1), axis=0)
     assert_close(transformed, getattr(np.fft, name)(single, axis=0))
-    with pytest.raises(ValueError, match="split_data"):
-        getattr(dk.fft, name)(dk.split_data(a), axis=0)
+    assert_close(getattr(dk.fft, name)(dk.split_data(a), axis=0), getattr(np.fft, name)(a, axis=0))
 
 
 def test_matmul_for_every_pair_of_layouts():

@@ -7,7 +7,7 @@ installed CuPy. Put its folder on PYTHONPATH to use it.
 
 import numpy as _np
 
-from cupy import _machine, _ufuncs, cuda, fft, lib, random  # noqa: F401
+from cupy import _machine, _ufuncs, cuda, fft, lib, linalg, random  # noqa: F401
 from cupy._array import adopt as _adopt
 from cupy._array import launch as _launch
 from cupy._array import ndarray

@@ -1,7 +1,20 @@
+import contextlib as _contextlib
+import contextvars as _contextvars
 import math as _math
 
 import numpy as _np
 from cupy import _machine
+
+_linalg_errors = _contextvars.ContextVar("linalg", default="ignore")
+
+
+@_contextlib.contextmanager
+def errstate(*, linalg=None):
+    token = _linalg_errors.set(linalg)
+    try:
+        yield
+    finally:
+        _linalg_errors.reset(token)
 
 
 def empty_pinned(shape, dtype=float):

@@ -1,0 +1,8 @@
+"""Linear algebra, as in `numpy.linalg` and the Array API's extension."""
+
+from numpy.linalg import LinAlgError as LinAlgError
+
+from distkit.ops.catalog import namespace as _namespace
+
+globals().update(_namespace("linalg"))
+__all__ = list(_namespace("linalg"))

@@ -1,0 +1,115 @@
+"""Transforms along the split axis when no other axis can take the split, as for a vector.
+
+A signal of length `p * q`, seen as a matrix, is transformed down its columns, multiplied by roots
+of unity, and transformed along its rows (the four-step method). A length with no such factors
+becomes a convolution of a longer length that has them (Bluestein's method).
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import distkit as dk
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout, balanced
+from distkit.ops.core.movement import relayout
+from distkit.ops.core.operands import cast
+from distkit.ops.core.planning import planned
+from distkit.ops.fft.lines import OPPOSITE_NORM, Step, on_lines
+from distkit.storage.sharded import Slot, compute
+from distkit.tensors import Tensor
+
+
+def across_shards(x: Tensor, step: Step) -> Tensor:
+    """`step` along the split axis."""
+    kind, points, axis, norm = step
+    x = cast(x.moveaxis(axis, -1), np.result_type(x.dtype, 1j))
+    if kind == "irfft":
+        half = _resized(x, points // 2 + 1)
+        x = dk.concat([half, dk.conj(dk.flip(half[..., 1 : (points + 1) // 2], -1))], -1)
+    x = _transformed(_resized(x, points), kind.startswith("i"), norm)
+    return (x.real if kind == "irfft" else x[..., : step.length]).moveaxis(-1, axis)
+
+
+def _resized(x: Tensor, length: int) -> Tensor:
+    """The last axis cropped or padded."""
+    if length <= x.shape[-1]:
+        return x[..., :length]
+    return dk.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, length - x.shape[-1])])
+
+
+def _split(x: Tensor, axis: int) -> Tensor:
+    return relayout(x, balanced(x.shape, x.ndim + axis, x._data.layout.num_shards))
+
+
+@planned
+def _smaller_factor(length: int) -> int:
+    return next(p for p in range(math.isqrt(length), 0, -1) if length % p == 0)
+
+
+def _transformed(x: Tensor, inverse: bool, norm: str | None) -> Tensor:
+    length = x.shape[-1]
+    rows = _smaller_factor(length)
+    if rows >= min(x._data.layout.num_shards, math.isqrt(length)):
+        return _four_step(x, rows, inverse, norm)
+    scale = {"forward": 1 / length, "ortho": length**-0.5}
+    return _bluestein(x, inverse) * scale.get(OPPOSITE_NORM[norm] if inverse else str(norm), 1)
+
+
+def _roots(x: Tensor, layout: Layout, order: int, powers: Callable[..., Array]) -> Tensor:
+    """`exp(2j * pi * powers(*indices) / order)`, in `x`'s dtype."""
+
+    def kernel(slot: Slot) -> Array:
+        xp, starts = slot.xp, [slot.start * (axis == layout.split) for axis in range(layout.ndim)]
+        indices = (xp.arange(start, start + count) for start, count in zip(starts, slot.shape))
+        angles, roots = powers(*indices) * (2 * math.pi / order), slot.empty(x.dtype)
+        roots.real[...] = xp.cos(angles)
+        roots.imag[...] = xp.sin(angles, out=angles)
+        return roots
+
+    return Tensor(compute(x.mesh, layout, x.dtype, kernel))
+
+
+def _four_step(x: Tensor, rows: int, inverse: bool, norm: str | None) -> Tensor:
+    shape, count, last = x.shape, x._data.layout.num_shards, x.ndim
+    kind, sign, columns = "ifft" if inverse else "fft", 1 if inverse else -1, shape[-1] // rows
+    x = _split(x.reshape(*shape[:-1], rows, columns), -1)
+    x = on_lines(x, Step(kind, rows, last - 1, norm))
+    x = x * _roots(x, balanced((rows, columns), 1, count), sign * shape[-1], _products)
+    x = _split(x, -2)
+    x = on_lines(x, Step(kind, columns, last, norm))
+    # Row i and column j now hold frequency i + rows * j.
+    x = _split(x.swapaxes(-1, -2), -2)
+    return x.reshape(shape)
+
+
+def _products(rows: Array, columns: Array) -> Array:
+    return rows[:, None] * columns
+
+
+def _bluestein(x: Tensor, inverse: bool) -> Tensor:
+    """Unscaled. As `2 * j * k` is `j**2 + k**2 - (k - j)**2`, the sum is a convolution."""
+    from scipy.fft import next_fast_len
+
+    length, count = x.shape[-1], x._data.layout.num_shards
+    rows = next_fast_len(math.isqrt(2 * length))
+    padded = rows * next_fast_len(-(-2 * length // rows))
+
+    def chirp(size: int, sign: int) -> Tensor:
+        def powers(k: Any) -> Array:
+            return _square_modulo(k - (k >= length) * padded, 2 * length)
+
+        return _roots(x, balanced((size,), 0, count), sign * 2 * length, powers)
+
+    sign = 1 if inverse else -1
+    spectrum = _four_step(_resized(x * chirp(length, sign), padded), rows, False, None)
+    spectrum = spectrum * _four_step(chirp(padded, -sign), rows, False, None)
+    return _split(_four_step(spectrum, rows, True, None)[..., :length], -1) * chirp(length, sign)
+
+
+def _square_modulo(k: Array, modulus: int) -> Array:
+    """In two halves, since the square of a length from 3e9 does not fit 64 bits."""
+    high, low = k // 2**21, k % 2**21
+    return (k * high % modulus * 2**21 + k * low) % modulus

@@ -1,0 +1,1 @@
+"""Values on grids: differences, integrals, interpolation and convolution."""

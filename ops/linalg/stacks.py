@@ -1,0 +1,127 @@
+"""The primitive under every factorisation: LAPACK on the whole matrices of a stack."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from distkit.layout.layouts import Shape, balanced
+from distkit.ops.core.movement import gathered, relayout
+from distkit.ops.core.operands import as_tensor, cast
+from distkit.ops.core.recording import frozen, record
+from distkit.storage.sharded import Sharded, Slot, per_block
+from distkit.tensors import Tensor
+
+# A split square matrix up to this order is no larger than a message buffer, and is replicated.
+SMALL_ORDER = 512
+
+# From a result's gradient, the operands and all the results, to one operand's gradient.
+Rule = Callable[..., Tensor]
+
+
+def inexact(name: str, dtype: np.dtype) -> np.dtype:
+    """The dtype in which `numpy.linalg` answers."""
+    if dtype == np.float16:
+        raise TypeError(f"{name}: float16 is unsupported in linalg; use astype('float32')")
+    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
+
+
+def real_dtype(dtype: np.dtype) -> np.dtype:
+    return np.finfo(dtype).dtype
+
+
+def matrices(name: str, a: Any) -> Tensor:
+    """`a` as a stack of floating-point matrices."""
+    a = as_tensor(a)
+    if a.ndim < 2:
+        raise LinAlgError(f"{name}: the array must have at least two axes, not shape {a.shape}")
+    return cast(a, inexact(name, a.dtype))
+
+
+def squares(name: str, a: Any) -> Tensor:
+    """`a` as a stack of square matrices, none of which is cut."""
+    a = matrices(name, a)
+    if a.shape[-1] != a.shape[-2]:
+        raise LinAlgError(f"{name}: the last two axes must be square, not those of {a.shape}")
+    return uncut(name, a)
+
+
+def is_cut(a: Tensor) -> bool:
+    """Whether the split axis is one of the matrices' own."""
+    return a.split is not None and a.split >= a.ndim - 2
+
+
+def resplit(x: Tensor, axis: int) -> Tensor:
+    """A split `x` along `axis`; any other as it is."""
+    if x.split in (None, axis % x.ndim):
+        return x
+    return relayout(x, balanced(x.shape, axis % x.ndim, x._data.layout.num_shards))
+
+
+def uncut(name: str, a: Tensor) -> Tensor:
+    """`a` with whole matrices: split along the stack, or replicated if it is one small matrix."""
+    if not is_cut(a):
+        return a
+    if math.prod(a.shape[:-2]) > 1:
+        return resplit(a, int(np.argmax(a.shape[:-2])))
+    if min(a.shape[-2:]) > SMALL_ORDER:
+        raise ValueError(
+            f"{name}: cannot factorise a square matrix of shape {a.shape} that is split. If it "
+            "fits on each rank, pass gather(a)."
+        )
+    return gathered(a)
+
+
+def factorised(
+    kernel: Callable[..., Any], forms: Sequence[tuple[Shape, Any]], *operands: Sharded
+) -> list[Sharded]:
+    """The results of `kernel(xp, *blocks)`; `forms` has each one's shape per matrix and dtype.
+
+    The first operand gives the stack. A matrix that LAPACK refuses is an error on every rank.
+    """
+    mesh, stack = operands[0].mesh, operands[0].layout
+
+    def attempt(slot: Slot, *blocks: Any) -> Any:
+        try:
+            found = kernel(slot.xp, *blocks)
+        except LinAlgError as error:
+            return error
+        parts = found if isinstance(found, tuple) else (found,)
+        return [slot.device.clone(part, dtype) for part, (_, dtype) in zip(parts, forms)]
+
+    def raise_first() -> None:
+        for outcome in outcomes:
+            if isinstance(outcome, LinAlgError):
+                raise outcome
+
+    heavy = stack.size * stack.shape[-1] > 1 << 18
+    outcomes = per_block(mesh, stack, attempt, *operands, heavy=heavy, uses_blas=True)
+    if stack.is_replicated:
+        raise_first()
+    else:
+        mesh.transport.together(raise_first)
+    layouts = (stack.reshaped(stack.shape[:-2] + shape, stack.split) for shape, _ in forms)
+    return [
+        Sharded(mesh, layout, np.dtype(dtype), [outcome[i] for outcome in outcomes])
+        for i, (layout, (_, dtype)) in enumerate(zip(layouts, forms))
+    ]
+
+
+def with_rules(results: Sequence[Sharded], operands: Sequence[Tensor], *rules: Rule) -> Any:
+    """`results` as tensors, with a rule for each result and, within that, for each operand.
+
+    A rule gets the results put on the tape anew. So it has a gradient itself, and yet no result
+    holds a reference to itself, which would keep its memory until the next garbage collection.
+    """
+    operands, each = [frozen(x) for x in operands], iter(rules)
+
+    def edge(x: Tensor, rule: Rule) -> Any:
+        def vjp(grad: Tensor) -> Tensor:
+            found = rule(grad, *operands, *with_rules(results, operands, *rules))
+            return relayout(found, x._data.layout)
+
+        return x, vjp
+
+    return [record(result, *(edge(x, next(each)) for x in operands)) for result in results]
