@@ -2,7 +2,8 @@
 
 import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,11 @@ from distkit.storage.sharded import Sharded, Slot, compute, per_block, ragged, s
 _ROUTE = 3  # the signature of a routed exchange
 # A leg costs a few messages, which fewer bytes than this are not worth.
 LEG_BYTES = 1 << 18
+# Fewer points than this, from one shard to another, are not worth a search for repeats.
+FEW_POINTS = 64
 
 Counts = list[tuple[int, int]]  # other shards, in order, each with a number of points
+Needed = Callable[[Any, Array], Array]
 
 
 class _Run(NamedTuple):
@@ -32,17 +36,23 @@ class Route:
     axis. An owner sees its points in order of the asking shard, and in C order within one.
 
     The points travel in `legs`. There is one, unless `point_bytes` is given and one shard owns so
-    many of the points that their values would crowd its memory.
+    many of the points that their values would crowd its memory. A shard that would crowd an
+    owner sends only the points that `needed(xp, its coordinates)` marks, if that is given.
     """
 
     def __init__(
-        self, coordinates: Sharded, column: int, spans: Spans, point_bytes: int | None = None
+        self,
+        coordinates: Sharded,
+        column: int,
+        spans: Spans,
+        point_bytes: int | None = None,
+        needed: Needed | None = None,
     ) -> None:
         self.mesh = mesh = coordinates.mesh
         self.layout = ragged(len(spans))
         self.point_axes = coordinates.layout.ndim - 1
         self._here = slots(mesh, self.layout)
-        found = per_block(mesh, self.layout, _sort_by_owner, coordinates, column, spans)
+        found = per_block(mesh, self.layout, _sort_by_owner, coordinates, column, spans, needed)
         order = Sharded(mesh, self.layout, np.dtype(np.intp), [order for order, _ in found])
         asked = [counts for _, counts in found]
         owned = self._tell(asked)
@@ -153,16 +163,22 @@ def _carry(
 
 
 def _sort_by_owner(
-    slot: Slot, coordinates: Array, column: int, spans: Spans
+    slot: Slot, coordinates: Array, column: int, spans: Spans, needed: Needed | None
 ) -> tuple[Array, Counts]:
     """The order that groups a block's points by owner, and each owner with its count."""
     xp = slot.xp
     rows = coordinates[..., column].reshape(-1)
     owners = xp.searchsorted(slot.device.put(spans.bounds[1]), rows, side="right")
+    counts = HOST.put(xp.bincount(owners)) if rows.size else np.zeros(0, int)
+    kept = None
+    if needed and counts.max(initial=0) > max(1.5 * rows.size / len(spans), FEW_POINTS):
+        (kept,) = xp.nonzero(needed(xp, coordinates).reshape(-1))
+        owners = owners[kept]
+        counts = HOST.put(xp.bincount(owners))
     # Shard numbers fit 16 bits, for which NumPy's stable sort takes linear time.
     order = xp.argsort(owners.astype(np.uint16), kind="stable")
-    counts = HOST.put(xp.bincount(owners)) if rows.size else np.zeros(0, int)
-    return order, [(int(owner), int(counts[owner])) for owner in np.flatnonzero(counts)]
+    listed = [(int(owner), int(counts[owner])) for owner in np.flatnonzero(counts)]
+    return order if kept is None else kept[order], listed
 
 
 def _runs(counts: Counts) -> list[_Run]:

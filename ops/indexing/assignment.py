@@ -14,6 +14,15 @@ from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
 from distkit.ops.core.recording import linear, snapshot, unchanged
 from distkit.ops.core.writing import check_writable, overwrite
 from distkit.ops.elementwise.functions import select
+from distkit.ops.indexing.masks import (
+    Picks,
+    interleaves,
+    layout_in_order,
+    lone_mask,
+    mask_in_order,
+    moved_axis,
+    out_of_order,
+)
 from distkit.ops.indexing.parsing import Selection, parse
 from distkit.ops.indexing.points import Points, points_shape
 from distkit.ops.indexing.reading import boxed, final_order, point_indices
@@ -127,16 +136,35 @@ def _assign_points(x: Tensor, selection: Selection, value: Tensor) -> None:
         _assign_points(part, within, value)
         _assign_box(x, selection, part)
         return
-    region, (mask, *others) = _Region(x, selection), selection.arrays.values()
-    if mask.dtype == bool and not others and not value.ndim:
-        _fill_masked(x, region, value)
-    else:
+    region, lone = _Region(x, selection), lone_mask(selection)
+    if not lone:
         _put(x, region, value)
+    elif value.ndim:
+        _put_masked(x, region, *lone, value)
+    else:
+        _fill_masked(x, region, *lone, value)
 
 
-def _fill_masked(x: Tensor, region: _Region, value: Tensor) -> None:
-    """One mask and one number need no list of points."""
-    ((axis, mask),) = region.selection.arrays.items()
+def _put_masked(x: Tensor, region: _Region, axis: int, mask: Tensor, value: Tensor) -> None:
+    """`value` has an entry for each true element of `mask`, or broadcasts to that."""
+    layout = region.layout
+    if interleaves(layout, axis, mask.ndim):
+        picks = Picks(layout_in_order(layout, axis), axis, mask_in_order(layout, axis, mask))
+    else:
+        picks = Picks(layout, axis, mask)
+    order = moved_axis(picks.layout.ndim, axis, region.selection.place)
+    value = _fitted(value, tuple(picks.layout.shape[i] for i in order))
+    value = spread(permuted(value, inverse(order)), picks.layout)
+    if picks.source is layout:
+        region.write(x, value, picks.write, lambda new: (new, picks.mask), picks.read)
+        return
+    value = picks.among_zeros(value)
+    value = out_of_order(value, layout, axis)
+    _fill_masked(x, region, axis, mask, value)
+
+
+def _fill_masked(x: Tensor, region: _Region, axis: int, mask: Tensor, value: Tensor) -> None:
+    """`value` broadcasts to the whole region, so the true elements need not be counted."""
     mask = mask.expand_dims((*range(axis), *range(axis + mask.ndim, region.layout.ndim)))
     mask = aligned(mask, region.layout)
 

@@ -77,9 +77,10 @@ class Points:
     """The points that `indices` name on the leading axes of an array of layout `source`.
 
     `layout` is that of the values at the points, as the indexing shards see them. If the split axis
-    is among the indexed ones, a route leads from those to the shards of `source`. `in_order` keeps
-    the points in C order across shards. With the values' `itemsize`, the route may take several
-    legs, and only `read` and `scatter_add` can be used.
+    is among the indexed ones, a route leads from those to the shards of `source`. `in_order` is
+    for writing: it keeps the points in C order across shards, and may leave out those that a later
+    one overwrites. With the values' `itemsize`, the route may take several legs, and only `read`
+    and `scatter_add` can be used.
     """
 
     def __init__(
@@ -94,10 +95,15 @@ class Points:
         if source.split is not None and source.split < len(indices):
             row = itemsize * math.prod(source.shape[len(indices) :])
             point_bytes = row + len(indices) * INDEX.itemsize if itemsize else None
-            self.route = Route(self.coordinates, source.split, source.spans, point_bytes)
+            needed = self._last_writes if in_order else None
+            self.route = Route(self.coordinates, source.split, source.spans, point_bytes, needed)
             self.held_in = ragged(source.num_shards)
             if len(self.route.legs) == 1:
                 self.coordinates = self.to_owners(self.coordinates)
+
+    def _last_writes(self, xp: Any, coordinates: Array) -> Array:
+        columns = tuple(coordinates[..., axis] for axis in range(coordinates.shape[-1]))
+        return _survivors(xp, columns, self.source.shape)
 
     def to_owners(self, values: Sharded) -> Sharded:
         if not self.route:
@@ -137,7 +143,8 @@ class Points:
 
         if not self.route:
             return found(self.coordinates)
-        result = compute(self.mesh, self.layout, data.dtype, Slot.empty, data.dtype)
+        blank = Slot.zeros if survivors_only else Slot.empty
+        result = compute(self.mesh, self.layout, data.dtype, blank, data.dtype)
         for leg, coordinates in self._legs(self.route):
             leg.to_askers(found(coordinates), result)
         return result
@@ -225,6 +232,12 @@ def _survivors(xp: Any, index: tuple[Array, ...], shape: Shape) -> Array:
     """Which points are not named again later."""
     flat = sum(column * math.prod(shape[i + 1 : len(index)]) for i, column in enumerate(index))
     flat = xp.asarray(flat).reshape(-1)
+    if xp is np and flat.size and np.ptp(flat) < 2 * flat.size:
+        # On a CPU the last write to a table stays, which spares the sort.
+        flat, turns = flat - flat.min(), np.arange(flat.size)
+        latest = np.empty(flat.max() + 1, INDEX)
+        latest[flat] = turns
+        return (latest[flat] == turns).reshape(index[0].shape)
     order = xp.argsort(flat, kind="stable")
     ordered, last = flat[order], xp.ones(flat.shape, bool)
     last[order[:-1]] = ordered[:-1] != ordered[1:]

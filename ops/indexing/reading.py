@@ -20,6 +20,7 @@ from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
 from distkit.ops.core.recording import linear_per_block
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import clip
+from distkit.ops.indexing.masks import lone_mask, masked, moved_axis
 from distkit.ops.indexing.parsing import Selection, is_long, parse
 from distkit.ops.indexing.points import (
     INDEX,
@@ -48,7 +49,10 @@ def as_selection(x: Tensor) -> Tensor:
 def getitem(x: Tensor, index: Any) -> Tensor:
     selection = parse(x, index)
     result = boxed(x, selection)
-    if selection.arrays:
+    if lone := lone_mask(selection):
+        result = masked(result, *lone)
+        result = permuted(result, moved_axis(result.ndim, lone[0], selection.place))
+    elif selection.arrays:
         order, indices = point_indices(selection)
         result = pick(permuted(result, order), indices)
         result = permuted(result, final_order(selection, len(points_shape(indices)), result.ndim))

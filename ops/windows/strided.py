@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -99,17 +99,28 @@ def parts(device: Device, shape: Shape) -> Iterator[Tile]:
     while math.prod(sides) > PART_SIZE[device.kind]:
         longest = sides.index(max(sides))
         sides[longest] = -(-sides[longest] // 2)
-    return itertools.product(*map(_cuts, shape, sides))
+    return tiles_of(shape, sides)
 
 
 def slabs(device: Device, shape: Shape) -> Iterator[Tile]:
     """Like `parts`, but each tile is one stretch of a C-ordered array."""
-    sides, room = [], PART_SIZE[device.kind]
+    return stretches(shape, PART_SIZE[device.kind])
+
+
+def stretches(shape: Shape, room: int) -> Iterator[Tile]:
+    """Consecutive tiles of a C-ordered array, each of at least one element and at most `room`."""
+    sides = []
     for length in reversed(shape):
-        sides.append(min(length, room))
-        room = room // (length or 1) or 1
-    return itertools.product(*map(_cuts, shape, reversed(sides)))
+        sides.append(min(length, max(room, 1)))
+        room //= length or 1
+    return tiles_of(shape, sides[::-1])
+
+
+def tiles_of(shape: Shape, sides: Sequence[int]) -> Iterator[Tile]:
+    """Tiles that cover `shape` in C order, about equal and no longer than `sides`."""
+    return itertools.product(*map(_cuts, shape, sides))
 
 
 def _cuts(length: int, side: int) -> list[slice]:
-    return [slice(start, min(start + side, length)) for start in range(0, length, side or 1)]
+    side = math.ceil(length / math.ceil(length / side)) if length else 1
+    return [slice(start, min(start + side, length)) for start in range(0, length, side)]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
+from distkit.ops.windows import strided
 from support.arrays import assert_same, layouts, random_split
 
 N = 240_000
@@ -27,15 +28,67 @@ def peak_of(mesh):
 
 
 @pytest.mark.parametrize("plain", [False, True])
-def test_a_mask_with_a_short_first_axis(peak_of, plain):
-    a = np.arange(float(N))[None]
-    x = dk.split_data(a, SHARDS, 1)
-    mask = a >= 0 if plain else x >= 0
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((2 * N,), 0), ((1, 2 * N), 1), ((2, N), 1), ((600, 800), 1), ((2, 300, 800), 2)],
+)
+def test_a_mask_needs_three_shards(peak_of, monkeypatch, plain, shape, axis):
+    monkeypatch.setitem(strided.PART_SIZE, "cpu", 8192)  # small beside a shard, as in real use
+    a = np.arange(2 * N, dtype="float32").reshape(shape)
+    x, chosen = dk.split_data(a, SHARDS, axis), a != 5
+    mask, own = chosen if plain else x != 5, sum(shard.nbytes for shard in x.local_shards)
     result, peak = peak_of(lambda: x[mask])
-    assert_same(result, a[0])
-    assert peak < 11 * sum(shard.nbytes for shard in x.local_shards)
-    # A replicated source leaves the points where they were found.
-    assert dk.tensor(a)[x >= 0].counts == (N // SHARDS,) * SHARDS
+    assert_same(result, a[chosen])
+    assert peak < 3 * own
+    new = dk.split_data(-a[chosen], SHARDS)
+    assert peak_of(lambda: x.__setitem__(mask, new))[1] < 3 * own
+    assert_same(x, np.where(chosen, -a, a))
+
+
+def test_a_replicated_source_leaves_the_picks_where_the_mask_is():
+    a = np.arange(24)[None]
+    assert dk.tensor(a)[dk.split_data(a, 3, 1) % 8 < 2].counts == (2, 2, 2)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_masks_in_any_layout_and_place(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setitem(strided.PART_SIZE, dk.get_mesh().devices[0].kind, 40)
+    a = rng.normal(size=rng.choice([1, 2, 3, 9], 4))
+    start, stop = sorted(rng.choice(5, 2, replace=False))
+    mask = rng.random(a.shape[start:stop]) < rng.choice([0, 0.5, 0.5, 1])
+    before = (0, *[slice(None)] * (start - 1)) if start > 1 and seed % 2 else [slice(None)] * start
+    index, ours = (*before, mask), (*before, random_split(rng, mask))
+    x = random_split(rng, a).requires_grad_()
+    assert_same(x[ours], a[index])
+    v = rng.normal(size=a[index].shape)
+    x[ours].backward(v)
+    expected = np.zeros_like(a)
+    expected[index] = v
+    assert_same(x.grad, expected)
+
+    x.grad, y, new = None, x * 1, random_split(rng, v).requires_grad_()
+    y[ours] = new
+    y.backward(a)
+    expected, cleared = a.copy(), a.copy()
+    expected[index], cleared[index] = v, 0
+    for found, wanted in ((y, expected), (x.grad, cleared), (new.grad, a[index])):
+        assert_same(found, wanted)
+
+
+@pytest.mark.parametrize("spacing", [1, 4000])
+def test_repeated_writes_do_not_crowd_their_owner(peak_of, spacing):
+    ids = np.random.default_rng(0).integers(0, 2, 6000) * spacing
+    v = np.arange(6000 * 8.0).reshape(6000, 8)
+    x, new = dk.split_data(np.zeros((N // 4, 8)), SHARDS), dk.split_data(v, SHARDS)
+    where = dk.split_data(ids, SHARDS)
+    peak = peak_of(lambda: x.__setitem__(where, new))[1]
+    assert peak < sum(shard.nbytes for shard in new.local_shards) + 100_000
+    last = [np.flatnonzero(ids == row)[-1] for row in (0, spacing)]
+    assert_same(x[[0, spacing]], v[last])
+    x[where] = new.requires_grad_()
+    x[[0, spacing]].sum().backward()
+    assert_same(new.grad, np.isin(np.arange(6000), last)[:, None] * np.ones(8))
 
 
 @pytest.mark.parametrize("crowded", ["owner", "asker", "both"])

@@ -181,6 +181,11 @@ def nonzero(a):
     return tuple(_launch(_np.argwhere, a).T) if a.ndim else _np.nonzero(0)
 
 
+def count_nonzero(a, axis=None):
+    _require_array(a)
+    return _launch(_np.count_nonzero, a, axis)
+
+
 def bincount(x):
     _wait()
     return _launch(_np.bincount, x)

@@ -1,0 +1,180 @@
+"""Reading and writing through one mask, a tile at a time, so that no list of points is made."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from distkit.devices.base import Array
+from distkit.layout.layouts import Layout, Shape, balanced, replicated, split_layout
+from distkit.layout.plans import Piece, Plan, Tile, copy_plan, full_box
+from distkit.layout.spans import spans_of
+from distkit.ops.core.movement import move, relayout
+from distkit.ops.core.planning import planned
+from distkit.ops.core.recording import linear_per_block
+from distkit.ops.indexing.parsing import Selection
+from distkit.ops.shape.axes import reblocked
+from distkit.ops.windows.strided import PART_SIZE, stretches
+from distkit.storage.sharded import Slot, per_block
+from distkit.tensors import Tensor
+
+
+def lone_mask(selection: Selection) -> tuple[int, Tensor] | None:
+    """The first axis that the mask covers, and the mask, if that is the only index array."""
+    if len(selection.arrays) != 1:
+        return None
+    ((axis, array),) = selection.arrays.items()
+    return (axis, array) if array.dtype == bool else None
+
+
+def moved_axis(ndim: int, axis: int, place: int) -> tuple[int, ...]:
+    """The order that takes `axis` to `place`."""
+    others = [i for i in range(ndim) if i != axis]
+    return (*others[:place], axis, *others[place:])
+
+
+def masked(x: Tensor, axis: int, mask: Tensor) -> Tensor:
+    """`x[:, ..., :, mask]`, with the mask from `axis` on. A mask on the split axis balances it."""
+    is_replicated = x.split is None
+    if is_replicated and mask.split is not None:
+        # Each shard of the mask picks from its own part of `x`.
+        x = relayout(x, mask._data.layout.reshaped(x.shape, axis + mask.split))
+    own = x._data.layout
+    if interleaves(own, axis, mask.ndim):
+        x, mask = in_order(x, axis), mask_in_order(own, axis, mask)
+    x = Picks(x._data.layout, axis, mask).read(x)
+    if is_replicated or x.split != axis:
+        return x
+    return relayout(x, balanced(x.shape, axis, own.num_shards))
+
+
+def interleaves(layout: Layout, axis: int, ndim: int) -> bool:
+    """Whether shards take turns in the C order of the `ndim` axes from `axis` on."""
+    return layout.split is not None and axis < layout.split < axis + ndim
+
+
+@planned
+def _ordering(layout: Layout, axis: int) -> tuple[Plan, Plan, Layout]:
+    """For a layout that `interleaves`: the move to one that does not, the move back, and that one.
+
+    The axes from `axis` up to the split one become one axis of laps, which are dealt out whole.
+    If there are too few for that, they are strung together with the split axis.
+    """
+    assert layout.split is not None
+    shape, count = _merged(layout.shape, axis, layout.split - axis), layout.num_shards
+    source, (laps, lap) = layout.reshaped(shape, axis + 1), shape[axis : axis + 2]
+    if laps > 4 * count:
+        target = balanced(shape, axis, count)
+        return copy_plan(source, target), copy_plan(target, source), target
+    line = balanced((*shape[:axis], 1, laps * lap, *shape[axis + 2 :]), axis + 1, count)
+    before, after = full_box(shape[:axis]), full_box(shape[axis + 2 :])
+    pieces = tuple(
+        Piece(
+            0,
+            (*before, range(i, i + 1), range(lap), *after),
+            (*before, range(1), range(i * lap, (i + 1) * lap), *after),
+        )
+        for i in range(laps)
+    )
+    plan = Plan((source,), line, pieces)
+    return plan, plan.reversed()[0], line.reshaped(_merged(shape, axis, 2), axis)
+
+
+def in_order(x: Tensor, axis: int) -> Tensor:
+    """`x`, which `interleaves`, reshaped and split along `axis`."""
+    plan, _, layout = _ordering(x._data.layout, axis)
+    return reblocked(move(plan, [reblocked(x, plan.sources[0])]), layout)
+
+
+def mask_in_order(layout: Layout, axis: int, mask: Tensor) -> Tensor:
+    """The mask for what `in_order` makes of an array of `layout`."""
+    assert layout.split is not None
+    return in_order(relayout(mask, layout.reshaped(mask.shape, layout.split - axis)), 0)
+
+
+def layout_in_order(layout: Layout, axis: int) -> Layout:
+    return _ordering(layout, axis)[2]
+
+
+def out_of_order(x: Tensor, layout: Layout, axis: int) -> Tensor:
+    """The inverse of `in_order`, for an array that had `layout`."""
+    back = _ordering(layout, axis)[1]
+    return reblocked(move(back, [reblocked(x, back.sources[0])]), layout)
+
+
+def _merged(shape: Shape, axis: int, ndim: int) -> Shape:
+    return (*shape[:axis], math.prod(shape[axis : axis + ndim]), *shape[axis + ndim :])
+
+
+class Picks:
+    """What `mask` picks, from `axis` on, of an array whose layout `source` does not interleave.
+
+    `layout` is that of the picked values while each is still in the shard that it comes from.
+    """
+
+    def __init__(self, source: Layout, axis: int, mask: Tensor) -> None:
+        self.source, self.axis = source, axis
+        is_split = source.split == axis
+        cut = source.reshaped(mask.shape, 0) if is_split else replicated(mask.shape)
+        self.mask = relayout(mask, cut)._data
+        counts = per_block(mask.mesh, cut, _count, self.mask)
+        if is_split:
+            counts = [count for own in mask.mesh.transport.share(counts) for count in own]
+        shape = (*source.shape[:axis], sum(counts), *source.shape[axis + mask.ndim :])
+        if is_split:
+            self.layout = split_layout(shape, axis, spans_of(counts))
+        elif source.split is not None and source.split > axis:
+            self.layout = source.reshaped(shape, source.split - mask.ndim + 1)
+        else:
+            self.layout = source.reshaped(shape, source.split)
+
+    def read(self, x: Tensor) -> Tensor:
+        return linear_per_block(x, self.layout, x.dtype, self._picked, self._placed, self.mask)
+
+    def among_zeros(self, x: Tensor) -> Tensor:
+        """The adjoint of `read`."""
+        return linear_per_block(x, self.source, x.dtype, self._placed, self._picked, self.mask)
+
+    def write(self, slot: Slot, block: Array, values: Any, mask: Array) -> None:
+        """A kernel. `values` is a block of the picked values, or one number."""
+        for part, index, place in self._tiles(slot, block, mask):
+            part[index] = values[place] if np.ndim(values) else values
+
+    def _placed(self, slot: Slot, values: Array, mask: Array) -> Array:
+        block = slot.zeros(values.dtype)
+        self.write(slot, block, values, mask)
+        return block
+
+    def _picked(self, slot: Slot, block: Array, mask: Array) -> Array:
+        values = slot.empty(block.dtype)
+        for part, index, place in self._tiles(slot, block, mask):
+            if slot.xp is np and part.ndim == values.ndim and part.flags.c_contiguous:
+                # Twice as fast as indexing. The default mode would go through a buffer.
+                part.take(index[-1], self.axis, values[place], mode="clip")
+            else:
+                values[place] = part[index]
+        return values
+
+    def _tiles(self, slot: Slot, block: Array, mask: Array) -> Iterator[tuple[Array, Any, Tile]]:
+        """Views of `block`, each with the index of its picks and their place among all picks."""
+        axis, end = self.axis, self.axis + mask.ndim
+        room = PART_SIZE[slot.device.kind] // max(math.prod(block.shape[end:]), 1)
+        done = 0
+        for tile in stretches(block.shape[:end], room):
+            part, chosen = block[tile], mask[tile[axis:]]
+            if part.flags.c_contiguous:
+                part, chosen = (
+                    part.reshape(_merged(part.shape, axis, mask.ndim)),
+                    chosen.reshape(-1),
+                )
+            # NumPy lists true elements without branching, and so beats its own masked loops.
+            points = slot.xp.nonzero(chosen)
+            start = done if any(rows.start for rows in tile[axis:]) else 0
+            done = start + len(points[0])
+            if done > start:
+                yield part, (*[slice(None)] * axis, *points), (*tile[:axis], slice(start, done))
+
+
+def _count(slot: Slot, mask: Array) -> int:
+    return int(slot.xp.count_nonzero(mask))
