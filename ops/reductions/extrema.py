@@ -5,7 +5,6 @@ import operator
 from typing import Any
 
 from distkit.devices.base import Array
-from distkit.devices.dtypes import INEXACT
 from distkit.layout.layouts import with_length
 from distkit.ops.core.arguments import Ints, Operand
 from distkit.ops.core.declaration import op
@@ -16,8 +15,8 @@ from distkit.ops.indexing.points import INDEX
 from distkit.ops.reductions import masked
 from distkit.ops.reductions.reducing import Reduction, reduction
 from distkit.ops.shape.axes import reblocked
-from distkit.ops.windows.gradients import elementwise_gradient, is_windows
-from distkit.ops.windows.strided import parts
+from distkit.ops.windows.extrema import RULES, extreme_of, hits, place_of, ties_of
+from distkit.ops.windows.gradients import is_windows, reduction_gradient
 from distkit.storage.sharded import Sharded, Slot, accumulator, copied
 from distkit.storage.terms import settle
 from distkit.tensors import Tensor
@@ -30,15 +29,9 @@ def _best(data: Sharded, over: Reduction, name: str) -> Sharded:
     def kernel(slot: Slot, block: Array) -> Array:
         if not block.size:
             return slot.xp.full(slot.shape, neutral, data.dtype)
-        return getattr(block, name)(axis=over.axes)
+        return extreme_of(slot.device, name, block, over.axes)
 
     return over.run(data.dtype, f"{name}imum", kernel, data)
-
-
-def _hits(block: Array, best: Array) -> Array:
-    """NaN wins any comparison, yet is not equal to itself."""
-    equal = block == best
-    return equal | (block != block) if block.dtype.kind in INEXACT else equal
 
 
 def _extreme(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
@@ -51,24 +44,19 @@ def _extreme(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
         return Tensor(best)
 
     def count(slot: Slot, block: Array, value: Array) -> Array:
-        winners = slot.xp.broadcast_to(over.widened(value, block.shape), block.shape)
-        ties = over.widened(slot.zeros(INDEX), block.shape)
-        for tile in parts(slot.device, block.shape):
-            place = tuple(slice(None) if i in over.axes else rows for i, rows in enumerate(tile))
-            ties[place] += _hits(block[tile], winners[tile]).sum(axis=over.axes, keepdims=True)
-        return ties
+        return ties_of(slot.device, name, block, over.axes, over.widened(value, block.shape))
 
     def vjp(grad: Tensor) -> Tensor:
         ties = Tensor(copied(over.run(INDEX, "add", count, data, best), accumulator(grad.dtype)))
         factors = (reblocked(a, over.kept) for a in (Tensor(best), grad / ties))
-        return elementwise_gradient(_to_winners, of_windows, Tensor(data), *factors)
+        return reduction_gradient(_to_winners, RULES[name], of_windows, Tensor(data), *factors)
 
     of_windows = is_windows(x)
     return record(best, (x, vjp))
 
 
 def _to_winners(xp: Any, x: Any, best: Any, share: Any) -> Any:
-    return xp.where(_hits(x, best), share, 0)
+    return xp.where(hits(x, best), share, 0)
 
 
 @op(method=True, numpy=["min", "amin"])
@@ -111,7 +99,7 @@ def _position(name: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
     along = over.axes[0] if axis is not None and x.ndim else None
 
     def find(slot: Slot, block: Array) -> Array:
-        return getattr(slot.xp, f"arg{name}")(block, along) if block.size else slot.zeros(INDEX)
+        return place_of(slot.device, name, block, along) if block.size else slot.zeros(INDEX)
 
     if layout.split is None or layout.split not in over.axes:
         return Tensor(over.run(INDEX, "minimum", find, x._data))
@@ -125,7 +113,7 @@ def _position(name: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
     def offer(slot: Slot, place: Array, value: Array, winner: Array) -> Array:
         start, held = layout.spans.starts[slot.index], layout.spans.count(slot.index)
         lap, within = slot.xp.divmod(place, (held or 1) * inner)
-        wins = _hits(value, winner) & bool(held)
+        wins = hits(value, winner) & bool(held)
         return slot.xp.where(wins, (lap * length + start) * inner + within, over.count)
 
     return Tensor(over.run(INDEX, "minimum", offer, places, values, best))

@@ -14,15 +14,14 @@ from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, cast
 from distkit.ops.core.recording import frozen, record
 from distkit.ops.elementwise.applying import Elementwise, apply
-from distkit.ops.kernels.window import Term
 from distkit.ops.reductions import masked
 from distkit.ops.reductions.reducing import Reduction, reduction
 from distkit.ops.reductions.sums import divided, result_dtype, summed
 from distkit.ops.shape.axes import reblocked
 from distkit.ops.slicing import sliced
-from distkit.ops.windows.gradients import elementwise_gradient, is_windows
-from distkit.ops.windows.strided import overlaps, recast
-from distkit.ops.windows.sums import sum_terms
+from distkit.ops.windows.gradients import is_windows, reduction_gradient
+from distkit.ops.windows.strided import overlaps
+from distkit.ops.windows.variance import Spread, window_squares
 from distkit.storage.sharded import Sharded, Slot, accumulator, copied, per_block
 from distkit.storage.summing import SHORT, block_sum
 from distkit.tensors import Tensor
@@ -91,8 +90,7 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
     def squares(slot: Slot, block: Array, middle: Array) -> Array:
         xp, middle = slot.xp, over.widened(middle, block.shape)
         if overlaps(block):
-            pair = recast(slot.device, block, center_dtype), xp.broadcast_to(middle, block.shape)
-            return sum_terms(slot.device, Term.SQUARED_GAP, pair, over.axes)
+            return window_squares(slot.device, block, over.axes, middle)
         gaps = xp.subtract(block, middle, out=slot.device.empty(block.shape, center_dtype))
         gaps = xp.square(gaps, out=gaps) if own.kind != "c" else gaps.real**2 + gaps.imag**2
         return block_sum(slot.xp, gaps, over.axes, gaps.dtype)
@@ -105,7 +103,7 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
 
     def vjp(grad: Tensor) -> Tensor:
         factors = (reblocked(a, over.kept) for a in (middle, 2 * grad / freedom))
-        return elementwise_gradient(_slope, of_windows, saved, *factors)
+        return reduction_gradient(_slope, Spread, of_windows, saved, *factors)
 
     result = record(divided(total, freedom, wide), (x, vjp))
     return cast(apply(_DEVIATION, result) if root else result, dtype)

@@ -11,11 +11,13 @@ import numpy as np
 
 import distkit as dk
 from distkit.devices.base import Array
-from distkit.layout.layouts import Layout
+from distkit.layout.layouts import Layout, Shape
 from distkit.layout.plans import Index, Tile, as_slice, positions_within
 from distkit.ops.core.recording import needs_grad
-from distkit.ops.kernels.window import Window
+from distkit.ops.kernels.window import Window, working_dtype
+from distkit.ops.windows.halving import Adjoint, has_short_rows
 from distkit.ops.windows.sums import Formula, overlap_add
+from distkit.ops.windows.unhalving import gradient_by_halving
 from distkit.storage.deferred import MAX_DEPTH, Deferred, blockwise
 from distkit.storage.sharded import PARALLEL_SIZE, Sharded, Slot, as_block, compute
 from distkit.tape import Takes
@@ -66,22 +68,36 @@ class Unexpanded(Deferred):
         return blockwise(self.mesh, layout, dtype, kernel, heavy=heavy, uses_blas=self.uses_blas)
 
 
-def elementwise_gradient(
-    formula: Callable[..., Any], of_windows: bool, x: Tensor, *others: Tensor
+def reduction_gradient(
+    formula: Callable[..., Any], rule: type[Adjoint], of_windows: bool, x: Tensor, *others: Tensor
 ) -> Tensor:
-    """A gradient for `x` that is `formula(xp, x, *others)`, where the others are aligned to `x`."""
+    """A gradient for `x` that is `formula(xp, x, *others)`, which `rule` gets to by halving.
+
+    The others have the layout of the reduction's result, with the reduced axes kept.
+    """
     if needs_grad(x, *others):
         gradient: Tensor = formula(dk, x, *others)
         return gradient
     data, operands = x._data, [other._data for other in others]
     dtype = np.result_type(data.dtype, *(operand.dtype for operand in operands))
 
+    def halved(slot: Slot, blocks: Sequence[Array], *target: Any) -> Array | None:
+        adjoint = rule(slot.xp, working_dtype(dtype))
+        return gradient_by_halving(slot.device, adjoint, blocks, *target)
+
     def at_once(slot: Slot, *blocks: Array) -> Array:
-        return formula(slot.xp, *blocks)
+        axes = [axis for axis, length in enumerate(slot.shape) if blocks[1].shape[axis] != length]
+        total = halved(slot, blocks, slot.shape, ()) if has_short_rows(blocks[0], axes) else None
+        return formula(slot.xp, *blocks) if total is None else total
 
     def by_tile(slot: Slot, *blocks: Array) -> Formula:
-        wide = [slot.xp.broadcast_to(block, slot.shape) for block in blocks]
-        return Formula(slot.shape, dtype, lambda tile: formula(slot.xp, *(a[tile] for a in wide)))
+        def part(tile: Tile) -> Array:
+            return formula(slot.xp, *(slot.xp.broadcast_to(a, slot.shape)[tile] for a in blocks))
+
+        def added(order: Shape, shape: Shape, windows: Sequence[Window]) -> Array | None:
+            return halved(slot, [block.transpose(order) for block in blocks], shape, windows)
+
+        return Formula(slot.shape, dtype, part, added=added)
 
     if of_windows:
         return Tensor(Unexpanded(data.mesh, data.layout, dtype, by_tile, data, *operands))

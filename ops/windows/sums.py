@@ -105,12 +105,14 @@ class Formula(NamedTuple):
     """An array that may be too large to make: `part(tile)` computes any tile of it.
 
     If `factors()` gives arrays, one or two, it is also their product, summed over any further axes.
+    `added(order, shape, windows)` may know a quick way to `overlap_add` it, transposed by `order`.
     """
 
     shape: Shape
     dtype: np.dtype
     part: Callable[[Tile], Array]
     factors: Callable[[], tuple[Array, ...]] = tuple
+    added: Callable[[Shape, Shape, Sequence[Window]], Array | None] = lambda *_: None
 
     @classmethod
     def of(cls, x: Array) -> "Formula":
@@ -126,11 +128,17 @@ class Formula(NamedTuple):
         def factors() -> tuple[Array, ...]:
             return tuple(x.transpose([*order, *range(len(order), x.ndim)]) for x in self.factors())
 
-        return Formula(tuple(self.shape[axis] for axis in order), self.dtype, part, factors)
+        def added(then: Shape, shape: Shape, windows: Sequence[Window]) -> Array | None:
+            return self.added(tuple(order[axis] for axis in then), shape, windows)
+
+        return Formula(tuple(self.shape[axis] for axis in order), self.dtype, part, factors, added)
 
 
 def overlap_add(device: Device, values: Formula, shape: Shape, windows: Sequence[Window]) -> Array:
     """Add `values`, whose last axes run along `windows`, into an array of `shape`."""
+    total = values.added(tuple(range(len(values.shape))), shape, windows)
+    if total is not None:
+        return total
     working, factors = working_dtype(values.dtype), values.factors()
     # A conversion is small if it skips what a factor repeats; otherwise it goes part by part.
     if not factors or not all(x.dtype == working or 0 in x.strides or overlaps(x) for x in factors):
