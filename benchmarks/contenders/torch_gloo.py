@@ -14,7 +14,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from contenders.by_hand import comm
 from contenders.torch_local import mlp, read_mlp, tensors_of
 
-os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 _folder = tempfile.TemporaryDirectory()
 _store = dist.FileStore(os.path.join(comm.bcast(_folder.name), "store"), comm.size)
 dist.init_process_group("gloo", store=_store, rank=comm.rank, world_size=comm.size)

@@ -16,6 +16,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+# Set by tests/network/run.py, whose hosts then get the ranks of every job.
+HOSTS = [name for name in os.environ.get("TEST_HOSTS", "").split(",") if name]
 
 
 @functools.cache
@@ -26,12 +28,15 @@ def is_open_mpi():
 
 def mpiexec(ranks, two_hosts=False):
     """The words that start `ranks` ranks; `two_hosts` simulates two nodes on loopback."""
-    if is_open_mpi():
-        if two_hosts:
+    flags = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"] * is_open_mpi()
+    if HOSTS:
+        hosts = HOSTS[: min(ranks, 2) if two_hosts else ranks]
+        flags += ["--map-by", "node", "--host"] if is_open_mpi() else ["-hosts"]
+        flags.append(",".join(hosts))
+    elif two_hosts:
+        if is_open_mpi():
             pytest.skip("simulated hosts need Hydra's fork launcher")
-        flags = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    else:
-        flags = ["-launcher", "fork", "-hosts", "127.0.0.1,127.0.0.2"] if two_hosts else []
+        flags += ["-launcher", "fork", "-hosts", "127.0.0.1,127.0.0.2"]
     return [MPIEXEC, *flags, "-n", str(ranks)]
 
 
@@ -44,6 +49,8 @@ def clean_env(extra=None):
 def run(command, *, env=None, cwd=None, timeout=120):
     """Run `command` and return its CompletedProcess; a hang fails the test."""
     command = [str(word) for word in command]
+    if HOSTS and command[0] == MPIEXEC and is_open_mpi():  # which sends only what it is told to
+        command[1:1] = [word for name in clean_env(env) for word in ("-x", name)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=clean_env(env), cwd=cwd, text=True, **pipes) as process:
         try:
