@@ -81,6 +81,11 @@ def _cause(error: BaseException, status: int) -> str:
 def join(rank: int) -> Link | None:
     """Report to the launcher, if there is one. Returns in the process that is to run the script."""
     invitation = json.loads(os.environ.pop(INVITATION, "") or "null")
+    # Only rank 0 has the launcher's input. Hydra gives the others a pipe that never ends, and
+    # Open MPI 5 does not even pass on the end of /dev/null.
+    if rank or (invitation and not invitation["has_input"]):
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
     if not invitation:
         return None
     link = _connect(invitation, rank)

@@ -55,6 +55,7 @@ class Links:
             "port": self._listener.getsockname()[1],
             "patience": self.patience,
             "keeper": not self.command.is_direct,
+            "has_input": _has_input(),
             "wants_port": self._answer is None,
         }
         return json.dumps(fields)
@@ -165,6 +166,13 @@ class Links:
 def _send(peer: _Peer, message: dict[str, Any]) -> None:
     with contextlib.suppress(OSError):  # the next read finds the link broken
         peer.connection.sendall(encode(message))
+
+
+def _has_input() -> bool:
+    try:
+        return not os.path.samestat(os.fstat(0), os.stat(os.devnull))
+    except OSError:
+        return False
 
 
 def _listen(is_local: bool) -> socket.socket | None:

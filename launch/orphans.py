@@ -1,4 +1,4 @@
-"""Finding and ending the processes that a job leaves on this machine. Only Linux allows it."""
+"""Clearing away the processes and shared memory that a job leaves on this machine, on Linux."""
 
 import contextlib
 import ctypes
@@ -49,6 +49,12 @@ def end_adopted(spared: set[int]) -> None:
             os.waitpid(pid, os.WNOHANG)
         asked |= children
         time.sleep(0.02)
+
+
+def remove_shared_memory(paths: set[str]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            Path("/dev/shm", Path(path).name).unlink()
 
 
 def _children() -> set[int]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 # One failure sets off others. The blame goes to the first of the lowest order.
-_OWN, _SILENT, _CONSEQUENCE, _LOST = range(4)
+_OWN, _SILENT, _UNCLEAR = range(3)
 _CONSEQUENCES = {"distkit.errors.RankError", "mpi4py.MPI.Exception"}
 # Another attempt would only repeat the one, and nobody wants it after the other.
 _FINAL = {
@@ -33,6 +33,7 @@ def signal_name(number: int) -> str:
 class Outcome:
     hosts: dict[int, str] = field(default_factory=dict)  # of the ranks that have reported
     failures: dict[int, Failure] = field(default_factory=dict)  # each rank's first
+    shared_memory: set[str] = field(default_factory=set)  # files that the ranks' MPI has made
     returncode: int = 0  # of `mpiexec`, or of the only rank
     ending_signal: int = 0  # by which the job was told to end
     final: str = ""  # why another attempt is pointless
@@ -47,6 +48,8 @@ class Outcome:
     def hear(self, rank: int, message: dict[str, Any]) -> None:
         """Take in a message from a rank or its keeper."""
         match message["event"]:
+            case "mapped":
+                self.shared_memory.update(message["paths"])
             case "polling":
                 self.polls = True
             case "stopping":
@@ -57,7 +60,7 @@ class Outcome:
             case "failed":
                 kinds = message["kinds"]
                 self.final = next((_FINAL[kind] for kind in kinds if kind in _FINAL), self.final)
-                order = _CONSEQUENCE if _CONSEQUENCES.intersection(kinds) else _OWN
+                order = _UNCLEAR if _CONSEQUENCES.intersection(kinds) else _OWN
                 self._blame(rank, order, message["cause"], message["status"])
             case "ended":
                 self.end(rank, message["status"], message["dismissed"])
@@ -80,7 +83,7 @@ class Outcome:
             self._blame(rank, _SILENT, "is out of reach: its host does not answer", 0)
         else:
             cause = "was the first to vanish (by SIGKILL, MPI_Abort or the loss of its host)"
-            self._blame(rank, _LOST, cause, 0)
+            self._blame(rank, _UNCLEAR, cause, 0, _HEAD_START)
 
     def _blame(self, rank: int, order: int, cause: str, status: int, early: float = 0) -> None:
         if not self.was_killed:
@@ -108,10 +111,11 @@ class Outcome:
 
     @property
     def is_news(self) -> bool:
-        """A single rank that fails by itself has said all that `python` would."""
+        """Not if a single rank has said all that `python` would, or MPI_Abort hid the cause."""
         if self.ended_by_signal or self.returncode < 0:
             return True
-        return len(self.hosts) > 1 and self.culprit is not None and self.culprit.order != _LOST
+        is_known = self.has_silent_host or (self.culprit and self.culprit.status)
+        return len(self.hosts) > 1 and bool(is_known)
 
     def explanation(self) -> str:
         """Why the status is not 0."""

@@ -113,12 +113,6 @@ def _write_whole_lines() -> None:
             stream.reconfigure(line_buffering=True, write_through=False)
 
 
-def _close_input() -> None:
-    """Only rank 0 has the launcher's input. Hydra gives the others a pipe that never ends."""
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-
-
 def _set_torch_variables(meeting_point: dict[str, str]) -> None:
     names = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "SLURM_LOCALID")
     numbers = {
@@ -207,8 +201,6 @@ def main() -> None:
         words = words[2:]
     elif _world_size() > 1:
         _write_whole_lines()
-    if world_rank():
-        _close_input()
     link = _join_launcher()
     if words[0] == "--torch-env":
         _set_torch_variables(link.variables if link else {})

@@ -15,7 +15,13 @@ from distkit.launch.errors import LaunchError
 from distkit.launch.job import Options
 from distkit.launch.keeper import INVITATION
 from distkit.launch.links import Links, room_for_links
-from distkit.launch.orphans import CLEAN_UP_SECONDS, adopt_orphans, end_adopted, end_with_parent
+from distkit.launch.orphans import (
+    CLEAN_UP_SECONDS,
+    adopt_orphans,
+    end_adopted,
+    end_with_parent,
+    remove_shared_memory,
+)
 from distkit.launch.outcome import Outcome
 
 # Seconds of silence after which a host counts as gone. A job that cannot restart gains nothing
@@ -44,6 +50,7 @@ def supervise(
             links.close()
             if links.outcome.status or links.outcome.ending_signal:
                 end_adopted(bystanders)
+                remove_shared_memory(links.outcome.shared_memory)
             run.take_signals(signals)  # one that came during the clean-up forbids a restart too
         return links.outcome
 

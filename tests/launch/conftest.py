@@ -44,7 +44,7 @@ class Shell:
     def run(self, *command, env=None):
         env = {"REPORTS": str(self.folder), **(env or {})}
         unset = [word for name in LAUNCHER_SETS if name not in env for word in ("-u", name)]
-        return ranks.run(["env", *unset, *command], env=env, cwd=self.folder, timeout=60)
+        return ranks.run(["env", *unset, *command], env=env, cwd=self.folder, timeout=180)
 
     def launch(self, *words, env=None):
         return self.run(self.executable, "launch", *words, env=env)

@@ -99,6 +99,19 @@ EOF
 import os, sys, time
 sys.exit(7) if os.environ["SLURM_PROCID"] == "1" else time.sleep(300)
 EOF
+    cat >once.py <<'EOF'
+import os, distkit as dk
+if dk.get_mesh().rank == 1 and os.environ["DISTKIT_ATTEMPT"] == "1":
+    os.kill(os.getpid(), 9)
+dk.arange(4, split=0).sum().item()
+EOF
+    cat >stop.py <<'EOF'
+import time, distkit as dk
+while not dk.should_stop():
+    time.sleep(0.1)
+time.sleep(3)
+print("saved on rank", dk.get_mesh().rank)
+EOF
     cat >sleep.py <<'EOF'
 import os, pathlib, time
 pathlib.Path(f"rank-{os.environ['SLURM_PROCID']}.pid").write_text(str(os.getpid()))
@@ -114,6 +127,19 @@ check_signal() {
     kill "-$1" "$(<launcher.pid)"
     check "SIG$1 ends both ranks" until_true both_ended
     wait $! || true
+}
+
+is_requeued() { [[ $(scontrol show job "$1") == *Restarts=1* ]]; }
+
+# Slurm looks at its jobs' time limits twice a minute, so the signal takes a while.
+check_requeue() {
+    printf '[slurm]\ntime = 2\nsignal = 75\nrequeue = true\n[job]\nscript = "stop.py"' >stop.toml
+    "$distkit" launch -n 2 --sbatch stop.sbatch stop.toml
+    job=$(sbatch --parsable --output "$state/output" stop.sbatch)
+    until_true is_requeued "$job" || until_true is_requeued "$job" || true
+    check "the early signal requeues the job" until_true is_requeued "$job"
+    check "after it has saved" says "saved on rank 1"
+    scancel "$job"
 }
 
 check_venv() {
@@ -138,9 +164,11 @@ check_venv() {
     check "a step can launch" exits 0 salloc -n 2 srun -n 1 "$distkit" launch -n 2 report.py
     check "another" says "rank 1 of 2 in step 1"
 
-    # srun reports the highest status, here that of the rank which it terminated.
-    check "a failed rank ends the job" exits 143 salloc -n 2 "$distkit" launch fail.py
-    check "and is named" says "task 1: Exited with exit code 7"
+    check "a failed rank ends the job" exits 7 salloc -n 2 "$distkit" launch fail.py
+    check "and is named" says "distkit: rank 1 exited with status 7"
+    check "a restart" exits 0 salloc -n 2 "$distkit" launch --max-restarts 1 once.py
+    check "follows a kill" says "distkit: rank 1 was killed by SIGKILL"
+    check_requeue
     check_signal TERM
     check_signal INT
 }

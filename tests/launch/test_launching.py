@@ -131,6 +131,13 @@ def test_binding(shell):
     assert [report["cores"] for report in reports] == [min(CORES, per_core)] * 2
 
 
+@pytest.mark.skipif(CORES > 64, reason="starts more ranks than cores")
+@pytest.mark.parametrize("threads", [["--threads", "1"], []])
+def test_binding_more_ranks_than_cores(shell, threads):
+    reports = shell.report("-n", CORES + 1, "--bind", "core", *threads, "report.py")
+    assert len(reports) == CORES + 1
+
+
 def test_lines_are_whole_labelled_and_not_held_back(shell):
     shell.write(
         "talk.py",
@@ -145,7 +152,8 @@ def test_lines_are_whole_labelled_and_not_held_back(shell):
         """,
     )
     lines = shell.succeed("-n", "2", "--label", "talk.py").stdout.splitlines()
-    label = "[1,{}]<stdout>: " if is_open_mpi() else "[{}] "
+    lines = [line.replace(">: ", ">:") for line in lines]  # Open MPI 4 has no space there
+    label = "[1,{}]<stdout>:" if is_open_mpi() else "[{}] "
     expected = [f"{label.format(r)}rank {r} line {line}" for r in (0, 1) for line in range(100)]
     assert sorted(lines) == sorted(expected)
 

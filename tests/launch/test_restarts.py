@@ -1,5 +1,6 @@
 """A failed job is explained and started again, unless that would be pointless."""
 
+import os
 import re
 import sys
 
@@ -17,6 +18,7 @@ FAILING = """
     if mesh.rank == 0:
         print("attempt", attempt, os.environ["DISTKIT_RUN_ID"], sys.stdin.read())
     dk.arange(4, split=0).sum().item()
+    print(*(line.split()[-1] for line in open("/proc/self/maps") if "mpich_shm_" in line))
     if mesh.rank == mesh.num_ranks - 1 and attempt < len(sys.argv):
         exec(sys.argv[attempt])
     assert dk.arange(5, split=0).sum().item() == 10
@@ -45,6 +47,7 @@ def test_each_failure_is_named_and_the_job_goes_on(shell):
     ]
     attempts, runs = zip(*re.findall(r"^attempt (\d) (\w+)", result.stdout, re.M))
     assert attempts == ("1", "2", "3", "4") and len(set(runs)) == 1
+    assert not any(map(os.path.exists, re.findall(r"/dev/shm/\w+", result.stdout)))
 
 
 def test_attempts_run_out_and_each_has_the_input_and_a_place_in_the_log(shell):

@@ -51,7 +51,7 @@ def test_a_restart_without_one_host(tmp_path, undisturbed, host, loss):
         job.wait_until((tmp_path / "out/digits.checkpoint").exists)
         cluster.crash(host) if loss == "crash" else cluster.plug(host, False)
         assert job.wait(200) == 0, job.output
-    assert re.search(rf"distkit: rank \d on {host} ", job.output), job.output
+    assert re.findall(r"distkit: rank \d on (\w+) ", job.output) == [host]
     assert f"no answer from {host}; going on with 2 of 3 ranks" in job.output
     assert "ranks: 2, from" in job.output and "ranks: 2, from epoch 0, batch 0" not in job.output
     assert checksum(job.output) == undisturbed

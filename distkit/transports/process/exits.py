@@ -16,7 +16,7 @@ from distkit.transports.agreement.reports import name_ranks, summarize
 from distkit.transports.process.aborting import TURN, abort, await_turn, flush, say
 from distkit.transports.process.environment import claim_rank, detect_launch
 from distkit.transports.process.lineage import find_owner
-from distkit.transports.process.notices import tell_failure
+from distkit.transports.process.notices import tell_failure, tell_shared_memory
 from distkit.transports.process.runtime import running_mpi, start_mpi
 
 _COMPARE = 1.0  # seconds to learn which ranks have this same error
@@ -49,6 +49,7 @@ def guard(mpi: Any) -> None:
         _heed_mpi4py_runner()
     if mpi and not _Guard.watches_finalize:
         _Guard.watches_finalize = True
+        tell_shared_memory()
         # MPI deletes COMM_SELF's attributes first thing in Finalize, while it still works.
         key = mpi.Comm.Create_keyval(delete_fn=lambda *_: _finish(mpi))
         mpi.COMM_SELF.Set_attr(key, True)
