@@ -27,7 +27,7 @@ def extension(name: str, folder: str = "ops/kernels") -> Extension:
     return Extension(
         f"distkit.{package}._{name}",
         sources=[f"{folder}/{name}_module.c"],
-        depends=sorted(glob(f"{folder}/*.h")),
+        depends=sorted({*glob(f"{folder}/*.h"), "ops/kernels/dispatch.h"}),
         define_macros=[("Py_LIMITED_API", "0x030B0000"), ("PY_SSIZE_T_CLEAN", None)],
         extra_compile_args=FLAGS,
         libraries=["m"],  # for fma, where the processor has no such instruction
@@ -40,6 +40,7 @@ setup(
     package_dir=FOLDERS,
     ext_modules=[
         *map(extension, ["random", "window"]),
+        extension("engine", "ops/fusion"),
         extension("board", "distkit/transports/agreement"),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

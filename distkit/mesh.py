@@ -62,6 +62,11 @@ class Mesh:
         self.is_pinned = settings.num_shards is not None
         self.check = settings.check
         self.generator = Generator(seed)
+        self.fuse = settings.fuse
+        # For ops/fusion: weak references to this rank's deferred arrays, oldest first, and the
+        # ids of the large buffers that they may be reading.
+        self.pending: list[Callable[[], Any]] = []
+        self.pending_buffers: set[int] = set()
 
     def __repr__(self) -> str:
         return (
@@ -78,7 +83,11 @@ class Mesh:
 
     @timed
     def barrier(self) -> None:
-        """Wait for this rank's devices, and then for every rank."""
+        """Finish deferred work, wait for this rank's devices, and then for every rank."""
+        while self.pending:
+            # The newest first: that frees the steps before it which nothing else needs.
+            if (data := self.pending.pop()()) is not None:
+                data.finish()
         for device in self.devices:
             device.synchronize()
         self.transport.check(_BARRIER, always=True)
@@ -136,12 +145,13 @@ def init(
     timeout: float | None = None,
     check: str | None = None,
     transport: str | None = None,
+    fuse: bool | None = None,
     set_default: bool = True,
 ) -> Mesh:
     """Make a mesh and set it as the default. Collective, and optional: the first use calls it.
 
     An argument left out is read from DISTKIT_DEVICES, DISTKIT_NUM_SHARDS, DISTKIT_SEED,
-    DISTKIT_TIMEOUT, DISTKIT_CHECK or DISTKIT_TRANSPORT.
+    DISTKIT_TIMEOUT, DISTKIT_CHECK, DISTKIT_TRANSPORT or DISTKIT_FUSE.
 
     Args:
         devices: this rank's: "cpu" (the default), "cuda" (its share of the visible GPUs),
@@ -155,6 +165,8 @@ def init(
             instead of by a sample.
         transport: how GPU data passes between ranks: "nccl", "cuda-mpi", "staged" (through the
             host), or "auto" (the default), the first of those that is known to work.
+        fuse: False computes every elementwise op at its call, where by default those on large
+            tensors wait and then run together. The results are the same.
         set_default: False leaves the default mesh and generator alone; use the new mesh through
             `with mesh:`. Within such a block, a new default lasts until the block ends.
     """
@@ -165,6 +177,7 @@ def init(
         timeout=timeout,
         check=check,
         transport=transport,
+        fuse=fuse,
     )
     link = connect(comm, settings.timeout, settings.check != "off")
 

@@ -19,6 +19,7 @@ class Settings(NamedTuple):
     timeout: float = 1800.0
     check: str = "calls"
     transport: str = "auto"
+    fuse: bool = True
 
 
 # Schemas of pydantic's core, as plain dicts so that only validating a value imports the library.
@@ -28,6 +29,7 @@ SCHEMAS: dict[str, Any] = {
     "timeout": {"type": "float", "ge": 0},
     "check": {"type": "literal", "expected": ["off", "calls", "values"]},
     "transport": {"type": "literal", "expected": ["auto", "nccl", "cuda-mpi", "staged"]},
+    "fuse": {"type": "bool"},
 }
 
 
@@ -40,6 +42,7 @@ class _Type(NamedTuple):
 _TYPES = {
     "int": _Type(int, operator.index, "between {ge} and {le}"),
     "float": _Type(float, float, "a number of seconds, or 0 for none"),
+    "bool": _Type(str, lambda flag: flag, "True or False, or 1 or 0"),
     "literal": _Type(str, str, "one of {expected}"),
 }
 

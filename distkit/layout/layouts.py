@@ -36,6 +36,9 @@ class Layout:
         self.root = root
         self.is_terms = split is None and num_shards > 0
         self.is_replicated = num_shards == 0 and root is None
+        # Elements in an average block of a user's tensor.
+        is_tensor = self.is_replicated or split is not None
+        self.mean_block = self.size // (num_shards or 1) if is_tensor else -1
         self.text = f"{shape} {self._arrangement()}"
 
     def __repr__(self) -> str:

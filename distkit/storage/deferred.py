@@ -52,6 +52,8 @@ class Deferred(Sharded):
             elif isinstance(operand, Deferred):
                 self.depth = max(self.depth, operand.depth + 1)
                 heavy, uses_blas = heavy or operand.heavy, uses_blas or operand.uses_blas
+            elif type(operand) is not Sharded and isinstance(operand, Sharded):
+                operand.finish()  # here, and not once in each device's thread
             if isinstance(operand, Sharded):
                 heavy = heavy or operand.layout.size >= PARALLEL_SIZE
         self.heavy, self.uses_blas = heavy, uses_blas

@@ -84,6 +84,9 @@ class Sharded:
         """This array with its `blocks`, which a Deferred has yet to compute."""
         return self
 
+    def finish(self) -> None:
+        """Compute the `blocks` now, if they would otherwise be computed when first read."""
+
     def changed(self) -> None:
         """Forget what was derived from the values; they were overwritten in place."""
         self.copies = self.summary = None
@@ -108,7 +111,7 @@ def per_block(
         for slot in slots(mesh, layout):
             args = [slot]
             for operand in operands:
-                if type(operand) is not Sharded:
+                if not isinstance(operand, Sharded):
                     args.append(operand)
                 elif operand.layout.num_shards or slot.device is first:
                     args.append(operand.blocks[slot.position if operand.layout.num_shards else 0])
@@ -129,7 +132,7 @@ def per_block(
 
 
 def _largest(layout: Layout, operands: tuple[Any, ...]) -> int:
-    return max([layout.size, *(data.layout.size for data in operands if type(data) is Sharded)])
+    return max([layout.size, *(x.layout.size for x in operands if isinstance(x, Sharded))])
 
 
 def compute(

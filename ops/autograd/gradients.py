@@ -30,6 +30,7 @@ def backward(
             owner = leaf.leaf() if leaf.leaf else None
             if owner is not None and owner._node is leaf:
                 owner._grad = frozen(total) if owner._grad is None else added(owner._grad, total)
+                owner._grad._data.finish()  # or it would hold on to what the tape held
 
 
 @op(step=False)
@@ -70,6 +71,8 @@ def grad(
         _require(wanted, graph.targets, allow_unused)
         found = _collect(_replay("grad", graph, retain_graph, outputs[0], grad).run(seeds))
     _require(wanted, found, allow_unused)
+    for total in found.values():
+        total._data.finish()
     return tuple(frozen(found[node]) if node in found else None for node in wanted)
 
 

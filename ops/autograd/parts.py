@@ -6,6 +6,7 @@ import numpy as np
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout
+from distkit.ops.core.fusing import chained
 from distkit.ops.core.operands import cast
 from distkit.ops.core.recording import record, unchanged
 from distkit.storage.deferred import blockwise
@@ -51,7 +52,8 @@ def _made(grad: Tensor) -> Tensor:
 def added(first: Tensor, second: Tensor) -> Tensor:
     """The sum of two gradients of one layout and dtype."""
     a, b = first._data, second._data
-    result = blockwise(a.mesh, a.layout, a.dtype, _add, a, b)
+    later = chained(np.add, a.mesh, a.layout, a.dtype, (a, b))
+    result = later or blockwise(a.mesh, a.layout, a.dtype, _add, a, b)
     return record(result, (first, unchanged), (second, unchanged))
 
 

@@ -1,12 +1,17 @@
 """Broadcasting: the layout of an elementwise result, and operands cut to match it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, balanced, broadcast_shape, replicated
-from distkit.ops.core.movement import relayout
+from distkit.ops.core.movement import realigned, relayout
 from distkit.ops.core.planning import planned
-from distkit.ops.core.recording import gradient_form, linear_per_block
+from distkit.ops.core.recording import gradient_form, linear_per_block, record
+from distkit.ops.fusion.chains import reducible
+from distkit.ops.fusion.reducing import large_sum
+from distkit.ops.fusion.sizes import is_large
+from distkit.storage.deferred import blockwise
 from distkit.storage.sharded import Slot, accumulator
 from distkit.storage.summing import block_sum
 from distkit.tensors import Tensor
@@ -42,6 +47,11 @@ def aligned(x: Tensor, layout: Layout) -> Tensor:
     return relayout(x, aligned_layout(x._data.layout, layout))
 
 
+def aligned_for_chain(x: Tensor, layout: Layout) -> Tensor:
+    """`aligned`, for a result that an elementwise op or an assignment reads."""
+    return realigned(x, aligned_layout(x._data.layout, layout))
+
+
 def spread(x: Tensor, layout: Layout) -> Tensor:
     """`x` broadcast to `layout`, as views; `x` itself if it has that layout."""
     x = aligned(x, layout)
@@ -55,9 +65,13 @@ def unspread(grad: Tensor, operand: Layout) -> Tensor:
     own = grad._data.layout
     if own is operand:
         return grad
-    return linear_per_block(
-        grad, *gradient_form(operand, grad._data.dtype, own), unstretch, stretch
-    )
+    data = grad._data
+    form = gradient_form(operand, data.dtype, own)
+    if not is_large(own):
+        return linear_per_block(grad, *form, unstretch, stretch)
+    total = blockwise(data.mesh, *form, _unstretch_large, reducible(data), own.split)
+    back = gradient_form(own, data.dtype, form[0])
+    return record(total, (grad, lambda again: linear_per_block(again, *back, stretch, unstretch)))
 
 
 def check_broadcast(op: str, shape: Shape, to: Shape) -> None:
@@ -74,6 +88,15 @@ def unstretch(slot: Slot, grad: Array) -> Array:
     """Sum `grad` over the axes along which the slot's block was broadcast."""
     if grad.shape == slot.shape:
         return grad
-    padded = (1,) * (grad.ndim - len(slot.shape)) + slot.shape
-    axes = tuple(axis for axis, length in enumerate(grad.shape) if length != padded[axis])
+    axes = _stretched_axes(slot.shape, grad.shape)
     return block_sum(slot.xp, grad, axes, accumulator(grad.dtype)).reshape(slot.shape)
+
+
+def _unstretch_large(slot: Slot, grad: Any, split: int | None) -> Array:
+    axes = _stretched_axes(slot.shape, grad.shape)
+    return large_sum(slot.device, grad, axes, accumulator(grad.dtype), split).reshape(slot.shape)
+
+
+def _stretched_axes(own: Shape, shape: Shape) -> Shape:
+    padded = (1,) * (len(shape) - len(own)) + own
+    return tuple(axis for axis, length in enumerate(shape) if length != padded[axis])

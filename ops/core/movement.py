@@ -6,6 +6,8 @@ from distkit.layout.layouts import Layout, replicated
 from distkit.layout.plans import Plan, copy_plan
 from distkit.ops.core.planning import planned
 from distkit.ops.core.recording import needs_grad, record
+from distkit.ops.fusion.shifting import can_shift, shifted
+from distkit.ops.fusion.sizes import is_worth_deferring
 from distkit.storage.exchange import exchange, relaid
 from distkit.storage.terms import settle_into
 from distkit.tape import Takes
@@ -39,6 +41,17 @@ def relayout(x: Tensor, layout: Layout) -> Tensor:
         edge = x, lambda grad: relayout(grad, source)
         return record(relaid(data, layout), edge, takes=Takes.TERMS)
     return move(copy_plan(source, layout), [x])
+
+
+def realigned(x: Tensor, layout: Layout) -> Tensor:
+    """`relayout` for an elementwise op's operand, which it reads where most of the rows lie."""
+    data = x._data
+    source = data.layout
+    if source is layout or not (
+        is_worth_deferring(data.mesh, layout) and can_shift(source, layout)
+    ):
+        return relayout(x, layout)
+    return record(shifted(data, layout), (x, lambda grad: realigned(grad, source)))
 
 
 def gathered(x: Tensor) -> Tensor:

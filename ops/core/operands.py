@@ -11,6 +11,7 @@ from distkit.devices.base import Array
 from distkit.layout.layouts import replicated
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.core.arguments import checked_dtype
+from distkit.ops.core.fusing import chained
 from distkit.ops.core.intake import plain_array
 from distkit.ops.core.recording import needs_grad, record, unchanged
 from distkit.storage.deferred import blockwise
@@ -45,7 +46,13 @@ def as_tensor(value: Any, mesh: Mesh | None = None, borrow: bool = False) -> Ten
         return x
     (array,), device = data.blocks, data.mesh.devices[0]
     as_it_is = borrow and array.dtype == data.dtype and array.flags.c_contiguous
-    block = device.put(array) if as_it_is else device.clone(array, data.dtype)
+    if as_it_is and isinstance(array, np.ndarray):
+        # Every view of this leads to a memoryview, by which a deferred op knows not to keep it.
+        block = device.put(np.asarray(array.data))
+    elif as_it_is and not (data.mesh.fuse and device.kind != "cpu"):
+        block = device.put(array)
+    else:
+        block = device.clone(array, data.dtype)
     return Tensor(Sharded(data.mesh, data.layout, data.dtype, [block]))
 
 
@@ -101,4 +108,6 @@ def cast(x: Tensor, dtype: np.dtype) -> Tensor:
         return _lent(data.mesh, data.blocks[0], dtype)
     if data.dtype == dtype:
         return x
-    return record(blockwise(data.mesh, data.layout, dtype, converted, data, dtype), (x, unchanged))
+    mesh, layout = data.mesh, data.layout
+    later = chained(np.astype, mesh, layout, dtype, [data])
+    return record(later or blockwise(mesh, layout, dtype, converted, data, dtype), (x, unchanged))

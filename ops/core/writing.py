@@ -12,6 +12,7 @@ from distkit.interrupts import Uninterrupted
 from distkit.layout.layouts import broadcast_shape
 from distkit.ops.core.lost_writes import warn_if_lost
 from distkit.ops.core.recording import Edge, record
+from distkit.ops.fusion.bounds import release_readers
 from distkit.storage.sharded import Kernel, Sharded, Slot, compute, per_block
 from distkit.tape import Node, recording
 from distkit.tensors import Tensor
@@ -52,17 +53,25 @@ def owned_blocks(x: Tensor) -> list[bool]:
 
 
 def overwrite(
-    x: Tensor, kernel: Kernel, *operands: Any, keep: bool = False, edges: Sequence[Edge] = ()
+    x: Tensor,
+    kernel: Kernel,
+    *operands: Any,
+    keep: bool | Kernel = False,
+    edges: Sequence[Edge] = (),
+    owned: list[bool] | None = None,
 ) -> None:
     """Have `kernel(slot, out, *operands)` fill each block of `x`; tensors stand for their blocks.
 
     `out` is `x`'s own memory if nothing shares it, else new memory, into which the old values
-    are copied first if `keep`. `edges` become `x`'s history.
+    are copied first if `keep`. That may be a kernel, which gives a copy of those that stay.
+    `edges` become `x`'s history. `owned` is for a caller that has asked `owned_blocks` already.
 
     All local blocks are written or none: memory is allocated first, and signals wait until the
     end, as do floating-point errors, which NumPy too raises after it has written.
     """
-    owned = owned_blocks(x)
+    if keep is True:
+        reclaim(x)
+    owned = owned_blocks(x) if owned is None else owned
     inputs = [value._data if type(value) is Tensor else value for value in operands]
     data = x._data if all(owned) else _private(x._data, owned, keep)
     errors: dict[int, Exception] = {}
@@ -86,12 +95,20 @@ def overwrite(
         raise first
 
 
-def _private(data: Sharded, owned: list[bool], keep: bool) -> Sharded:
+def reclaim(x: Tensor) -> None:
+    """Finish deferred work that reads `x`, which is cheaper than to copy `x` for a small write."""
+    if x._data.mesh.pending_buffers and not all(owned_blocks(x)):
+        release_readers(x._data)
+
+
+def _private(data: Sharded, owned: list[bool], keep: bool | Kernel) -> Sharded:
     """`data` with new memory in place of the blocks that something else can see."""
 
     def kernel(slot: Slot, block: Array) -> Array:
         if owned[slot.position]:
             return block
+        if callable(keep):
+            return keep(slot, block)
         return slot.device.clone(block) if keep else slot.empty(data.dtype)
 
     return compute(data.mesh, data.layout, data.dtype, kernel, data)

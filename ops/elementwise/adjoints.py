@@ -1,4 +1,4 @@
-"""Runs the rules of derivatives.py: on arrays, or on tensors if the backward pass is recorded."""
+"""Runs the rules of derivatives.py: on arrays, or on tensors if they are large or recorded."""
 
 import functools
 import inspect
@@ -15,6 +15,7 @@ from distkit.ops.core.broadcasting import spread, unspread, unstretch
 from distkit.ops.core.operands import as_tensor
 from distkit.ops.core.recording import frozen, gradient_form, needs_grad
 from distkit.ops.elementwise.derivatives import RULES, Rule, passed_on
+from distkit.ops.fusion import sizes
 from distkit.storage.deferred import blockwise
 from distkit.storage.sharded import Sharded, Slot
 from distkit.tape import Flow, Node, recording
@@ -70,6 +71,11 @@ def _by_rule(rule: Rule, layout: Layout, dtype: np.dtype, grad: Tensor, saved: l
     if recording.get() and needs_grad(grad, *saved):
         values = [_for_rule(dk, x, data.dtype) for x in saved]
         full = rule(dk, grad, *(as_tensor(x, data.mesh) for x in values))
+        return unspread(spread(full, data.layout), layout)
+    if data.layout.mean_block >= sizes.LARGE:
+        # On tensors the rule joins the chain of the gradient. Numbers stay numbers there.
+        with data.mesh:
+            full = rule(dk, grad, *(_for_rule(dk, x, data.dtype) for x in saved))
         return unspread(spread(full, data.layout), layout)
     operands = [x._data if type(x) is Tensor else x for x in saved]
     form = gradient_form(layout, dtype, data.layout)

@@ -11,13 +11,19 @@ from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, broadcast_shape
 from distkit.mesh import Mesh
 from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.broadcasting import aligned, aligned_layout, broadcast_layout
-from distkit.ops.core.movement import relayout
+from distkit.ops.core.broadcasting import aligned_for_chain, aligned_layout, broadcast_layout
+from distkit.ops.core.fusing import chained
+from distkit.ops.core.movement import realigned
 from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
 from distkit.ops.core.planning import planned
 from distkit.ops.core.recording import needs_grad
-from distkit.ops.core.writing import check_out, overwrite, rebind
+from distkit.ops.core.writing import check_out, overwrite, owned_blocks, rebind
 from distkit.ops.elementwise.adjoints import recorded
+from distkit.ops.fusion import sizes
+from distkit.ops.fusion.bounds import expect_reuse
+from distkit.ops.fusion.chains import recipes
+from distkit.ops.fusion.pending import is_pending
+from distkit.ops.fusion.recipes import write
 from distkit.storage.sharded import Kernel, Slot, compute
 from distkit.tensors import Tensor
 
@@ -34,6 +40,7 @@ class Elementwise:
     name: str
     call: Callable[..., Array]
     takes_out: bool = True  # if not, filling `out` costs a copy
+    fused: Any = None  # the NumPy function by which a chain knows it, if it can wait in one
 
 
 @functools.cache
@@ -47,10 +54,10 @@ def from_ufunc(ufunc: np.ufunc, dtype: Any = None, casting: str = "same_kind") -
         fn = ufunc if xp is np else getattr(xp, name)
         return fn(*inputs, out=out, **options) if options else fn(*inputs, out=out)
 
-    return Elementwise(name, call)
+    return Elementwise(name, call, fused=None if options else ufunc)
 
 
-def from_function(name: str, fn: Callable[..., Array]) -> Elementwise:
+def from_function(name: str, fn: Callable[..., Array], fused: Any = None) -> Elementwise:
     """For `fn(xp, *inputs)`, which has no `out`."""
 
     def call(xp: Any, out: Array, *inputs: Any) -> Array:
@@ -59,7 +66,7 @@ def from_function(name: str, fn: Callable[..., Array]) -> Elementwise:
         out[...] = fn(xp, *inputs)
         return out
 
-    return Elementwise(name, call, takes_out=False)
+    return Elementwise(name, call, takes_out=False, fused=fused)
 
 
 class _Plan(NamedTuple):
@@ -161,10 +168,16 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
     plan = _plan(op, into, *key)
     if plan.moves or is_lent:
         inputs = tuple(
-            relayout(x, to) if type(x) is Tensor else x for x, to in zip(inputs, plan.aligned)
+            realigned(x, to) if type(x) is Tensor else x for x, to in zip(inputs, plan.aligned)
         )
         operands = [x._data if type(x) is Tensor else x for x in inputs]
-    result = compute(mesh, plan.layout, plan.dtype, plan.kernel, *operands)
+    result = None
+    if plan.layout.mean_block >= sizes.LARGE:
+        result = chained(op.fused, mesh, plan.layout, plan.dtype, operands)
+        if result and tracked and needs_grad(*inputs):
+            expect_reuse(result)
+    if result is None:
+        result = compute(mesh, plan.layout, plan.dtype, plan.kernel, *operands)
     return recorded(op.name, inputs, result) if tracked else Tensor(result)
 
 
@@ -176,17 +189,37 @@ def apply_into(
     `keep` is for an op that leaves some elements of `out` as they are.
     """
     values = prepare(inputs, mesh_of([out, *inputs]))
-    check_fits(op, out, values, casting)
+    dtype = check_fits(op, out, values, casting)
     layout = out._data.layout
     if needs_grad(*values):
         return rebind(out, cast(apply(op, *values, into=layout), out.dtype))
-    values = [aligned(x, layout) if type(x) is Tensor else x for x in values]
+    values = [aligned_for_chain(x, layout) if type(x) is Tensor else x for x in values]
+    if layout.mean_block >= sizes.LARGE and dtype == out.dtype and _chained_into(op, out, values):
+        return out
     overwrite(out, lambda slot, block, *rest: op.call(slot.xp, block, *rest), *values, keep=keep)
     return out
 
 
-def check_fits(op: Elementwise, out: Tensor, values: Sequence[Any], casting: str) -> None:
-    """Refuse an `out` that cannot take `op` of the prepared `values`."""
+def _chained_into(op: Elementwise, out: Tensor, values: Sequence[Any]) -> bool:
+    """Make `op` the last step of a chain that ends in `out`, if that is possible and saves work."""
+    owned = [False] if is_pending(out._data) else owned_blocks(out)
+    operands = [x._data if type(x) is Tensor else x for x in values]
+    if all(owned) and not any(map(is_pending, operands)):
+        return False
+    result = chained(op.fused, out.mesh, out._data.layout, out.dtype, operands)
+    if result is None:
+        return False
+    if all(owned):
+        overwrite(out, lambda slot, block, new: write(block, new), recipes(result), owned=owned)
+    else:
+        # It would go to new memory in any case, so it can wait.
+        rebind(out, Tensor(result))
+    return True
+
+
+def check_fits(op: Elementwise, out: Tensor, values: Sequence[Any], casting: str) -> np.dtype:
+    """Refuse an `out` that cannot take `op` of the prepared `values`, or return their dtype."""
     dtype, _ = _resolve(op, *map(_kind, values))
     shape = broadcast_shape(*[x.shape for x in values if type(x) is Tensor])
     check_out(op.name, out, shape, dtype, casting)
+    return dtype

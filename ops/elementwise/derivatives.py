@@ -6,12 +6,14 @@ tape. Complex values arrive conjugated, so a holomorphic rule reads like the rea
 PyTorch's convention. A rule of None means gradient zero; an op with no entry refuses an input that
 needs a gradient.
 
-For a second derivative the same rule runs on tensors, with distkit as `xp`.
+On large tensors, and for a second derivative, the same rule runs on tensors, with distkit as `xp`.
 """
 
 import math
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from distkit.tensors import Tensor
 
@@ -50,8 +52,14 @@ def _sign(xp: Any, g: Any, a: Any, y: Any) -> Any:
     return _ratio(xp, 1j * xp.conj(y) * (g * y).imag, xp.abs(a))
 
 
+def _power_base(xp: Any, g: Any, a: Any, b: Any) -> Any:
+    if isinstance(b, np.floating) and b != 0:
+        return g * b * (a if b == 2 else a ** (b - 1))
+    return xp.where(b == 0, 0, g * b * a ** (b - (b != 0)))
+
+
 _POWER = (
-    lambda xp, g, a, b: xp.where(b == 0, 0, g * b * a ** (b - (b != 0))),
+    _power_base,
     lambda xp, g, a, b, y: xp.where((a == 0) & (xp.real(b) >= 0), 0, g * y * xp.log(a)),
 )
 

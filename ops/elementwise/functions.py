@@ -9,14 +9,19 @@ import numpy as np
 
 from distkit.ops.core.arguments import DType, Operand, checked_dtype
 from distkit.ops.core.declaration import op
+from distkit.ops.core.fusing import chained
 from distkit.ops.core.operands import as_tensor, as_tensors
 from distkit.ops.core.recording import linear_per_block, record, snapshot, unchanged
 from distkit.ops.elementwise.applying import Elementwise, apply, apply_into, from_function
 from distkit.storage.sharded import copied
 from distkit.tensors import Tensor
 
-_WHERE = from_function("where", lambda xp, condition, x, y: xp.where(condition, x, y))
-_CLIP = Elementwise("clip", lambda xp, out, x, low, high: xp.clip(x, low, high, out=out))
+_WHERE = from_function("where", lambda xp, condition, x, y: xp.where(condition, x, y), np.where)
+_CLIP = Elementwise(
+    "clip",
+    lambda xp, out, x, low, high: xp.clip(x, low, high, out=out),
+    fused=np._core.umath.clip,  # type: ignore[attr-defined]
+)
 _ANGLE = from_function("angle", lambda xp, z: xp.angle(z))
 
 
@@ -118,7 +123,9 @@ def astype(x: Operand, dtype: DType, *, copy: bool = True) -> Tensor:
         warnings.warn(text, np.exceptions.ComplexWarning, stacklevel=3)
     if dtype == x.dtype and not copy:
         return snapshot(x)
-    return record(copied(x._data, dtype), (x, unchanged))
+    data = x._data
+    later = None if dtype == x.dtype else chained(np.astype, x.mesh, data.layout, dtype, [data])
+    return record(later or copied(data, dtype), (x, unchanged))
 
 
 @op(method=True)

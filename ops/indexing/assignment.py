@@ -8,12 +8,15 @@ import numpy as np
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape
 from distkit.layout.plans import full_box
-from distkit.ops.core.broadcasting import aligned, check_broadcast, spread
+from distkit.ops.core.broadcasting import aligned, aligned_for_chain, check_broadcast, spread
 from distkit.ops.core.calls import collective
 from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
 from distkit.ops.core.recording import linear, snapshot, unchanged
-from distkit.ops.core.writing import check_writable, overwrite
+from distkit.ops.core.writing import check_writable, overwrite, reclaim
 from distkit.ops.elementwise.functions import select
+from distkit.ops.fusion.chains import recipes
+from distkit.ops.fusion.recipes import write
+from distkit.ops.fusion.sizes import is_large
 from distkit.ops.indexing.masks import (
     Picks,
     interleaves,
@@ -72,6 +75,7 @@ class _Region:
         kernel: Kernel,
         operands: Callable[[Any], tuple[Any, ...]],
         read: Callable[[Tensor], Tensor],
+        keep: bool | Kernel = True,
     ) -> None:
         """Run `kernel(slot, region, *operands(value))` on a view of each shard's part of the box.
 
@@ -92,7 +96,17 @@ class _Region:
             return read(boxed(grad, self.selection))
 
         edges = (x, lambda grad: linear(grad, cleared, cleared)), (value, picked)
-        overwrite(x, on_region, *operands(value._data), keep=True, edges=edges)
+        overwrite(x, on_region, *operands(value._data), keep=keep, edges=edges)
+
+    def around(self, slot: Slot, block: Array) -> Array:
+        """A kernel: a copy of what lies outside a box that has no steps. The rest is not set."""
+        if slot.index not in self.places:
+            return slot.device.clone(block)
+        copy, box = slot.empty(block.dtype), self.places[slot.index][:-1]
+        for axis, rows in enumerate(box):
+            for side in (slice(rows.start), slice(rows.stop, None)):
+                copy[(*box[:axis], side)] = block[(*box[:axis], side)]
+        return copy
 
 
 def _fitted(value: Tensor, shape: Shape) -> Tensor:
@@ -120,9 +134,16 @@ def _assign_box(x: Tensor, selection: Selection, value: Tensor) -> None:
     region = _Region(x, Selection(box, tuple(map(len, box)), axes, {}, 0))
 
     def kernel(slot: Slot, part: Array, new: Any) -> None:
-        part[...] = new
+        write(part, new)
 
-    region.write(x, spread(value, region.layout), kernel, lambda new: (new,), unchanged)
+    value = spread(aligned_for_chain(value, region.layout), region.layout)
+    is_most = 2 * region.layout.size > x.size and all(rows.step == 1 for rows in box)
+    if is_most and is_large(region.layout):
+        # If the value reads `x`, as a stencil's does, it goes straight to new memory.
+        region.write(x, value, kernel, lambda new: (recipes(new),), unchanged, region.around)
+    else:
+        reclaim(x)
+        region.write(x, value, kernel, lambda new: (recipes(new),), unchanged)
 
 
 def _assign_points(x: Tensor, selection: Selection, value: Tensor) -> None:
@@ -191,7 +212,7 @@ def _put(x: Tensor, region: _Region, value: Tensor) -> None:
         points.write(slot, part.transpose(front), coordinates, new)
 
     def operands(new: Any) -> tuple[Any, ...]:
-        return points.coordinates, points.to_owners(new) if type(new) is Sharded else new
+        return points.coordinates, points.to_owners(new) if isinstance(new, Sharded) else new
 
     def read(grad: Tensor) -> Tensor:
         return linear(

@@ -11,6 +11,8 @@ from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor
 from distkit.ops.core.recording import needs_grad, record
 from distkit.ops.elementwise.functions import extremes
+from distkit.ops.fusion.chains import reducible
+from distkit.ops.fusion.reducing import reduced
 from distkit.ops.indexing.points import INDEX
 from distkit.ops.reductions import masked
 from distkit.ops.reductions.reducing import Reduction, reduction
@@ -29,9 +31,12 @@ def _best(data: Sharded, over: Reduction, name: str) -> Sharded:
     def kernel(slot: Slot, block: Array) -> Array:
         if not block.size:
             return slot.xp.full(slot.shape, neutral, data.dtype)
-        return extreme_of(slot.device, name, block, over.axes)
+        combine = getattr(slot.xp, f"{name}imum")
+        return reduced(
+            block, over.axes, lambda a: extreme_of(slot.device, name, a, over.axes), combine
+        )
 
-    return over.run(data.dtype, f"{name}imum", kernel, data)
+    return over.run(data.dtype, f"{name}imum", kernel, reducible(data))
 
 
 def _extreme(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
@@ -99,10 +104,12 @@ def _position(name: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
     along = over.axes[0] if axis is not None and x.ndim else None
 
     def find(slot: Slot, block: Array) -> Array:
-        return place_of(slot.device, name, block, along) if block.size else slot.zeros(INDEX)
+        if not block.size:
+            return slot.zeros(INDEX)
+        return reduced(block, over.axes, lambda a: place_of(slot.device, name, a, along), None)
 
     if layout.split is None or layout.split not in over.axes:
-        return Tensor(over.run(INDEX, "minimum", find, x._data))
+        return Tensor(over.run(INDEX, "minimum", find, reducible(x._data)))
     # Every shard that has the winning value offers its first place, and the least place wins.
     places = over.local(INDEX, find, x._data)
     values = over.local(x.dtype, _value_at(name, along), x._data, places)

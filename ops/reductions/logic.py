@@ -9,11 +9,22 @@ from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, as_tensors
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import isclose
+from distkit.ops.fusion.chains import reducible
+from distkit.ops.fusion.reducing import reduced
 from distkit.ops.reductions.masked import filled
-from distkit.ops.reductions.reducing import reduction
+from distkit.ops.reductions.reducing import Reduction, reduction
+from distkit.storage.sharded import Slot
 from distkit.tensors import Tensor
 
 _BOOL = np.dtype(bool)
+
+
+def _truth(x: Tensor, over: Reduction, name: str, combine: str) -> Tensor:
+    def kernel(slot: Slot, block: Any) -> Any:
+        both = getattr(slot.xp, combine)
+        return reduced(block, over.axes, lambda a: getattr(a, name)(axis=over.axes), both)
+
+    return Tensor(over.run(_BOOL, combine, kernel, reducible(x._data)))
 
 
 @op(method=True)
@@ -23,7 +34,7 @@ def any(
     """Whether some element is true, over `axis` or all axes."""
     x = filled(as_tensor(x, borrow=True), where, False)
     over = reduction(x, axis, keepdims)
-    return Tensor(over.run(_BOOL, "logical_or", lambda _, a: a.any(axis=over.axes), x._data))
+    return _truth(x, over, "any", "logical_or")
 
 
 @op(method=True)
@@ -33,7 +44,7 @@ def all(
     """Whether every element is true, over `axis` or all axes."""
     x = filled(as_tensor(x, borrow=True), where, True)
     over = reduction(x, axis, keepdims)
-    return Tensor(over.run(_BOOL, "logical_and", lambda _, a: a.all(axis=over.axes), x._data))
+    return _truth(x, over, "all", "logical_and")
 
 
 @op

@@ -15,6 +15,10 @@ from distkit.ops.core.operands import as_tensor, cast
 from distkit.ops.core.recording import linear
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import real, select
+from distkit.ops.fusion import sizes
+from distkit.ops.fusion.chains import reducible
+from distkit.ops.fusion.recipes import Recipe
+from distkit.ops.fusion.reducing import large_sum
 from distkit.ops.reductions import extrema, masked
 from distkit.ops.reductions.reducing import Reduction, reduction
 from distkit.ops.windows.strided import overlaps, recast
@@ -54,12 +58,22 @@ def _add_block(slot: Slot, block: Array, axes: Shape, dtype: np.dtype) -> Array:
     return block_sum(slot.xp, block, axes, dtype)
 
 
+def _add_large(slot: Slot, block: Any, axes: Shape, dtype: np.dtype, split: int | None) -> Array:
+    if type(block) is not Recipe and overlaps(block):
+        return window_sum(slot.device, block, axes, dtype)
+    return large_sum(slot.device, block, axes, dtype, split)
+
+
 def summed(x: Tensor, over: Reduction, dtype: np.dtype, divisor: int = 1) -> Tensor:
     """The sum, over `divisor`. Its adjoint is a broadcast, which takes no memory."""
-    wide, own = accumulator(dtype), x._data.dtype
+    wide, own, split = accumulator(dtype), x._data.dtype, over.source.split
 
     def add(data: Sharded) -> Sharded:
-        return divided(over.run(wide, "add", _add_block, data, over.axes, wide), divisor, dtype)
+        if data.layout.mean_block < sizes.LARGE:
+            total = over.run(wide, "add", _add_block, data, over.axes, wide)
+        else:
+            total = over.run(wide, "add", _add_large, reducible(data), over.axes, wide, split)
+        return divided(total, divisor, dtype)
 
     if x._node is None:
         return Tensor(add(x._data))

@@ -3,8 +3,10 @@
 import re
 from importlib.resources import files
 
+import numpy as np
 import pytest
 
+from distkit.ops.fusion import gpu, steps
 from distkit.ops.kernels import cuda
 
 nvrtc = pytest.importorskip("cupy.cuda").nvrtc
@@ -51,3 +53,30 @@ def test_random_kernels_store_whole_blocks_and_keep_to_registers(random_ptx):
     assert re.search(r"st(\.global)?\.v4\.[fb]32", random_ptx)
     assert re.search(r"st(\.global)?\.v2\.[fb]64", random_ptx)
     assert ".local" not in random_ptx
+
+
+def chain_ptx(program, forms):
+    code = nvrtc.createProgram(gpu.source(tuple(program), forms, 2, True), "chain.cu", [], [])
+    try:
+        nvrtc.compileProgram(code, ["-arch=compute_80", "-ftz=true"])
+        return nvrtc.getPTX(code).decode()
+    except nvrtc.NVRTCError:
+        pytest.fail(nvrtc.getProgramLog(code))
+    finally:
+        nvrtc.destroyProgram(code)
+
+
+@pytest.mark.parametrize("dtype", map(np.dtype, ["float32", "float64"]))
+def test_chains_compile_and_do_not_contract(dtype):
+    def step(ufunc):
+        return steps.ufunc_step(ufunc, (dtype,) * ufunc.nin, True)
+
+    ptx = chain_ptx([(step(np.multiply), -1, -2), (step(np.add), 0, -2)], ("flat",) * 3)
+    assert "mul.rn" in ptx
+    assert "fma" not in ptx
+    ufuncs = {f for f in vars(np).values() if isinstance(f, np.ufunc) and f.nout == 1}
+    found = [step(f) for f in ufuncs if not f.signature]
+    usable = [s for s in found if s and gpu.formula(s) and s.inputs[0] == dtype]
+    assert len(usable) > 40
+    program = [(s, *(-1, -2)[: len(s.inputs)]) for s in usable]
+    assert ".entry chain" in chain_ptx(program, ("strided", "number", "flat"))

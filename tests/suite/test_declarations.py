@@ -8,6 +8,7 @@ import pytest
 
 import distkit as dk
 from distkit.ops.catalog import catalog
+from distkit.ops.fusion import sizes
 
 
 def test_methods_are_the_ops_with_their_signatures():
@@ -46,5 +47,7 @@ REPEATED = {
 def test_a_repeated_call_is_not_planned_again(name, mesh):
     if len(mesh.devices) > 1 or mesh.devices[0].kind != "cpu":
         pytest.skip("counts the calls for one shard on a CPU")
+    if not sizes.LARGE:
+        pytest.skip("counts the calls for small tensors")
     x, bias, w = dk.ones((12, 4), split=0), dk.ones(4), dk.tensor(np.eye(4))
     assert python_calls(lambda: REPEATED[name](x, bias, w)) - 1 <= 30

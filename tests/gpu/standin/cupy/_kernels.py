@@ -44,7 +44,7 @@ def _library(code):
 
 @functools.cache
 def _parameters(code, name):
-    text = ctypes.create_string_buffer(1024)
+    text = ctypes.create_string_buffer(2**14)
     getattr(_library(code), f"signature_{name}")(text)
     return text.value.decode().split()
 

@@ -1,5 +1,7 @@
 // Enough of CUDA to compile a kernel as host C++, and to run its threads one after another. That
 // is right for kernels whose threads do not talk to each other; others fail to compile here.
+#include <math.h>
+
 #include <cstddef>
 #include <type_traits>
 #include <utility>
@@ -11,6 +13,13 @@
 #define __launch_bounds__(...)
 #define __fmaf_rn __builtin_fmaf
 #define __fma_rn __builtin_fma
+#define __fadd_rn(a, b) ((a) + (b))
+#define __dadd_rn(a, b) ((a) + (b))
+#define __fsub_rn(a, b) ((a) - (b))
+#define __dsub_rn(a, b) ((a) - (b))
+#define __fmul_rn(a, b) ((a) * (b))
+#define __dmul_rn(a, b) ((a) * (b))
+#define __int_as_float(bits) __builtin_bit_cast(float, bits)
 #define __fsqrt_rn __builtin_sqrtf
 #define __dsqrt_rn __builtin_sqrt
 #define __umul64hi(a, b) ((unsigned long long)((unsigned __int128)(a) * (b) >> 64))
@@ -26,7 +35,8 @@ template <typename T> char *describe(char *text) {
     using Value = std::remove_pointer_t<T>;
     if (std::is_pointer_v<T>) *text++ = std::is_const_v<Value> ? '&' : '*';
     if constexpr (std::is_arithmetic_v<Value>) {
-        *text++ = std::is_floating_point_v<Value> ? 'f' : std::is_signed_v<Value> ? 'i' : 'u';
+        char whole = std::is_same_v<const Value, const bool> ? 'b' : std::is_signed_v<Value> ? 'i' : 'u';
+        *text++ = std::is_floating_point_v<Value> ? 'f' : whole;
         *text++ = '0' + sizeof(Value);
     }
     *text++ = ' ';

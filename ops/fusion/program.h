@@ -1,0 +1,91 @@
+/* A chain's program as cpu.py encodes it, and the state of one run over its arrays. */
+#ifndef DISTKIT_PROGRAM_H
+#define DISTKIT_PROGRAM_H
+
+#include "../kernels/dispatch.h"
+
+#include <fenv.h>
+#include <math.h>
+#include <stdint.h>
+
+typedef int64_t i64;
+
+/* For functions too large to be worth a copy at each call. */
+#define APART static __attribute__((noinline))
+
+#define MAX_AXES 66 /* NumPy's limit, and one to spare for each list of axes */
+#define TILE 512    /* elements: a program's values for one tile stay in the first-level cache */
+
+/* The codes before CALL work on a value that stays in registers; see strips.h. In those that
+ * start with R, that value is the right operand. */
+enum { LOAD, STORE, ADD, RADD, SUB, RSUB, MUL, RMUL, DIV, RDIV, SQUARE, NEGATE, ABSOLUTE,
+       CALL, CAST, SELECT };
+#define UNIFORM 16 /* added to a code whose operand is one number for the whole tile */
+
+/* Operands and `out` are numbers of values. `type` and, for a cast, `detail` are NumPy's
+ * characters for the result and the operand. For a call, `detail` is the address of the loop. */
+typedef struct { i64 code, type, count, operands[3], out, detail; } instruction;
+
+/* What NumPy's capsule "numpy_1.24_ufunc_call_info" holds. */
+typedef struct {
+    int (*loop)(void *context, char *const *data, const Py_ssize_t *count,
+                const Py_ssize_t *steps, void *extra);
+    void *context, *extra;
+    unsigned char needs_python, has_no_errors;
+} numpy_loop;
+
+/* An input, or a step's result. `now` is where the present tile's elements lie, `step` apart. */
+typedef struct {
+    char *now, *scratch;
+    i64 size, step;
+    i64 ahead; /* how far on in memory a later tile lies, if it is worth fetching early */
+    /* Only for an input that must be gathered: the tiles that are kept, and where each is from. */
+    i64 kept;
+    struct source { const char *start; i64 count; } *sources;
+} value;
+
+/* An instruction on registers, ready to run. `mask` is 0 for a uniform operand, else all ones.
+ * `run` counts such instructions from here on. */
+typedef struct { char **operand; i64 mask, ahead; int code, run; } bound;
+
+/* `strides` has an entry for each input, then one for the output. A loop moves on by `pace`. */
+typedef struct { i64 length, pace, at, *strides; } axis;
+typedef struct { axis axes[MAX_AXES]; int count; } loops;
+
+typedef struct {
+    const instruction *program;
+    bound *bounds;
+    value *values;
+    char **places; /* of the present tile, in each input and in the output */
+    i64 length, inputs, result, out_size;
+    loops kept, summed;
+    axis *rows, *columns; /* the axes of a tile */
+    int is_sum, is_along, writes_directly;
+    int watched;  /* the floating-point errors that anyone wants to hear of */
+    int *raised;  /* those of each instruction, then those of the sum */
+} job;
+
+INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
+
+INLINE i64 extent(const axis *a) { return least(a->pace, a->length - a->at); }
+
+/* Move to the next tile. After the last, return 0 with everything as it was at the first. */
+INLINE int advance(job *j, loops *over) {
+    for (int i = over->count - 1; i >= 0; i--) {
+        axis *a = &over->axes[i];
+        int goes_on = a->at + a->pace < a->length;
+        i64 by = goes_on ? a->pace : -a->at;
+        for (i64 k = 0; k <= j->inputs; k++) j->places[k] += by * a->strides[k];
+        a->at += by;
+        if (goes_on) return 1;
+    }
+    return 0;
+}
+
+INLINE int take_errors(int watched) {
+    int found = fetestexcept(watched);
+    if (found) feclearexcept(FE_ALL_EXCEPT);
+    return found;
+}
+
+#endif

@@ -1,0 +1,98 @@
+/* Arithmetic on a tile, for one path and one type `T`; path.h includes this for each.
+ *
+ * A run of instructions works on a strip of a few vectors that stay in registers, so a result that
+ * only the next instruction uses never reaches memory. No instruction writes what an earlier one
+ * reads. So a run can be repeated, and a tile's last strip can overlap the one before. */
+
+typedef T TYPED(vector) __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+typedef BITS TYPED(words) __attribute__((vector_size(VECTOR_BYTES)));
+#define V TYPED(vector)
+#define WORDS TYPED(words)
+#define WIDTH ((i64)(VECTOR_BYTES / sizeof(T)))
+
+/* Of two NaNs the processor passes on the first, so the compiler must not swap operands. */
+#if HAS_X86_PATHS && VECTOR_BYTES > 16
+#define IN_ORDER(name, sign, a, b) __asm__("v" name SUFFIX " %2, %1, %0" : "=v"(a) : "v"(a), "v"(b))
+#elif HAS_X86_PATHS && !defined(__AVX__)
+#define IN_ORDER(name, sign, a, b) __asm__(name SUFFIX " %1, %0" : "+x"(a) : "x"(b))
+#else
+#define IN_ORDER(name, sign, a, b) a = a sign b
+#endif
+
+TARGET INLINE V TYPED(plus)(V a, V b) { IN_ORDER("add", +, a, b); return a; }
+TARGET INLINE V TYPED(times)(V a, V b) { IN_ORDER("mul", *, a, b); return a; }
+
+TARGET INLINE V TYPED(repeated)(const char *place) {
+    BITS bits;
+    memcpy(&bits, place, sizeof bits);
+    return (V)((WORDS){0} + bits);
+}
+
+#define EACH _Pragma("GCC unroll 8") for (int i = 0; i < vectors; i++)
+#define WITH_OPERAND(code, result)                                       \
+    case code:                                                           \
+        EACH { V x = is_single ? TYPED(repeated)(p) : ((const V *)p)[i]; held[i] = result; } \
+        break;                                                           \
+    case code + UNIFORM: {                                               \
+        V x = TYPED(repeated)(p);                                        \
+        EACH held[i] = result;                                           \
+        break;                                                           \
+    }
+
+/* `is_single`: one element, in every lane. `raised`: if given, gets each instruction's errors. */
+TARGET INLINE void TYPED(strip)(const bound *run, i64 first, const int vectors,
+                                const int is_single, int *raised) {
+    const BITS sign = (BITS)1 << (8 * sizeof(T) - 1);
+    V held[8] = {0};
+    for (const bound *b = run, *end = run + run->run; b < end; b++) {
+        char *p = *b->operand + (first * sizeof(T) & b->mask);
+        if (vectors == 8 && b->ahead)
+            _Pragma("GCC unroll 8") for (int i = 0; i < 8 * VECTOR_BYTES; i += 64)
+                __builtin_prefetch(p + b->ahead + i);
+        switch (b->code) {
+            WITH_OPERAND(LOAD, x)
+            WITH_OPERAND(ADD, TYPED(plus)(held[i], x))
+            WITH_OPERAND(RADD, TYPED(plus)(x, held[i]))
+            WITH_OPERAND(SUB, held[i] - x)
+            WITH_OPERAND(RSUB, x - held[i])
+            WITH_OPERAND(MUL, TYPED(times)(held[i], x))
+            WITH_OPERAND(RMUL, TYPED(times)(x, held[i]))
+            WITH_OPERAND(DIV, held[i] / x)
+            WITH_OPERAND(RDIV, x / held[i])
+        case SQUARE: EACH held[i] = held[i] * held[i]; break;
+        case NEGATE: EACH held[i] = (V)((WORDS)held[i] ^ sign); break;
+        case ABSOLUTE: EACH held[i] = (V)((WORDS)held[i] & ~sign); break;
+        case STORE:
+            if (is_single) *(T *)p = held[0][0];
+            else EACH ((V *)p)[i] = held[i];
+            break;
+        default: __builtin_unreachable();
+        }
+        if (raised) {
+            volatile T finished = held[0][0]; /* before the flags are read */
+            (void)finished;
+            raised[b - run] |= take_errors(FE_ALL_EXCEPT);
+        }
+    }
+}
+
+TARGET APART void TYPED(arithmetic)(const bound *run, i64 count, int *raised) {
+    if (count >= 8 * WIDTH && !raised)
+        for (i64 at = 0; at < count; at += 8 * WIDTH)
+            TYPED(strip)(run, least(at, count - 8 * WIDTH), 8, 0, NULL);
+    else if (count >= 2 * WIDTH && !raised)
+        for (i64 at = 0; at < count; at += 2 * WIDTH)
+            TYPED(strip)(run, least(at, count - 2 * WIDTH), 2, 0, NULL);
+    else if (count >= WIDTH)
+        for (i64 at = 0; at < count; at += WIDTH)
+            TYPED(strip)(run, least(at, count - WIDTH), 1, 0, raised);
+    else
+        for (i64 at = 0; at < count; at++) TYPED(strip)(run, at, 1, 1, raised);
+}
+
+#undef V
+#undef WORDS
+#undef WIDTH
+#undef IN_ORDER
+#undef EACH
+#undef WITH_OPERAND
