@@ -77,8 +77,37 @@ def movement(size, torch):
 def elementwise(size, torch):
     x, y = (dk.normal(shape=size, dtype="float32", split=0) for _ in range(2))
     a, b = x.local(), y.local()
-    yield Row("x + y", lambda: x + y, {"CuPy": lambda: a + b}, 1 / 1.05)
-    yield Row("exp(x)", lambda: dk.exp(x), {"CuPy": lambda: cupy.exp(a)}, 1 / 1.05)
+    yield Row("x + y", lambda: (x + y).local(), {"CuPy": lambda: a + b}, 1 / 1.05)
+    yield Row("exp(x)", lambda: dk.exp(x).local(), {"CuPy": lambda: cupy.exp(a)}, 1 / 1.05)
+
+
+def stencil(u):
+    return u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+
+
+def gelu(xp, x):
+    return (0.5 * x * (1 + xp.tanh(0.7978845608 * (x + 0.044715 * x * x * x)))).sum()
+
+
+def gelu_gradient(xp, x):
+    leaf = x.detach().requires_grad_()
+    gelu(xp, leaf).backward()
+    return leaf.grad
+
+
+def chains(size, torch):
+    """On a quarter of the data, since the peers keep an array for each step."""
+    u = dk.normal(shape=(size // 4096, 1024), dtype="float32", split=0)
+    bare, twin = u.local(), torch and torch.from_dlpack(u.local())
+    assert bool((stencil(u).local() == stencil(bare)).all())
+    peers = {"CuPy": lambda: stencil(bare)} | ({"PyTorch": lambda: stencil(twin)} if torch else {})
+    yield Row("5-point stencil in slices, on a quarter", lambda: stencil(u).local(), peers, 2.0)
+    if torch:
+        ours = torch.from_dlpack(gelu_gradient(dk, u).local())
+        torch.testing.assert_close(ours, gelu_gradient(torch, twin), atol=1e-4, rtol=0)
+    peers = {"PyTorch": lambda: gelu_gradient(torch, twin)} if torch else {}
+    title = "tanh GELU, summed, with backward, on a quarter"
+    yield Row(title, lambda: gelu_gradient(dk, u).local(), peers, 2.0)
 
 
 def milliseconds(fn, repeats):
@@ -113,7 +142,7 @@ def main():
     peer = f"PyTorch {torch.__version__}" if torch else "no PyTorch with CUDA"
     print(f"{card}, CuPy {cupy.__version__}, {peer}; {args.mib} MiB of float32\n")
     print("| Op | distkit, ms | Peers, ms | Speed | Target |\n|---|---|---|---|---|")
-    for group in (normal, windows, movement, elementwise):
+    for group in (normal, windows, movement, elementwise, chains):
         for row in group(args.mib * 2**18, torch):
             print(measured(row, args.repeats), flush=True)
 

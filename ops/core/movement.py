@@ -47,9 +47,7 @@ def realigned(x: Tensor, layout: Layout) -> Tensor:
     """`relayout` for an elementwise op's operand, which it reads where most of the rows lie."""
     data = x._data
     source = data.layout
-    if source is layout or not (
-        is_worth_deferring(data.mesh, layout) and can_shift(source, layout)
-    ):
+    if not (is_worth_deferring(data.mesh, layout) and can_shift(source, layout)):
         return relayout(x, layout)
     return record(shifted(data, layout), (x, lambda grad: realigned(grad, source)))
 
