@@ -17,9 +17,7 @@ def digests(rounds, ranks=None, devices=1, **env):
         "DISTKIT_NUM_SHARDS": "3",
         "PYTHONPATH": f"{ROOT}:{ROOT}/tests",
     }
-    done = run_python(
-        [PROGRAM, rounds], ranks, env=env, timeout=250
-    )
+    done = run_python([PROGRAM, rounds], ranks, env=env, timeout=250)
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout.splitlines()
 

@@ -27,6 +27,9 @@ def chained(
     """
     if fn is None or not is_worth_deferring(mesh, layout):
         return None
+    # The engine takes arrays as buffers, which NumPy does not give for bfloat16.
+    if dtype.kind == "V" or any(getattr(x, "dtype", dtype).kind == "V" for x in operands):
+        return None
     step = _step(fn, dtype, operands)
     if step is None or step.dtype != dtype:
         return None

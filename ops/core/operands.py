@@ -46,10 +46,10 @@ def as_tensor(value: Any, mesh: Mesh | None = None, borrow: bool = False) -> Ten
         return x
     (array,), device = data.blocks, data.mesh.devices[0]
     as_it_is = borrow and array.dtype == data.dtype and array.flags.c_contiguous
-    if as_it_is and isinstance(array, np.ndarray):
+    if as_it_is and isinstance(array, np.ndarray) and array.dtype.kind != "V":
         # Every view of this leads to a memoryview, by which a deferred op knows not to keep it.
         block = device.put(np.asarray(array.data))
-    elif as_it_is and not (data.mesh.fuse and device.kind != "cpu"):
+    elif as_it_is and (device.kind == "cpu" or not data.mesh.fuse):
         block = device.put(array)
     else:
         block = device.clone(array, data.dtype)

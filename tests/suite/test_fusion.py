@@ -1,11 +1,11 @@
 """Deferred elementwise ops: the same results, and nothing else that a program could notice."""
 
 import inspect
-import tracemalloc
 import warnings
 
 import numpy as np
 import pytest
+from suite.test_memory import peak_of
 
 import distkit as dk
 from distkit.ops.fusion import bounds, recipes, sizes
@@ -25,15 +25,6 @@ def every_size(monkeypatch, mesh):
 
 def ramp(length=40):
     return dk.arange(length, dtype="float64", split=0)
-
-
-def peak_of(action):
-    tracemalloc.start()
-    try:
-        action()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("seed", range(12))
