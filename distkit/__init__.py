@@ -12,7 +12,7 @@ from distkit.transports.process.environment import detect_launch, guards_on_impo
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 
-_NAMESPACES = ("fft", "lib", "linalg", "torch")  # the public submodules
+_NAMESPACES = ("fft", "lib", "linalg", "special", "torch")  # the public submodules
 
 if TYPE_CHECKING:
     from distkit import torch as torch
@@ -29,9 +29,8 @@ else:
             return importlib.import_module(f"distkit.{name}")
         if not is_private and not importlib.util.find_spec(f"distkit.{name}"):
             api = importlib.import_module("distkit.api")
-            globals().update(
-                {public: getattr(api, public) for public in api.__all__}, **api.UNLISTED
-            )
+            globals().update({public: getattr(api, public) for public in api.__all__})
+            globals().update(api.UNLISTED)
             globals()["__all__"] = api.__all__
         if name not in globals():
             raise AttributeError(f"module 'distkit' has no attribute {name!r}")

@@ -10,6 +10,7 @@ from distkit.ops.reductions.logic import allclose as allclose
 from distkit.ops.elementwise.functions import angle as angle
 from distkit.ops.reductions.logic import any as any
 from distkit.ops.shape.stacking import append as append
+from distkit.ops.interop.lanes import apply_along_axis as apply_along_axis
 from distkit.ops.creation import arange as arange
 from distkit.ops.elementwise.ufuncs import arccos as arccos
 from distkit.ops.elementwise.ufuncs import arccosh as arccosh
@@ -301,6 +302,7 @@ from distkit.ops.grids.calculus import trapezoid as trapezoid
 from distkit.ops.linalg.diagonals import tri as tri
 from distkit.ops.linalg.diagonals import tril as tril
 from distkit.ops.linalg.diagonals import triu as triu
+from distkit.ops.shape.editing import trim_zeros as trim_zeros
 from distkit.ops.elementwise.ufuncs import divide as true_divide
 from distkit.ops.elementwise.ufuncs import trunc as trunc
 from distkit.ops.windows.views import unfold as unfold
@@ -336,6 +338,7 @@ __all__ = [
     "angle",
     "any",
     "append",
+    "apply_along_axis",
     "arange",
     "arccos",
     "arccosh",
@@ -627,6 +630,7 @@ __all__ = [
     "tri",
     "tril",
     "triu",
+    "trim_zeros",
     "true_divide",
     "trunc",
     "unfold",

@@ -55,7 +55,7 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def asinh(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
-    def astype(self, dtype: DType, *, copy: bool=True) -> Tensor:
+    def astype(self, dtype: DType, *, copy: bool=True, device: Any=None) -> Tensor:
         """`x` as `dtype`. Tensors are values, so `copy=False` only saves work."""
     def atan(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""

@@ -210,7 +210,10 @@ class Tensor(Methods):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return ops.interop.export.as_array(self, dtype, copy)
 
-    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
+    ) -> Any:
+        options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
         return ops.interop.export.as_capsule(self, copy, options)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -70,3 +70,26 @@ def spirals(figure, points, arms, regions, losses, ranks):
     curve.semilogy(parallel, "o", fillstyle="none", label=f"{ranks} ranks")
     curve.set(title="Loss on all points", xlabel="epoch")
     curve.legend()
+
+
+def climate(figure, month, trend, patterns, years, world, smooth, series, shares):
+    from matplotlib import colormaps
+
+    def chart(axes, field, title, unit, colours="RdBu_r"):
+        high, palette = np.nanmax(abs(field)), colormaps[colours].with_extremes(bad="0.6")
+        low = -high if colours == "RdBu_r" else 0
+        place = {"origin": "lower", "extent": (0, 360, -90, 90), "aspect": "auto"}
+        figure.colorbar(axes.imshow(field, palette, vmin=low, vmax=high, **place), label=unit)
+        axes.set(title=title, xticks=range(0, 361, 90), yticks=range(-90, 91, 45))
+
+    top, bottom = figure.subplots(2, 3)
+    figure.suptitle("Synthetic monthly temperatures")
+    chart(top[0], month, "One month's anomaly; gaps are grey", "K")
+    chart(top[1], trend, "Trend", "K per decade", "YlOrRd")
+    top[2].plot(years, world, "0.7", years, smooth, "C3")
+    top[2].set(title="Global anomaly; two-year mean", ylabel="K")
+    for mode, (pattern, share) in enumerate(zip(patterns, shares)):
+        chart(bottom[mode], pattern, f"EOF {mode + 1}: {share:.0%} of the variance", "K")
+        bottom[2].plot(years, series[:, mode], linewidth=1, label=f"EOF {mode + 1}")
+    bottom[2].set(title="The EOFs' time series", ylim=(-2, 2.6))
+    bottom[2].legend(ncols=2, loc="upper center")

@@ -115,9 +115,10 @@ def imag(x: Operand) -> Tensor:
 
 
 @op(method=True)
-def astype(x: Operand, dtype: DType, *, copy: bool = True) -> Tensor:
+def astype(x: Operand, dtype: DType, *, copy: bool = True, device: Any = None) -> Tensor:
     """`x` as `dtype`. Tensors are values, so `copy=False` only saves work."""
     x, dtype = as_tensor(x), checked_dtype(dtype)
+    x = x if device is None else x.to_device(device)
     if x.dtype.kind == "c" and dtype.kind in "fiu":
         text = "Casting complex values to real discards the imaginary part"
         warnings.warn(text, np.exceptions.ComplexWarning, stacklevel=3)

@@ -130,7 +130,11 @@ def _row(index: int, axis: int, length: int) -> range:
 def _checked_array(entry: Tensor, shape: Shape, axes: range) -> Tensor:
     if entry.dtype != bool:
         return entry
-    if entry.shape != shape[axes.start : axes.stop]:
+    wanted = shape[axes.start : axes.stop]
+    if entry.shape != wanted and all(have in (0, want) for have, want in zip(entry.shape, wanted)):
+        # As in NumPy, an empty axis of a mask fits any length.
+        return entry.any().broadcast_to(wanted)
+    if entry.shape != wanted:
         raise IndexError(
             f"a mask of shape {entry.shape} does not match shape {shape} at axis {axes.start}"
         )

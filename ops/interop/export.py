@@ -88,7 +88,9 @@ def as_capsule(x: Tensor, copy: bool | None, options: dict[str, Any]) -> Any:
         raise _ExportError(*refuse_hidden_gather("Exporting a split tensor").args)
     if copy is False:
         raise BufferError("a tensor cannot be exported without a copy; see x.local_shards")
-    return as_array(x, None, None).__dlpack__(**options)
+    # NumPy 2.0 knows only some of the options.
+    given = {name: value for name, value in options.items() if value is not None}
+    return as_array(x, None, None).__dlpack__(**given)
 
 
 def iterate(x: Tensor) -> Iterator[Tensor]:

@@ -84,6 +84,16 @@ def dsplit(x: Operand, indices_or_sections: Any) -> list[Tensor]:
     return _divided("dsplit", _with_axes("dsplit", x, 3), indices_or_sections, 2)
 
 
+def split_elsewhere(name: str, x: Tensor, axis: int) -> Tensor:
+    """`x` with all of `axis` in every shard; if need be, split along its longest other axis."""
+    if x.split != axis:
+        return x
+    if x.ndim == 1:
+        raise refuse_hidden_gather(f"{name} of a split vector")
+    longest = max((other for other in range(x.ndim) if other != axis), key=x.shape.__getitem__)
+    return relayout(x, balanced(x.shape, longest, x._data.layout.num_shards))
+
+
 @op
 def unstack(x: Operand, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices at each position of `axis`, without that axis.
@@ -92,9 +102,5 @@ def unstack(x: Operand, *, axis: int = 0) -> tuple[Tensor, ...]:
     """
     x = _with_axes("unstack", x, 1)
     axis = normalize_axis_index(axis, x.ndim, "unstack")
-    if x.split == axis:
-        if x.ndim == 1:
-            raise refuse_hidden_gather("Unstacking a split vector")
-        longest = max((other for other in range(x.ndim) if other != axis), key=x.shape.__getitem__)
-        x = relayout(x, balanced(x.shape, longest, x._data.layout.num_shards))
+    x = split_elsewhere("unstack", x, axis)
     return tuple(squeeze(_rows(x, axis, row, row + 1), axis) for row in range(x.shape[axis]))

@@ -1,6 +1,6 @@
 """Inserting and deleting rows. Editing the split axis gives a balanced result."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -80,7 +80,7 @@ def insert(x: Operand, obj: Indices, values: Operand, axis: int | None = None) -
         new = broadcast_to(values, with_length(x.shape, axis, values.shape[axis]))
         return _replaced(x, axis, index.item(), index.item(), new)
     # Each new row lies further on by the number of new rows before it.
-    index = index + np.argsort(np.argsort(index.numpy(), stable=True))
+    index = index + index.argsort(stable=True).argsort()
     result = zeros_like(x, shape=with_length(x.shape, axis, x.shape[axis] + index.size))
     result[_at(axis, index)] = values
     result[_at(axis, _all_rows_but(index, result, axis))] = x
@@ -119,3 +119,17 @@ def compress(condition: Operand, x: Operand, axis: int | None = None) -> Tensor:
 def extract(condition: Operand, x: Operand) -> Tensor:
     """The elements of `x` at which `condition` holds, both flattened."""
     return compress(ravel(as_tensor(condition, mesh_of([condition, x]))), x)
+
+
+@op
+def trim_zeros(x: Operand, trim: Literal["f", "b", "fb", "bf"] = "fb") -> Tensor:
+    """`x` without the rows of zeros at the front ("f") and at the back ("b") of each axis."""
+    x, ends = as_tensor(x), trim.lower()
+    if ends not in ("f", "b", "fb", "bf"):
+        raise ValueError(f"trim_zeros: trim must be 'f', 'b' or 'fb', not {trim!r}")
+    is_set, box = x != 0, []
+    for axis in range(x.ndim):
+        (rows,) = true_positions(is_set.any(tuple(set(range(x.ndim)) - {axis})))
+        first, last = (rows[0].item(), rows[-1].item()) if rows.size else (x.shape[axis], -1)
+        box.append(slice(first if "f" in ends else None, last + 1 if "b" in ends else None))
+    return snapshot(x[tuple(box)])

@@ -1,11 +1,16 @@
 """Every case of tests/support/numpy_cases, against NumPy, on several layouts."""
 
+import contextlib
 import warnings
 
 import numpy as np
 import pytest
+from numpy.testing.overrides import get_overridable_numpy_array_functions
 
 import distkit as dk
+from distkit.ops.catalog import catalog
+from distkit.ops.core.declaration import declarations
+from distkit.ops.interop.binding import stand_ins
 from support.arrays import assert_close, assert_shards_fit, finite_differences
 from support.numpy_cases import all_cases
 
@@ -134,3 +139,33 @@ def test_as_numpy(case):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # of NaNs and empty slices
         (check_error if case.raises else check_values)(case)
+
+
+def named(functions):
+    return {f"{function.__module__}.{function.__name__}" for function in functions}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_function_that_takes_tensors_has_a_case(monkeypatch):
+    reached, dispatch = set(), dk.Tensor.__array_function__
+
+    def noting(self, function, *call):
+        result = dispatch(self, function, *call)
+        reached.add(function)
+        return result
+
+    monkeypatch.setattr(dk.Tensor, "__array_function__", noting)
+    for case in CASES:
+        with contextlib.suppress(Exception):  # the case's own test judges it
+            case.call(*next(arrangements(case)))
+    taken = named(get_overridable_numpy_array_functions()) & named(stand_ins())
+    assert taken - named(reached) == set()
+    # Of the 235 at NumPy's top level; those of linalg and fft come on top.
+    assert sum(name.count(".") == 1 for name in taken) >= 170
+
+
+def test_no_name_is_declared_twice():
+    catalog()
+    for kind in ("names", "methods", "numpy"):
+        names = [name for declared in declarations for name in getattr(declared, kind)]
+        assert {name for name in names if names.count(name) > 1} == set()

@@ -29,5 +29,7 @@ CASES = [
     Case(lambda a: (np.isreal(a), np.iscomplex(a)), np.array([1, 2j, 0, 3 + 1j])),
     Case(lambda a: np.sinc(a), np.array([0, 0.3, -2.5, 1]), grad=True),
     Case(lambda a: np.sinc(a), real(5, dtype=np.float32)),
+    Case(lambda a: np.apply_along_axis(np.outer, 1, a, [1, 2]), real(2, 3, 4)),
+    Case(lambda a: np.apply_along_axis(lambda line: line[0] * line[-1], 0, a), M),
     Case(lambda p, a: np.polyval(p, a), real(3), M, grad=True),
 ]

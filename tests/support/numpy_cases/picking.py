@@ -17,6 +17,7 @@ def written(write, target, *args, **options):
 CASES = [
     Case(lambda a, i: np.take(a, i, 0), M, ints(2, 2, high=4), grad=True),
     Case(lambda a, i: np.take_along_axis(a, i, 0), M, ints(2, 3, high=4)),
+    Case(lambda a, m: a[m], M, bools(0, 3)),
     Case(lambda m, a, b: np.where(m, a, b), MASK, M, N),
     Case(lambda a, b: np.select([a > 0.5, b > 0], [a, b], -1), M, real(3), grad=True),
     Case(lambda a: np.select([a > 2, a > 0], [a, 1]), ints(5, dtype=np.int8)),

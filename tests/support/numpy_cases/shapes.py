@@ -73,5 +73,7 @@ CASES = [
     Case(lambda a: (np.insert(a, np.s_[::5], 2.7), np.insert(a, [], 1)), ints(4, 3)),
     Case(lambda a: np.insert(a, 6, 0), V, raises=IndexError),
     Case(lambda m, a: (np.compress(m, a, 0), np.compress(m, a)), ints(3, high=2), M, grad=True),
+    Case(lambda a: (np.trim_zeros(a), np.trim_zeros(a, "b")), np.array([0, 0, 1, 0, 2.5, 0])),
+    Case(lambda a: (np.trim_zeros(a, "f"), np.trim_zeros(a, "b")), np.zeros(3)),
     Case(lambda m, a: np.extract(m, a), bools(4, 3), M),
 ]
