@@ -301,8 +301,8 @@ from distkit.ops.shape.axes import transpose as transpose
 from distkit.ops.grids.calculus import trapezoid as trapezoid
 from distkit.ops.linalg.diagonals import tri as tri
 from distkit.ops.linalg.diagonals import tril as tril
-from distkit.ops.linalg.diagonals import triu as triu
 from distkit.ops.shape.editing import trim_zeros as trim_zeros
+from distkit.ops.linalg.diagonals import triu as triu
 from distkit.ops.elementwise.ufuncs import divide as true_divide
 from distkit.ops.elementwise.ufuncs import trunc as trunc
 from distkit.ops.windows.views import unfold as unfold
@@ -629,8 +629,8 @@ __all__ = [
     "trapezoid",
     "tri",
     "tril",
-    "triu",
     "trim_zeros",
+    "triu",
     "true_divide",
     "trunc",
     "unfold",

@@ -211,7 +211,12 @@ class Tensor(Methods):
         return ops.interop.export.as_array(self, dtype, copy)
 
     def __dlpack__(
-        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
     ) -> Any:
         options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
         return ops.interop.export.as_capsule(self, copy, options)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
+from distkit.ops.interop.binding import stand_ins
 from support.documents import examples
 from support.ranks import ROOT, run_python, run_script
 
@@ -29,6 +30,11 @@ def run_page(page, folder, ranks=None):
 def test_examples_print_what_the_page_shows(page, ranks, tmp_path):
     assert examples((ROOT / page).read_text(encoding="utf-8"))
     done = run_page(ROOT / page, tmp_path, ranks)
+    assert done.returncode == 0, done.stderr
+
+
+def test_example_on_the_numpy_page(tmp_path):
+    done = run_page(ROOT / "docs/numpy.md", tmp_path)
     assert done.returncode == 0, done.stderr
 
 
@@ -68,6 +74,14 @@ def test_reference_has_the_real_signatures():
     stated = [(name, signature) for name, signature in calls if name.split(".")[0] in dk.__all__]
     assert len(stated) > 80
     assert stated == [(name, plain_signature(attrgetter(name)(dk))) for name, _ in stated]
+
+
+def test_functions_listed_as_missing_are_missing():
+    page = (ROOT / "docs/numpy.md").read_text(encoding="utf-8")
+    section = page.partition("## What is missing")[2].partition("\n## ")[0]
+    names = re.findall(r"`(\w+)`(?=, `| \|$)", section, re.M)
+    assert f"These {len(names)} do not" in section
+    assert [name for name in names if getattr(np, name, None) in stand_ins()] == []
 
 
 def test_reference_and_stubs_follow_the_declarations():

@@ -4,8 +4,7 @@ import math
 
 from distkit.ops.core.arguments import Operand
 from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, as_tensors
-from distkit.ops.creation import zeros_like
+from distkit.ops.core.operands import as_tensor
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import imag, where
 from distkit.tensors import Tensor
@@ -55,13 +54,3 @@ def sinc(x: Operand) -> Tensor:
     safe = where(is_zero, 1, angle)
     # The series' first terms give the derivatives at 0.
     return where(is_zero, 1 - where(is_zero, angle, 0) ** 2 / 6, ufuncs.sin(safe) / safe)
-
-
-@op(step=False)
-def polyval(p: Operand, x: Operand) -> Tensor:
-    """The polynomial with the coefficients `p`, highest power first, at `x`."""
-    p, x = as_tensors(p, x)
-    result = zeros_like(x)
-    for power in range(len(p)):
-        result = result * x + p[power]
-    return result

@@ -91,6 +91,9 @@ def _slope(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
         raise ValueError(f"gradient: coordinates of shape {np.shape(spacing)} do not fit {length}")
     is_even = not np.ndim(spacing)
     steps = spacing if is_even else diff(as_tensor(spacing, f.mesh) + 0.0)
+    if not is_even and not steps.requires_grad and (steps == steps[0]).all():
+        # As in NumPy, a slope then leaves out its own point, which may be NaN.
+        is_even, steps = True, steps[0]
 
     def step(start: int, stop: int | None) -> Any:
         return steps if is_even else _along(steps[start:stop], axis, f.ndim)

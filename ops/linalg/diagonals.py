@@ -10,7 +10,7 @@ from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, balanced, split_layout
 from distkit.layout.spans import spans_within
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.arguments import DType, Operand, checked_dtype
+from distkit.ops.core.arguments import DType, Operand, checked_device, checked_dtype
 from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import relayout
 from distkit.ops.core.operands import as_tensor
@@ -140,7 +140,8 @@ def ones_where(mesh: Mesh, layout: Layout, dtype: Any, k: int = 0, holds: Any = 
     """A matrix with ones on diagonal `k`, or where `holds(row + k, column)`."""
 
     def kernel(slot: Slot) -> Array:
-        return (holds or operator.eq)(*_steps(slot, layout, operator.index(k)))
+        matrix = (holds or operator.eq)(*_steps(slot, layout, operator.index(k)))
+        return matrix if layout.ndim == 2 else slot.xp.broadcast_to(matrix, slot.shape)
 
     return Tensor(compute(mesh, layout, checked_dtype(dtype), kernel))
 
@@ -155,12 +156,14 @@ def eye(
     *,
     split: int | None = None,
     requires_grad: bool = False,
+    device: Any = None,
 ) -> Tensor:
     """An `N` by `M` matrix with ones on diagonal `k`."""
     if order != "C":
         raise ValueError(f"eye: only order='C' is supported, not {order!r}")
-    layout = new_layout("eye", get_mesh(), (N, N if M is None else M), split)
-    return ones_where(get_mesh(), layout, dtype, k).requires_grad_(requires_grad)
+    mesh = checked_device(device)
+    layout = new_layout("eye", mesh, (N, N if M is None else M), split)
+    return ones_where(mesh, layout, dtype, k).requires_grad_(requires_grad)
 
 
 @op

@@ -5,7 +5,7 @@ from sklearn import metrics, preprocessing
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import Ridge, RidgeClassifier
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import train_test_split
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
@@ -23,7 +23,6 @@ ESTIMATORS = {
     "PCA by covariance": (PCA(3, svd_solver="covariance_eigh", whiten=True), None, "transform"),
     "PCA by share": (PCA(0.8, svd_solver="full"), None, "transform"),
     "Ridge": (Ridge(2.0, solver="svd"), Y, "predict"),
-    "RidgeClassifier": (RidgeClassifier(solver="svd"), LABELS, "predict"),
     "LDA": (LinearDiscriminantAnalysis(), LABELS, "predict"),
     "LDA probabilities": (LinearDiscriminantAnalysis(), LABELS, "predict_proba"),
     "GaussianNB": (GaussianNB(), LABELS, "predict"),

@@ -159,7 +159,7 @@ def test_every_function_that_takes_tensors_has_a_case(monkeypatch):
         with contextlib.suppress(Exception):  # the case's own test judges it
             case.call(*next(arrangements(case)))
     taken = named(get_overridable_numpy_array_functions()) & named(stand_ins())
-    assert taken - named(reached) == set()
+    assert ", ".join(sorted(taken - named(reached))) == ""
     # Of the 235 at NumPy's top level; those of linalg and fft come on top.
     assert sum(name.count(".") == 1 for name in taken) >= 170
 

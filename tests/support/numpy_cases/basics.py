@@ -31,5 +31,10 @@ CASES = [
     Case(lambda a: np.sinc(a), real(5, dtype=np.float32)),
     Case(lambda a: np.apply_along_axis(np.outer, 1, a, [1, 2]), real(2, 3, 4)),
     Case(lambda a: np.apply_along_axis(lambda line: line[0] * line[-1], 0, a), M),
-    Case(lambda p, a: np.polyval(p, a), real(3), M, grad=True),
+    Case(lambda a: (np.amax(a, 0), np.amin(a), np.argmax(a, 1), np.argmin(a)), M),
+    Case(lambda a, b: (np.dot(a, b), np.tensordot(a, a, (0, 0))), M, real(3), grad=True),
+    Case(lambda a, x: np.gradient(a, x), np.array([1, 2, np.nan, 5, 9], "f4"), np.arange(5) / 2),
+    Case(lambda a: [np.shape(part) for part in np.linalg.svd(a)], real(2, 4, 3)),
+    Case(lambda a: (np.identity(3, like=a), np.eye(2, 3, 1, like=a), np.tri(3, like=a)), V),
+    Case(lambda a: (np.cumsum(a, 0), np.cumsum(a)), M, grad=True),
 ]
