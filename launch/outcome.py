@@ -85,6 +85,12 @@ class Outcome:
             cause = "was the first to vanish (by SIGKILL, MPI_Abort or the loss of its host)"
             self._blame(rank, _UNCLEAR, cause, 0, _HEAD_START)
 
+    def miss(self, ranks: int, seconds: int) -> None:
+        """Not all of the `ranks` have reported in `seconds`."""
+        rank = min(set(range(ranks)) - self.hosts.keys())
+        self.has_silent_host = True
+        self._blame(rank, _SILENT, f"did not reach the launcher within {seconds} s", 0)
+
     def _blame(self, rank: int, order: int, cause: str, status: int, early: float = 0) -> None:
         if not self.was_killed:
             failure = Failure(order, time.monotonic() - early, rank, cause, status)
@@ -122,8 +128,8 @@ class Outcome:
         if self.ended_by_signal:
             return f"the job was ended by {signal_name(self.ending_signal)}"
         if failure := self.culprit:
-            host = f" on {self.hosts[failure.rank]}" if len(set(self.hosts.values())) > 1 else ""
-            return f"rank {failure.rank}{host} {failure.cause}"
+            host = self.hosts.get(failure.rank) if len(set(self.hosts.values())) > 1 else None
+            return f"rank {failure.rank}{f' on {host}' if host else ''} {failure.cause}"
         if self.returncode < 0:
             return f"the job was ended by {signal_name(-self.returncode)}"
         return f"the job failed with status {self.status}"

@@ -142,7 +142,9 @@ def _join_launcher() -> Any:
 def _run(words: list[str]) -> None:
     """Run the target as `python` would. `runpy`'s public functions put the old `__main__` back."""
     main = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if "__annotations__" in globals():  # until Python 3.14
+        main.__annotations__ = {}
     run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]  # what `python -m` calls
     if words[0] == "-m":
         sys.argv = ["-m", *words[2:]]

@@ -93,6 +93,8 @@ class _Run:
         while self.process.returncode is None:
             deadline = min(self.kill_at, math.inf if self.links.reach_all else self.start_by)
             if time.monotonic() >= deadline:
+                if deadline == self.start_by:
+                    self.outcome.miss(self.links.command.ranks, _START_SECONDS)
                 self._kill()
                 continue
             self.links.listen(None if deadline == math.inf else deadline - time.monotonic())
