@@ -4,6 +4,7 @@ VENV := .venv
 OPENMPI := .venv-openmpi
 OPENMPI4 := .venv-openmpi4
 BENCH := .venv-bench
+MODELS := .venv-models
 NEWEST := .venv-newest
 OLDEST := .venv-oldest
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard ops/kernels/*.c ops/kernels/*.h distkit/transports/agreement/*.c)
@@ -16,11 +17,12 @@ run: $(VENV)/.run
 test: $(VENV)/.test
 	$(VENV)/bin/python -m pytest
 
-test-more: $(VENV)/.test
+test-more: $(VENV)/.test $(MODELS)/.test
 	$(VENV)/bin/python -m pytest -m "install or ci_only"
+	$(MODELS)/bin/python -m pytest -m models
 
 test-openmpi: $(OPENMPI)/.test
-	$(OPENMPI)/bin/python -m pytest -m "mpi and not (slow or install or ci_only)"
+	$(OPENMPI)/bin/python -m pytest -m "mpi and not (slow or install or ci_only or models)"
 
 # conda-forge's build warns in every rank's output that it finds no InfiniBand library.
 test-openmpi4: $(OPENMPI4)/.test
@@ -60,6 +62,7 @@ bench: PYTHON_BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BENCH)/bin
 bench: $(BENCH)/.peers
 	$(PYTHON_BENCH) benchmarks/side_by_side.py --out out
 	$(PYTHON_BENCH) benchmarks/whole_programs.py
+	$(PYTHON_BENCH) benchmarks/torch_models.py
 	$(PYTHON_BENCH) benchmarks/one_core.py
 	$(PYTHON_BENCH) benchmarks/local_ops.py
 	$(PYTHON_BENCH) benchmarks/small_calls.py
@@ -90,10 +93,11 @@ $(VENV)/.run: EXTRAS := mpich,examples
 $(VENV)/.test: EXTRAS := mpich,test,oracles,notebooks,lint
 $(OPENMPI)/.test: EXTRAS := openmpi,test,oracles
 $(OPENMPI4)/.test: EXTRAS := test
+$(MODELS)/.test: EXTRAS := mpich,test,models
 $(BENCH)/.bench: EXTRAS := mpich,examples,hdf5
 # Without the oracles, whose tests skip: PyTorch from PyPI brings several GB of CUDA libraries.
 $(NEWEST)/.test $(OLDEST)/.test: EXTRAS := mpich,test
-$(VENV)/.run $(VENV)/.test $(OPENMPI)/.test $(OPENMPI4)/.test $(BENCH)/.bench $(NEWEST)/.test: $(BUILD_INPUTS)
+$(VENV)/.run $(VENV)/.test $(OPENMPI)/.test $(OPENMPI4)/.test $(MODELS)/.test $(BENCH)/.bench $(NEWEST)/.test: $(BUILD_INPUTS)
 	$(call install,$(EXTRAS))
 
 $(OPENMPI4)/.test: | $(OPENMPI4)/bin/python

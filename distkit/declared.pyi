@@ -101,6 +101,7 @@ from distkit.ops.linalg.einsum import einsum as einsum
 from distkit.ops.creation import empty as empty
 from distkit.ops.creation import empty_like as empty_like
 from distkit.ops.elementwise.ufuncs import equal as equal
+from distkit.ops.activations import erf as erf
 from distkit.ops.elementwise.ufuncs import exp as exp
 from distkit.ops.elementwise.ufuncs import exp2 as exp2
 from distkit.ops.shape.axes import expand_dims as expand_dims
@@ -175,6 +176,7 @@ from distkit.ops.elementwise.ufuncs import log as log
 from distkit.ops.elementwise.ufuncs import log10 as log10
 from distkit.ops.elementwise.ufuncs import log1p as log1p
 from distkit.ops.elementwise.ufuncs import log2 as log2
+from distkit.ops.activations import log_softmax as log_softmax
 from distkit.ops.elementwise.ufuncs import logaddexp as logaddexp
 from distkit.ops.elementwise.ufuncs import logaddexp2 as logaddexp2
 from distkit.ops.elementwise.ufuncs import logical_and as logical_and
@@ -247,6 +249,7 @@ from distkit.ops.indexing.flat import ravel_multi_index as ravel_multi_index
 from distkit.ops.elementwise.functions import real as real
 from distkit.ops.elementwise.ufuncs import reciprocal as reciprocal
 from distkit.ops.autograd.recomputing import recompute as recompute
+from distkit.ops.activations import relu as relu
 from distkit.ops.elementwise.ufuncs import remainder as remainder
 from distkit.ops.shape.repeating import repeat as repeat
 from distkit.ops.shape.reshaping import reshape as reshape
@@ -264,6 +267,7 @@ from distkit.ops.indexing.choosing import select as select
 from distkit.ops.counting.sets import setdiff1d as setdiff1d
 from distkit.ops.counting.sets import setxor1d as setxor1d
 from distkit.ops.interop.inspection import shape as shape
+from distkit.ops.activations import sigmoid as sigmoid
 from distkit.ops.elementwise.ufuncs import sign as sign
 from distkit.ops.elementwise.ufuncs import signbit as signbit
 from distkit.ops.elementwise.ufuncs import sin as sin
@@ -272,6 +276,7 @@ from distkit.ops.elementwise.ufuncs import sinh as sinh
 from distkit.ops.interop.inspection import size as size
 from distkit.ops.slicing import slice as slice
 from distkit.ops.windows.views import sliding_window_view as sliding_window_view
+from distkit.ops.activations import softmax as softmax
 from distkit.ops.order.sorting import sort as sort
 from distkit.ops.order.sorting import sort_complex as sort_complex
 from distkit.ops.elementwise.ufuncs import spacing as spacing
@@ -429,6 +434,7 @@ __all__ = [
     "empty",
     "empty_like",
     "equal",
+    "erf",
     "exp",
     "exp2",
     "expand_dims",
@@ -503,6 +509,7 @@ __all__ = [
     "log10",
     "log1p",
     "log2",
+    "log_softmax",
     "logaddexp",
     "logaddexp2",
     "logical_and",
@@ -575,6 +582,7 @@ __all__ = [
     "real",
     "reciprocal",
     "recompute",
+    "relu",
     "remainder",
     "repeat",
     "reshape",
@@ -592,6 +600,7 @@ __all__ = [
     "setdiff1d",
     "setxor1d",
     "shape",
+    "sigmoid",
     "sign",
     "signbit",
     "sin",
@@ -600,6 +609,7 @@ __all__ = [
     "size",
     "slice",
     "sliding_window_view",
+    "softmax",
     "sort",
     "sort_complex",
     "spacing",

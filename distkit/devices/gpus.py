@@ -34,6 +34,13 @@ def pinned_empty(shape: Any, dtype: Any) -> Any:
     return cupyx.empty_pinned(shape, dtype)
 
 
+def special_functions() -> Any:
+    """CuPy's counterpart of `scipy.special`."""
+    import cupyx.scipy.special  # noqa: TID251
+
+    return cupyx.scipy.special
+
+
 @functools.cache
 def load_nccl() -> Any:
     """CuPy's NCCL module, or None without the library."""
