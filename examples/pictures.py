@@ -59,17 +59,10 @@ def digits(figure, losses, images, labels, guesses):
         axes.set(xlabel=caption, xticks=[], yticks=[])
 
 
-def spirals(figure, points, arms, regions, losses, ranks):
-    plane, curve = figure.subplots(1, 2, width_ratios=(1, 1.7))
-    colours = {"cmap": "tab10", "vmin": 0, "vmax": 9}
-    plane.imshow(regions, origin="lower", extent=(-1.1, 1.1, -1.1, 1.1), alpha=0.25, **colours)
-    plane.scatter(*points.T, 6, arms, **colours)
-    plane.set(title="Learned regions", xticks=[], yticks=[])
-    parallel, alone = np.transpose(losses)
-    curve.semilogy(alone, "k", linewidth=1, label="one process")
-    curve.semilogy(parallel, "o", fillstyle="none", label=f"{ranks} ranks")
-    curve.set(title="Loss on all points", xlabel="epoch")
-    curve.legend()
+def training_loss(figure, losses):
+    curve = figure.subplots()
+    curve.semilogy(losses)
+    curve.set(title="Training loss", xlabel="step")
 
 
 def climate(figure, month, trend, patterns, years, world, smooth, series, shares):

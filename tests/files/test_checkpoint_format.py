@@ -37,7 +37,9 @@ def test_version_1_opens(devices):
     assert math.isnan(state["best"])
 
 
-@pytest.mark.parametrize("libraries", [(), ("torch",), ("torch", "jax")], ids=str)
+@pytest.mark.parametrize(
+    "libraries", [(), ("torch",), pytest.param(("torch", "jax"), marks=pytest.mark.models)], ids=str
+)
 @pytest.mark.filterwarnings("ignore:.*is not installed")
 def test_version_2_opens(libraries, monkeypatch):
     for name in "torch", "jax":

@@ -1,0 +1,170 @@
+"""A training step of resnet18 on 2 ranks: `dk.torch.DataParallel` beside PyTorch's DDP on gloo.
+
+    python benchmarks/torch_models.py [--tiny] [--only time|memory] [--size PIXELS]
+
+A step is the gradient of a batch of 64 images, and SGD's update. With 8 shards pinned, DDP
+accumulates the same micro-batches under `no_sync`. The two take turns in one job, and a time is
+the median of the slower rank's. Memory is the larger rank's peak resident set, in a job for each.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import resource
+import statistics
+import sys
+import tempfile
+import time
+
+from harness import processes, text
+
+BATCH, RANKS, PINNED = 64, 2, 8
+
+
+def resnet():
+    import torch
+    import torchvision
+
+    torch.manual_seed(0)
+    return torchvision.models.resnet18()
+
+
+def with_distkit(model, images, labels):
+    from torch.nn.functional import cross_entropy
+
+    import distkit as dk
+
+    parallel = dk.torch.DataParallel(model)
+    batch = dk.split_data(images), dk.split_data(labels)
+    return lambda: parallel.backward(lambda x, y: cross_entropy(model(x), y), *batch)
+
+
+def with_ddp(model, images, labels):
+    import torch
+
+    import distkit as dk
+
+    mesh, parallel = dk.get_mesh(), torch.nn.parallel.DistributedDataParallel(model)
+    each = mesh.num_shards // RANKS
+    own = [x.chunk(RANKS)[mesh.rank].chunk(each) for x in (images, labels)]
+
+    def backward():
+        for number, (x, y) in enumerate(zip(*own), 1):
+            with parallel.no_sync() if number < each else contextlib.nullcontext():
+                (torch.nn.functional.cross_entropy(parallel(x), y) / each).backward()
+
+    return backward
+
+
+CONTENDERS = {"distkit": with_distkit, "DDP": with_ddp}
+
+
+def stepper(name, size):
+    """A function that makes one step, and the model that it trains."""
+    import torch
+
+    model = resnet()
+    images, labels = torch.randn(BATCH, 3, size, size), torch.randint(1000, (BATCH,))
+    backward = CONTENDERS[name](model, images, labels)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+    def step():
+        backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step, model
+
+
+def slowest(comm, step):
+    comm.Barrier()
+    start = time.perf_counter()
+    step()
+    return max(comm.allgather(time.perf_counter() - start))
+
+
+def times(num_shards, args):
+    import torch
+
+    import distkit as dk
+
+    comm = dk.init(num_shards=num_shards).comm
+    steps, models = zip(*(stepper(name, args.size) for name in CONTENDERS))
+    for step in steps:
+        step()
+    torch.testing.assert_close(*(list(model.parameters()) for model in models), rtol=0, atol=1e-5)
+    rounds = [[slowest(comm, step) for step in steps] for _ in range(args.repeats + 1)]
+    return [statistics.median(column) for column in zip(*rounds[1:])]
+
+
+def peak(name, args):
+    """The peak and the size of the gradients, in MiB."""
+    import distkit as dk
+
+    comm = dk.init(num_shards=PINNED).comm
+    step, model = stepper(name, args.size)
+    for _ in range(min(args.repeats, 4)):
+        step()
+    own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
+    return max(comm.allgather(own)), sum(p.nbytes for p in model.parameters()) / 2**20
+
+
+def as_rank(args):
+    import torch.distributed as dist
+
+    import distkit as dk
+
+    comm = dk.init().comm
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    with tempfile.TemporaryDirectory() as folder:
+        address = f"file://{comm.bcast(folder)}/store"
+        dist.init_process_group("gloo", address, rank=comm.rank, world_size=RANKS)
+        found = (
+            peak(args.peak_of, args) if args.peak_of else [times(n, args) for n in (None, PINNED)]
+        )
+        dist.destroy_process_group()
+        comm.Barrier()
+    if comm.rank == 0:
+        print(json.dumps(found))
+
+
+def measured(*flags):
+    return json.loads(processes.rerun(RANKS, [*sys.argv[1:], *flags]))
+
+
+def time_rows():
+    cases = [("a shard per rank, ms", 1.0), (f"{PINNED} shards pinned, ms", 0.85)]
+    for (title, target), (ours, theirs) in zip(cases, measured()):
+        figures = f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", f"{theirs / ours:.2f}× the speed"
+        yield title, *figures, f"at least {target}×", text.verdict(theirs / ours >= target)
+
+
+def memory_row():
+    (ours, gradients), (theirs, _) = (measured("--peak-of", name) for name in CONTENDERS)
+    copies = (ours - theirs) / gradients
+    figures = f"{ours:.0f}", f"{theirs:.0f}", f"{copies:+.1f} copies of the gradients"
+    return f"{PINNED} shards pinned, peak MiB", *figures, "at most +3", text.verdict(copies <= 3)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tiny", action="store_true", help="a quick run, to see that it works")
+    parser.add_argument("--only", choices=["time", "memory"])
+    parser.add_argument("--size", type=int, default=32, help="of an image's side, in pixels")
+    parser.add_argument("--repeats", type=int, default=12)
+    parser.add_argument("--peak-of", choices=CONTENDERS, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.tiny:
+        args.size, args.repeats = 8, 1
+    if processes.is_rank():
+        return as_rank(args)
+    rows = [] if args.only == "memory" else list(time_rows())
+    rows += [] if args.only == "time" else [memory_row()]
+    print(text.machine(["torch", "torchvision"]))
+    print(f"resnet18, {BATCH} images of {args.size} × {args.size}, {RANKS} ranks\n")
+    print(text.table(["Case", *CONTENDERS, "distkit against DDP", "Target", "Met"], rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import distkit as dk
+from support.ranks import run_python
+
+pytestmark = pytest.mark.models
+JOB = Path(__file__).with_name("jax_job.py")
+
+
+def test_one_checksum_on_any_ranks_and_after_a_kill(tmp_path):
+    def train(folder, ranks, *args):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        return run_python([JOB, *args], ranks, cwd=tmp_path / folder)
+
+    alone = train("one", None)
+    assert alone.stdout.startswith("from step 0: "), alone.stderr
+    for ranks in 2, 3:
+        assert train(str(ranks), ranks).stdout == alone.stdout
+    assert train("killed", 2, 4).returncode
+    assert train("killed", 3).stdout == alone.stdout.replace("step 0", "step 4")
+
+
+def test_gradients_are_one_processes_and_jaxs_own_arrays():
+    import jax
+
+    job = runpy.run_path(str(JOB))
+    state, data = job["first_state"](), job["DATA"]
+    arguments = state["params"], state["key"]
+    with dk.init(["cpu"] * 2, set_default=False):
+        batch = dk.split_data(data, counts=[30, 0, 1, 39])
+        found = dk.reduce_shards(lambda shard: job["gradient"](*arguments, shard), batch)
+        half = dk.reduce_shards(lambda y: jax.numpy.asarray(y, "bfloat16").sum(), batch["y"])
+    for ours, theirs in zip(found, job["gradient"](*arguments, data), strict=True):
+        assert isinstance(ours["w"], jax.Array)
+        np.testing.assert_allclose(ours["w"], theirs["w"], atol=1e-4, strict=True)
+    assert (isinstance(half, jax.Array), half.dtype, half) == (True, "bfloat16", data["y"].sum())
+
+
+def test_64_bits_are_not_narrowed_on_loading(tmp_path):
+    import jax
+
+    with jax.enable_x64(True):
+        dk.save_checkpoint(tmp_path, jax.numpy.array([2**40]))
+    with pytest.warns(UserWarning, match="jax_enable_x64"):
+        assert dk.load_checkpoint(tmp_path).tolist() == [2**40]

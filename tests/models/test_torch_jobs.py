@@ -1,0 +1,45 @@
+"""What takes too long for the suite: loader processes, optimizers, and thread counts."""
+
+import pytest
+
+from support.ranks import run_script
+
+pytestmark = pytest.mark.models
+
+JOB = """
+    import hashlib, os, sys
+    import torch
+    import distkit as dk
+
+    class Noisy:
+        def __len__(self):
+            return 50
+
+        def __getitem__(self, i):
+            return torch.randn(3001), i % 3
+
+    if __name__ == "__main__":
+        threads, workers = map(int, sys.argv[1:])
+        mesh = dk.init(num_shards=3, seed=0)
+        torch.set_num_threads(threads)
+        torch.manual_seed(mesh.rank)
+        nn = torch.nn
+        model = nn.Sequential(nn.Linear(3001, 99), nn.Dropout(), nn.Sigmoid(), nn.Linear(99, 3))
+        parallel, optimizer = dk.torch.DataParallel(model), torch.optim.AdamW(model.parameters())
+        for batch in dk.torch.batches(Noisy(), batch_size=16, shuffle=True, num_workers=workers):
+            parallel.backward(lambda x, y: nn.functional.cross_entropy(model(x), y), *batch)
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+            optimizer.zero_grad()
+        weights = b"".join(x.numpy().tobytes() for x in model.state_dict().values())
+        os.write(1, f"{hashlib.sha256(weights).hexdigest()}\\n".encode())
+"""
+
+
+def test_neither_threads_nor_workers_nor_ranks_change_the_bits(tmp_path):
+    sums = []
+    for ranks, threads, workers in (None, 1, 0), (None, 3, 1), (3, 2, 2):
+        done = run_script(JOB, tmp_path, ranks, args=[threads, workers])
+        assert done.returncode == 0, done.stderr
+        sums += done.stdout.split()
+    assert (len(sums), len(set(sums))) == (5, 1)
