@@ -121,10 +121,15 @@ def _updated(name: str, x: Tensor, indices: Sequence[Tensor], *operands: Tensor)
     return select(is_named, cast(new, x.dtype), x)
 
 
+def _typed(value: Any, dtype: np.dtype) -> Any:
+    """A Python number takes its precision from the other operand."""
+    return np.result_type(dtype, value).type(value) if type(value) in (int, float) else value
+
+
 def apply_at(name: str, x: Tensor, index: Any, *operands: Any) -> None:
     """`np.<name>.at(x, index, *operands)`."""
     selection, mesh = parse(x, index), mesh_of([x, *operands])
-    tensors = [as_tensor(values, mesh) for values in operands]
+    tensors = [as_tensor(_typed(values, x.dtype), mesh) for values in operands]
     if not selection.arrays:
         x[index] = getattr(ufuncs, name)(x[index], *tensors)
         return

@@ -193,3 +193,8 @@ def test_an_op_that_cannot_work_as_a_step(shell, step, says):
     result = launch_with_new_ops(shell, step, "--dry-run")
     assert result.returncode == 2 and says in result.stderr, result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_a_where_step_needs_its_operands():
+    with pytest.raises(ValueError, match="needs x, y"):
+        step_forms()["where"].apply(dk.ones(3), {})
