@@ -189,7 +189,3 @@ def count_nonzero(a, axis=None):
 def bincount(x):
     _wait()
     return _launch(_np.bincount, x)
-
-
-def count_nonzero(a):
-    return _launch(_np.count_nonzero, a)
