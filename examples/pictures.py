@@ -35,6 +35,19 @@ def tank(figure, wave, hidden, found, sensors, misfits):
     curve.set(title="Misfit of the traces", xlabel="iteration", box_aspect=1)
 
 
+def vortex(figure, first, last, dissipation, loss, end):
+    *cuts, curve = figure.subplots(1, 3)
+    for axes, strength, time in zip(cuts, (first, last), (0, end)):
+        image = axes.imshow(strength, "inferno", vmin=0, interpolation="bicubic")
+        axes.set(title=f"Vorticity in one plane, t = {time:g}", xticks=[], yticks=[])
+        figure.colorbar(image, ax=axes, pad=0.02)
+    times = np.linspace(0, end, len(loss))
+    curve.plot(times, dissipation, "k", linewidth=1, label="heat from viscosity")
+    curve.plot(times[2::4], loss[2::4], "o", fillstyle="none", label="loss of kinetic energy")
+    curve.set(title="Energy budget of the synthetic flow", xlabel="time")
+    curve.legend()
+
+
 def spectrograms(figure, noisy, gated, seconds, rate):
     panels, extent = figure.subplots(1, 2, sharey=True), (0, seconds, 0, rate / 2000)
     look = {"origin": "lower", "aspect": "auto", "extent": extent, "vmin": 14, "vmax": 43}

@@ -58,7 +58,8 @@ def test_docstrings():
 
 
 def test_reference_has_every_public_name():
-    wanted = {*dk.__all__, *(f"fft.{name}" for name in dk.fft.__all__)} - {"fft"}
+    wanted = {f"{own}.{name}" for own in ("fft", "linalg") for name in getattr(dk, own).__all__}
+    wanted |= set(dk.__all__) - {"fft", "linalg"}
     wanted |= {f"x.{name}" for name in dir(dk.Tensor) if not name.startswith("_")}
     assert wanted - set(re.findall(r"`([\w.]+)[`(]", REFERENCE)) == set()
 

@@ -238,3 +238,35 @@ def median(inputs):
         return np.asarray(np.median(whole, overwrite_input=True))
 
     return _case(run, None, "gathers the values")
+
+
+def svd(inputs):
+    comm, own = inputs.comm, inputs.share(inputs.tall)
+
+    def run():
+        q, r = np.linalg.qr(own)
+        u, s, vh = np.linalg.svd(np.vstack(comm.allgather(r)), full_matrices=False)
+        return q @ np.split(u, comm.size)[comm.rank], s, vh
+
+    return Case(run, lambda parts: [Pieces([x], axis) for x, axis in zip(parts, (0, None, None))])
+
+
+def fftn(inputs):
+    import scipy.fft
+
+    comm, own = inputs.comm, inputs.share(inputs.cube)
+
+    def turned(block, cut, joined):
+        """Swap halves with the other rank, so that the split moves from `joined` to `cut`."""
+        parts, other = np.array_split(block, 2, cut), 1 - comm.rank
+        shape = list(parts[comm.rank].shape)
+        shape[joined] = inputs.counts(inputs.side)[other]
+        sent, parts[other] = np.ascontiguousarray(parts[other]), np.empty(shape, block.dtype)
+        comm.Sendrecv(sent, other, recvbuf=parts[other], source=other)
+        return np.concatenate(parts, joined)
+
+    def run():
+        by_columns = turned(scipy.fft.fftn(own, axes=(1, 2)), 1, 0)
+        return turned(scipy.fft.fft(by_columns, axis=0, overwrite_x=True), 0, 1)
+
+    return Case(run, lambda block: [Pieces([block])])

@@ -169,3 +169,24 @@ def median(inputs):
         lambda value: [Pieces([np.asarray(value)], None)],
         "joins the chunks",
     )
+
+
+def svd(inputs):
+    a = _split(inputs.tall)
+    return Case(
+        lambda: dask.persist(*da.linalg.svd(a)),
+        lambda parts: list(map(_pieces, parts, (0, None, None))),
+    )
+
+
+def fftn(inputs):
+    import scipy.fft
+
+    c, transform = _split(inputs.cube), da.fft.fft_wrap(scipy.fft.fftn)
+    by_columns = (-1, c.chunks[0], -1)
+    return _case(
+        lambda: transform(transform(c, axes=(1, 2)).rechunk(by_columns), axes=(0,)).rechunk(
+            c.chunks
+        ),
+        note="refuses a chunked axis, so this re-chunks and back, with SciPy's transforms",
+    )

@@ -103,3 +103,16 @@ def sort(inputs):
 def median(inputs):
     s = dk.split_data(inputs.signal)
     return _case(lambda: dk.median(s), axis=None)
+
+
+def svd(inputs):
+    a = dk.split_data(inputs.tall)
+    return Case(
+        lambda: [part.local_shards for part in dk.linalg.svd(a, full_matrices=False)],
+        lambda parts: list(map(Pieces, parts, (0, None, None))),
+    )
+
+
+def fftn(inputs):
+    c = dk.split_data(inputs.cube)
+    return _case(lambda: dk.fft.fftn(c))

@@ -94,3 +94,16 @@ def sort(inputs):
 def median(inputs):
     s = _split(inputs.signal)
     return _case(lambda: ht.median(s))
+
+
+def svd(inputs):
+    a = _split(inputs.tall)
+    return Case(
+        lambda: ht.linalg.svd(a, full_matrices=False),
+        lambda parts: [Pieces([part.larray.numpy()], part.split) for part in parts],
+    )
+
+
+def fftn(inputs):
+    c = _split(inputs.cube)
+    return _case(lambda: ht.fft.fftn(c))

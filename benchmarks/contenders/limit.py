@@ -84,3 +84,15 @@ def sort(inputs):
 def median(inputs):
     share = inputs.share(inputs.signal)
     return Case(lambda: np.median(share), None, "NumPy on one share")
+
+
+def svd(inputs):
+    own = inputs.share(inputs.tall)
+    return Case(lambda: own @ (own.T @ own), None, "two matrix products on one share")
+
+
+def fftn(inputs):
+    import scipy.fft
+
+    own = inputs.share(inputs.cube)
+    return Case(lambda: scipy.fft.fftn(own), None, "SciPy's `fftn` of one share")

@@ -21,6 +21,8 @@ class Inputs:
         self.shape = (32768 // shrink + 1, 1024)
         self.length = 2**22 // shrink
         self.reduced = 2**24 // shrink
+        self.tall_shape = (max(200_000 // shrink, 256), 64)
+        self.side = max(round(192 / shrink ** (1 / 3)), 4)
         hidden = max(1024 // shrink, 16)
         self.widths = (784, hidden, hidden, 10)
 
@@ -48,6 +50,15 @@ class Inputs:
     def incoming(self):
         """The gradient of the window means. With ones, a compiler could fold backward away."""
         return _values(2, self.length - WINDOW + 1)
+
+    @cached_property
+    def tall(self):
+        """The one input in float64."""
+        return _values(12, *self.tall_shape).astype(np.float64)
+
+    @cached_property
+    def cube(self):
+        return _values(13, *[self.side] * 3)
 
     @cached_property
     def pair(self):

@@ -17,10 +17,10 @@ def require(condition, complaint):
         raise WrongResult(complaint)
 
 
-def _places(pieces, shape, axis, comm):
+def _places(pieces, shape, axis, comm, dtype="float32"):
     """Each block with its index in the whole, once the blocks are known to make up `shape`."""
     require(pieces.axis == axis, f"split along {pieces.axis}, not {axis}")
-    require(all(block.dtype == np.float32 for block in pieces.blocks), "not float32")
+    require(all(block.dtype == dtype for block in pieces.blocks), f"not {dtype}")
     shapes = comm.allgather([block.shape for block in pieces.blocks])
     everyone = [one for rank in shapes for one in rank]
     if axis is None:
@@ -37,12 +37,12 @@ def _places(pieces, shape, axis, comm):
     ]
 
 
-def equals(answer, axis=0, tolerance=0):
+def equals(answer, axis=0, tolerance=0, dtype="float32"):
     """A check against the arrays that `answer` works out in one process."""
 
     def check(outputs, inputs):
         for pieces, whole in zip(outputs, answer(inputs), strict=True):
-            for block, place in _places(pieces, whole.shape, axis, inputs.comm):
+            for block, place in _places(pieces, whole.shape, axis, inputs.comm, dtype):
                 error = np.abs(block - whole[place]).max()
                 require(error <= tolerance, f"values are off by up to {error}")
 
@@ -93,6 +93,15 @@ def took_one_step(outputs, inputs):
             require(error < 0.02, f"the step is off by {error:.1%}")
 
 
+def is_thin_svd(outputs, inputs):
+    """Libraries choose different signs, so test the singular values and the product."""
+    (s,), (vh,), a = outputs[1].blocks, outputs[2].blocks, inputs.tall
+    require(np.allclose(s, np.linalg.svdvals(a), 1e-12, 0), "the singular values are wrong")
+    require(np.allclose(vh @ vh.T, np.eye(len(vh)), 0, 1e-12), "Vh is not orthogonal")
+    for u, place in _places(outputs[0], a.shape, 0, inputs.comm, "float64"):
+        require(np.allclose(u * s @ vh, a[place], 0, 1e-12), "the factors do not give the matrix")
+
+
 def _signal_bytes(inputs):
     return inputs.signal.nbytes
 
@@ -137,5 +146,13 @@ WORKLOADS = {
         "limit",
         equals(lambda i: [np.median(i.signal)], None, 1e-9),
         input_bytes=_signal_bytes,
+    ),
+    "svd": Workload("thin svd(A)", 1.3, "heat", is_thin_svd, input_bytes=lambda i: i.tall.nbytes),
+    "fftn": Workload(
+        "fftn(C)",
+        1.3,
+        "heat",
+        equals(lambda i: [np.fft.fftn(i.cube)], 0, 1e-2, "complex64"),
+        input_bytes=lambda i: i.cube.nbytes,
     ),
 }

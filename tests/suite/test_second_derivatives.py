@@ -192,3 +192,21 @@ def test_a_vjp_on_plain_arrays_refuses_to_be_recorded():
     assert x.grad is None
     loss.backward()
     assert_same(x.grad, np.full(4, 2.0))
+
+
+FACTORISED = {
+    "qr": lambda a: dk.matmul(*(part * part for part in dk.linalg.qr(a))),
+    "svd": lambda a: dk.einsum("ij,j,jk", *(abs(part) ** 2 for part in dk.linalg.svd(a, False))),
+    "lstsq": lambda a: dk.linalg.lstsq(a, a[:, 0] ** 2)[0] * dk.linalg.pinv(a).T,
+    "solve": lambda a: dk.linalg.solve(a[:2], a.T) * dk.linalg.det(a[2:]),
+    "cholesky": lambda a: dk.linalg.cholesky(a.T.conj() @ a) * dk.linalg.slogdet(a[:2]).sign,
+    "eigenvectors": lambda a: abs(dk.linalg.eigh(a.T.conj() @ a)[1] * dk.linalg.eig(a[:2])[1]),
+    "fftn": lambda a: dk.fft.fftn(dk.concat([a.real, a.imag], 1)) * dk.fft.fft(a[:, 0]),
+}
+
+
+@pytest.mark.parametrize("name", FACTORISED)
+def test_factorisations_and_transforms(name):
+    rng = np.random.default_rng(2)
+    z = rng.normal(size=(4, 2)) + 1j * rng.normal(size=(4, 2))
+    assert_second_derivatives(FACTORISED[name], [z], rng, rounds=1)
