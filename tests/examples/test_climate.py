@@ -6,13 +6,13 @@ pytestmark = pytest.mark.ci_only
 
 def test_each_step_matches_numpy(example):
     names = example("climate")
-    cube = names["make_cube"](8, 6)
+    cube = names["make_cube"](8, 8)
     slope, rest = names["detrend"](names["anomalies"](cube))
     patterns, series, _ = names["eofs"](rest.fillna(0), 2, rounds=1)
     assert (cube.data.split, slope.data.split, patterns.data.split) == (1, 0, 1)
 
-    by_year = cube.data.numpy().reshape(8, 12, 6, 12)
-    cell = (by_year - np.nanmean(by_year, 0)).reshape(96, 6, 12)[:, 0, 3]
+    by_year = cube.data.numpy().reshape(8, 12, 8, 16)
+    cell = (by_year - np.nanmean(by_year, 0)).reshape(96, 8, 16)[:, 0, 3]
     decades = (cube.time - cube.time[0]).values / np.timedelta64(1, "D") / 3652.5
     known = ~np.isnan(cell)
     assert slope.data[0, 3].item() == pytest.approx(np.polyfit(decades[known], cell[known], 1)[0])
