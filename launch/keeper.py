@@ -65,7 +65,10 @@ class Link:
         while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
             chain.append(earlier)
         kinds = [f"{type(one).__module__}.{type(one).__name__}" for one in chain]
-        self.tell("failed", status=status, cause=_cause(error, status), kinds=kinds[:20])
+        cause = _cause(error, status)
+        # Once imported, distkit prints an exception under the number of its rank.
+        is_shown = "distkit" in sys.modules and isinstance(error, Exception)
+        self.tell("failed", status=status, cause=cause, kinds=kinds[:20], is_shown=is_shown)
 
 
 def _cause(error: BaseException, status: int) -> str:

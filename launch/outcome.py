@@ -34,6 +34,7 @@ class Outcome:
     hosts: dict[int, str] = field(default_factory=dict)  # of the ranks that have reported
     failures: dict[int, Failure] = field(default_factory=dict)  # each rank's first
     shared_memory: set[str] = field(default_factory=set)  # files that the ranks' MPI has made
+    self_reported: set[int] = field(default_factory=set)  # ranks that print their own failure
     returncode: int = 0  # of `mpiexec`, or of the only rank
     ending_signal: int = 0  # by which the job was told to end
     final: str = ""  # why another attempt is pointless
@@ -61,6 +62,8 @@ class Outcome:
                 kinds = message["kinds"]
                 self.final = next((_FINAL[kind] for kind in kinds if kind in _FINAL), self.final)
                 order = _UNCLEAR if _CONSEQUENCES.intersection(kinds) else _OWN
+                if message["is_shown"]:
+                    self.self_reported.add(rank)
                 self._blame(rank, order, message["cause"], message["status"])
             case "ended":
                 self.end(rank, message["status"], message["dismissed"])
@@ -117,11 +120,14 @@ class Outcome:
 
     @property
     def is_news(self) -> bool:
-        """Not if a single rank has said all that `python` would, or MPI_Abort hid the cause."""
+        """Whether `explanation` adds to what the ranks have printed."""
         if self.ended_by_signal or self.returncode < 0:
             return True
-        is_known = self.has_silent_host or (self.culprit and self.culprit.status)
-        return len(self.hosts) > 1 and bool(is_known)
+        culprit = self.culprit
+        if not culprit or culprit.rank in self.self_reported:
+            return False
+        # A single rank has said all that `python` would; and MPI_Abort hides who called it.
+        return self.has_silent_host or (len(self.hosts) > 1 and culprit.status != 0)
 
     def explanation(self) -> str:
         """Why the status is not 0."""

@@ -46,7 +46,7 @@ def run_with_restarts(job: Job, variables: Variables, progress: bool) -> Outcome
         _seek_input(input_start, os.SEEK_SET)
         started = time.monotonic()
         outcome = supervise(dataclasses.replace(command, variables=own), job.options)
-        if not outcome.status or not _report_failure(outcome, attempt, attempts):
+        if not outcome.status or not _report_failure(job, outcome, attempt, attempts):
             break
         pauses = _pauses() if time.monotonic() - started > _HEALTHY_SECONDS else pauses
         time.sleep(next(pauses))
@@ -57,9 +57,9 @@ def _say(text: str) -> None:
     click.echo(f"distkit: {text}", err=True)
 
 
-def _report_failure(outcome: Outcome, attempt: int, attempts: int) -> bool:
+def _report_failure(job: Job, outcome: Outcome, attempt: int, attempts: int) -> bool:
     """Say what went wrong, and return whether another attempt follows."""
-    if outcome.is_news or attempts > 1:
+    if outcome.is_news or attempts > 1 or job.options.log_dir:
         _say(outcome.explanation())
     if attempts == 1:
         return False
