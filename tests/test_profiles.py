@@ -4,12 +4,14 @@ import csv
 import json
 import sys
 import time
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import distkit as dk
+from distkit.ops.fusion import chains
 from distkit.profiling import log, recorder
 from support.ranks import ROOT, run, run_script
 
@@ -169,3 +171,20 @@ def test_the_manuals_example_has_both_flaws_found(tmp_path):
     )
     assert "for rank 1 at train.py:14" in done.stderr
     assert "add at train.py:15 realigned an operand 10 times" in done.stderr
+
+
+@pytest.mark.parametrize("finish", ["local", "sum", "numpy"])
+def test_deferred_work_is_charged_to_the_lines_that_made_it(finish, monkeypatch):
+    """By a clock that only the engine moves on."""
+    now, traced = [0.0], chains.traced
+    monkeypatch.setattr(recorder, "time", SimpleNamespace(perf_counter=lambda: now[0], time=float))
+    monkeypatch.setattr(chains, "traced", lambda *a: now.insert(0, now[0] + 6) or traced(*a))
+    with dk.init(["cpu"], num_shards=1, fuse=True, set_default=False):
+        x = dk.ones(2**16, split=0)
+        with dk.profile() as p:
+            y = dk.exp(x)
+            y = y + 1
+            getattr(y, finish)()
+    charged = {row["op"]: row["compute"] for row in p.rows if row["compute"]}
+    assert charged == ({"exp": 2, "add": 2, "sum": 2} if finish == "sum" else {"exp": 3, "add": 3})
+    assert rows_of(p, "add")[0]["line"] == rows_of(p, "exp")[0]["line"] + 1

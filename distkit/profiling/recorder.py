@@ -6,7 +6,7 @@ import resource
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
@@ -15,6 +15,8 @@ from distkit.profiling.log import MOST_ROWS, OWN_CODE, Log, Row, Span
 from distkit.transports.tally import tally
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+Step = tuple[str, int, str]  # of deferred work: the file and line that made it, and its op
 
 MOST_SPANS = 100_000  # in a trace, over all ranks
 # The families of ops that move an operand only because its layout differs from another's.
@@ -54,6 +56,11 @@ def next_recorder(caller: FrameType) -> "Recorder | None":
     return None
 
 
+def own_recorders() -> list["Recorder"]:
+    """Those of this thread."""
+    return [recorder for recorder in recorders if recorder.thread == threading.get_ident()]
+
+
 def _outside(frame: FrameType) -> FrameType:
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(OWN_PREFIX):
         frame = frame.f_back
@@ -72,6 +79,7 @@ class Recorder:
         self.callers: list[FrameType | None] = [None]  # of the calls under way
         self.on_call: Callable[[], Any] | None = None  # runs after each outermost call
         self._open: list[Row] = []  # their rows
+        self._sharing: list[Row] = []  # those of the deferred steps that are running
         self._numbers: dict[tuple[CodeType, int, str], int] = {}
         self._by_line: dict[tuple[str, int, str], int] = {}
         self._memory = _Memory()
@@ -112,14 +120,32 @@ class Recorder:
         if self._now - start > 1e-3:
             self.log.add_span(Span(self._now - start, start, 0.0, number))
 
+    def begin_steps(self, steps: Sequence[Step]) -> None:
+        """Deferred `steps` run next, and share the time with the call under way."""
+        if self._open:
+            sharing = self._sharing
+            self._charge(self._open[-1])
+            self._sharing = sharing
+        else:
+            self.charge_gap(_outside(sys._getframe(1)))
+        self._sharing += [self.log.rows[self._row_at(*step)] for step in steps]
+
+    def end_steps(self) -> None:
+        """They ran by themselves, so the time is theirs alone."""
+        self.finish()
+        if self._sharing:
+            self._charge(self._sharing.pop())
+
     def _charge(self, row: Row) -> None:
         start, now = self._now, time.perf_counter() - self._zero
         waiting = min(tally.waited - self._waited, now - start)
         compute = now - start - waiting
-        row.compute += compute
+        rows, self._sharing, peak = [row, *self._sharing], [], self._memory.peak(now - start)
+        for each in rows:
+            each.compute += compute / len(rows)
+            each.peak = max(each.peak, peak)
         row.waiting += waiting
         row.sent += tally.sent - self._sent
-        row.peak = max(row.peak, self._memory.peak(now - start))
         if waiting or row.op != OWN_CODE:
             self.log.add_time(start, now, compute * (row.op != OWN_CODE), waiting)
         self.log.length = self._now = now
@@ -129,14 +155,17 @@ class Recorder:
         number = self._numbers.get((code, offset, op))
         if number is None:
             file, line = (code.co_filename, _line(code, offset)) if code else ("the end", 0)
-            is_new = (file, line, op) not in self._by_line
-            if is_new and len(self.log.rows) >= MOST_ROWS:
-                file, line = "other lines", 0
-            number = self._by_line.setdefault((file, line, op), len(self.log.rows))
-            if number == len(self.log.rows):
-                self.log.rows.append(Row(file, line, op))
+            number = self._row_at(file, line, op)
             if len(self._numbers) < 4 * MOST_ROWS:
                 self._numbers[code, offset, op] = number
+        return number
+
+    def _row_at(self, file: str, line: int, op: str) -> int:
+        if (file, line, op) not in self._by_line and len(self.log.rows) >= MOST_ROWS:
+            file, line = "other lines", 0
+        number = self._by_line.setdefault((file, line, op), len(self.log.rows))
+        if number == len(self.log.rows):
+            self.log.rows.append(Row(file, line, op))
         return number
 
     def _note_realigned(self, row: Row, sent: int) -> None:

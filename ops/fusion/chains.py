@@ -10,9 +10,10 @@ from distkit.layout.layouts import Layout
 from distkit.mesh import Mesh
 from distkit.ops.fusion import bounds, gpu
 from distkit.ops.fusion.origins import Origin, watched_errors
-from distkit.ops.fusion.pending import Link, Pending, is_pending
+from distkit.ops.fusion.pending import Link, Pending, is_pending, unfinished
 from distkit.ops.fusion.recipes import traced
 from distkit.ops.fusion.steps import Step, cast_step
+from distkit.profiling.recorder import Recorder, own_recorders, recorders
 from distkit.storage.sharded import PARALLEL_SIZE, Sharded, Slot, copied, per_block, slots
 
 # A caller's array is copied, so that the op can wait, if the result is this many times as large.
@@ -28,7 +29,10 @@ class Chain(Link):
     def finish(self) -> None:
         if self.operands:
             bounds.count_run(self, is_kept=True)
+            profiles = _tell_profiles(self) if recorders else ()
             keep(self, self._block)
+            for recorder in profiles:
+                recorder.end_steps()
 
     def _block(self, slot: Slot) -> Array:
         try:
@@ -37,6 +41,15 @@ class Chain(Link):
             filename, line, _ = self.origin
             error.add_note(f"While computing the deferred {self.step.name} at {filename}:{line}")
             raise
+
+
+def _tell_profiles(data: Pending) -> list[Recorder]:
+    """Have the time that follows charged to the lines that made `data`."""
+    links = [link for link in unfinished(data) if isinstance(link, Link)]
+    profiles = own_recorders()
+    for recorder in profiles:
+        recorder.begin_steps([(*link.origin[:2], link.step.name) for link in links])
+    return profiles
 
 
 def keep(data: Pending, kernel: Any) -> None:
@@ -53,6 +66,8 @@ def recipes(data: Sharded) -> Sharded:
     bounds.count_run(data, is_kept=False)
     if not data.operands:
         return data
+    if recorders:
+        _tell_profiles(data)
     each = [slot.device.call(traced, slot, data) for slot in slots(data.mesh, data.layout)]
     return Sharded(data.mesh, data.layout, data.dtype, each)
 
