@@ -185,6 +185,7 @@ def test_deferred_work_is_charged_to_the_lines_that_made_it(finish, monkeypatch)
             y = dk.exp(x)
             y = y + 1
             getattr(y, finish)()
+            del y  # or the end of the profile would finish it
     charged = {row["op"]: row["compute"] for row in p.rows if row["compute"]}
     assert charged == ({"exp": 2, "add": 2, "sum": 2} if finish == "sum" else {"exp": 3, "add": 3})
     assert rows_of(p, "add")[0]["line"] == rows_of(p, "exp")[0]["line"] + 1
