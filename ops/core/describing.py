@@ -23,6 +23,7 @@ from distkit.devices.cpu import HOST
 from distkit.devices.foreign import imported, is_torch_bfloat16
 from distkit.errors import OWN_PREFIX
 from distkit.generator import Generator
+from distkit.storage.lookups import Lookup
 from distkit.storage.sharded import Sharded
 from distkit.tensors import Tensor
 from distkit.transports.agreement.journal import Signature
@@ -128,6 +129,8 @@ def _dtype_name(dtype: np.dtype) -> str:
 
 def _summarize(data: Sharded, whole: bool) -> bytes | None:
     """A replicated tensor's values. `data.summary` keeps their sample and their checksum."""
+    if type(data) is Lookup:
+        return b"".join(_summarize(part, whole) or b"" for part in (data.table, data.rows))
     values = _values(data.blocks[0], whole)
     # The owner of a lent array may write to it at any time.
     if not data.is_lent:

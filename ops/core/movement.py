@@ -9,6 +9,7 @@ from distkit.ops.core.recording import needs_grad, record
 from distkit.ops.fusion.shifting import can_shift, shifted
 from distkit.ops.fusion.sizes import is_worth_deferring
 from distkit.storage.exchange import exchange, relaid
+from distkit.storage.lookups import Lookup
 from distkit.storage.terms import settle_into
 from distkit.tape import Takes
 from distkit.tensors import Tensor
@@ -36,6 +37,8 @@ def relayout(x: Tensor, layout: Layout) -> Tensor:
         return x
     if source.is_terms:
         return record(settle_into(data, layout), (x, gathered))
+    if type(data) is Lookup and x._node is None and layout.split is not None:
+        return Tensor(data.cut(layout))
     if layout.is_replicated and source.split is not None:
         # The gradient's terms are summed straight into the shards: a reduce-scatter.
         edge = x, lambda grad: relayout(grad, source)

@@ -10,6 +10,7 @@ from distkit.devices.arrays import is_gpu_array
 from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
 from distkit.layout.layouts import Layout, Shape, balanced, replicated, with_length
+from distkit.layout.plans import full_box
 from distkit.ops.core.arguments import Indices, Operand
 from distkit.ops.core.broadcasting import aligned, broadcast_layout, spread
 from distkit.ops.core.calls import collective
@@ -17,7 +18,7 @@ from distkit.ops.core.declaration import op
 from distkit.ops.core.lost_writes import as_view
 from distkit.ops.core.movement import relayout
 from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
-from distkit.ops.core.recording import linear_per_block
+from distkit.ops.core.recording import linear_per_block, snapshot
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import clip
 from distkit.ops.indexing.masks import lone_mask, masked, moved_axis
@@ -33,6 +34,7 @@ from distkit.ops.indexing.points import (
 from distkit.ops.shape.axes import permuted, regrouped
 from distkit.ops.shape.reshaping import ravel
 from distkit.ops.slicing import sliced
+from distkit.storage.lookups import Lookup
 from distkit.storage.sharded import Slot, accumulator, compute
 from distkit.storage.summing import add_at
 from distkit.tensors import Tensor
@@ -54,13 +56,24 @@ def getitem(x: Tensor, index: Any) -> Tensor:
         result = permuted(result, moved_axis(result.ndim, lone[0], selection.place))
     elif selection.arrays:
         order, indices = point_indices(selection)
+        if _repeats_a_table(result, indices, order[0]) and selection.place == order[0]:
+            return as_selection(Tensor(Lookup(result._data, indices[0]._data, order[0])))
         result = pick(permuted(result, order), indices)
         result = permuted(result, final_order(selection, len(points_shape(indices)), result.ndim))
     return as_selection(result)
 
 
+def _repeats_a_table(x: Tensor, indices: list[Tensor], axis: int) -> bool:
+    """Whether one vector of indices makes a replicated result that is much larger than `x`."""
+    rows, *others = indices
+    is_plain = not others and rows.ndim == 1 and rows.split is None and x._data.layout.is_replicated
+    return is_plain and x._node is None and rows.size > 2 * x.shape[axis]
+
+
 def boxed(x: Tensor, selection: Selection) -> Tensor:
     """The first step of a selection. An integer on the split axis gives a replicated result."""
+    if type(x._data) is Lookup and selection[:2] == (full_box(x.shape), x.shape):
+        return snapshot(x)  # xarray indexes one axis at a time, also those that it keeps whole
     keeps_split = x.split is not None and x.split in selection.sources
     part = sliced(x, selection.box, gathers=not keeps_split)
     if selection.sources == tuple(range(x.ndim)):

@@ -20,6 +20,11 @@ def area(cube):
     return np.cos(np.deg2rad(cube.lat))
 
 
+def anomalies(cube):
+    months = cube.groupby("time.month")
+    return months - months.mean()
+
+
 CALLS = {
     "sum": lambda a: a.sum("time"),
     "mean": lambda a: a.mean(["lat", "lon"]),
@@ -44,6 +49,8 @@ CALLS = {
     "rolling std": lambda a: a.rolling(time=4, min_periods=3).std(),
     "groupby mean": lambda a: a.groupby("time.season").mean(),
     "groupby quantile": lambda a: a.groupby("time.year").quantile(0.5),
+    "anomalies": anomalies,
+    "anomalies, time last": lambda a: anomalies(a.transpose(..., "time")),
     "resample": lambda a: a.resample(time="YS").max(),
     "coarsen": lambda a: a.coarsen(time=12, lat=3).mean(),
     "weighted mean": lambda a: a.weighted(area(a)).mean(["lat", "lon"]),
@@ -70,15 +77,6 @@ def test_as_on_numpy(name, ungathered):
         result = ungathered(CALLS[name], cube)
         assert result.dims == expected.dims
         assert_close(result.data, expected.data)
-
-
-def test_anomalies_of_a_cube_split_by_latitude(ungathered):
-    def anomalies(cube):
-        months = cube.groupby("time.month")
-        return (months - months.mean()).data
-
-    cube = xr.DataArray(dk.split_data(VALUES, batch_axis=1, counts=SPLITS[1]), COORDS, DIMS)
-    assert_close(ungathered(anomalies, cube), anomalies(xr.DataArray(VALUES, COORDS, DIMS)))
 
 
 def test_gradients_flow_through_xarray():
