@@ -79,7 +79,7 @@ def matrix_rank(
     if a.ndim < 2:
         return dk.any(a != 0).astype(np.intp)
     a = matrices("matrix_rank", a)
-    s = svd(a, compute_uv=False, hermitian=hermitian)
+    s: Any = svd(a, compute_uv=False, hermitian=hermitian)
     if tol is not None:
         return (s > _per_matrix(tol, s)).sum(-1)
     return _is_significant(s, _rounding(a) if rtol is None else rtol).sum(-1)

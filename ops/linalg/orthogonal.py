@@ -181,4 +181,4 @@ def svdvals(x: Operand) -> Tensor:
     a = a.swapaxes(-1, -2) if a.shape[-2] < a.shape[-1] else a
     core = reduced(a._data, False)[0] if a.shape[-2] > a.shape[-1] else a._data
     forms = [(a.shape[-1:], real_dtype(a.dtype))]
-    return Tensor(*factorised(lambda xp, r: xp.linalg.svd(r, False, False), forms, core))
+    return Tensor(factorised(lambda xp, r: xp.linalg.svd(r, False, False), forms, core)[0])

@@ -62,8 +62,10 @@ def _before() -> None:
 def _after() -> None:
     result, seen = _Cells.shell.last_execution_result, _Cells.result
     _Cells.result = result
-    error = result and result is not seen and (result.error_before_exec or result.error_in_exec)
-    for control in _groups() if error else ():
+    if not result or result is seen or result.success:
+        return
+    error = result.error_before_exec or result.error_in_exec
+    for control in _groups():
         if not _is_known(control, error):
             control.watch.announce("cell", control.rounds + 1, _Cells.current)
             control.report_failure(error)
