@@ -58,7 +58,10 @@ class Arguments:
         """Collective, so it follows the call's `note`."""
         for path, x in self._leaves.items():
             if type(x) is Tensor and x.split is not None:
-                self._leaves[path] = self._aligned(x.detach(), x.split)
+                self._leaves[path] = x = self._aligned(x.detach(), x.split)
+            if type(x) is Tensor:
+                # Pending blocks are computed now, and not by several devices' threads at once.
+                _ = x._data.blocks
 
     def _aligned(self, x: Tensor, own_axis: int) -> Tensor:
         layout = self.layout
