@@ -86,7 +86,9 @@ class Outcome:
             self._blame(rank, _SILENT, "is out of reach: its host does not answer", 0)
         else:
             cause = "was the first to vanish (by SIGKILL, MPI_Abort or the loss of its host)"
-            self._blame(rank, _UNCLEAR, cause, 0, _HEAD_START)
+            # After other news, this is most likely `mpiexec` ending the job.
+            order, early = (_UNCLEAR, _HEAD_START) if self.failures else (_OWN, 0)
+            self._blame(rank, order, cause, 0, early)
 
     def miss(self, ranks: int, seconds: int) -> None:
         """Not all of the `ranks` have reported in `seconds`."""

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from faults.jobs import Job, running
+from support.ranks import HOSTS
 
 pytestmark = pytest.mark.mpi
 
@@ -20,7 +21,8 @@ def on_rank_2(statement, **options):
 RAISE = "raise KeyError('lost' + ' key')"
 RAISES = on_rank_2(RAISE)
 RUNNER = (*RAISES.python, "-m", "mpi4py")
-LAUNCH = {"launcher": (*RAISES.python, "-m", "distkit", "launch", "-n", "3"), "python": ()}
+PLACES = ("--hosts", ",".join(HOSTS)) if HOSTS else ("-n", "3")
+LAUNCH = {"launcher": (*RAISES.python, "-m", "distkit", "launch", *PLACES), "python": ()}
 
 
 @running(
@@ -186,7 +188,9 @@ KILLED = Job(
 @running(one_host=KILLED, two_hosts=replace(KILLED, two_hosts=True))
 def test_a_killed_rank_leaves_no_process_and_no_file(job):
     assert job.status != 0
-    assert re.search(r"BAD TERMINATION|signal 9", job.out + job.err)
+    # Over TCP, another of Open MPI's ranks may notice before its `mpiexec` does.
+    words = "BAD TERMINATION|signal 9" + "|Socket closed" * bool(HOSTS)
+    assert re.search(words, job.out + job.err)
     pids = job.told("pid").values()
     assert len(pids) == 3
     deadline = time.monotonic() + 30
