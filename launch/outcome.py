@@ -35,6 +35,7 @@ class Outcome:
     failures: dict[int, Failure] = field(default_factory=dict)  # each rank's first
     shared_memory: set[str] = field(default_factory=set)  # files that the ranks' MPI has made
     self_reported: set[int] = field(default_factory=set)  # ranks that print their own failure
+    finished: set[int] = field(default_factory=set)  # ranks that ended with status 0
     returncode: int = 0  # of `mpiexec`, or of the only rank
     ending_signal: int = 0  # by which the job was told to end
     final: str = ""  # why another attempt is pointless
@@ -70,6 +71,8 @@ class Outcome:
 
     def end(self, rank: int, status: int, dismissed: bool = False) -> None:
         self.has_lost_rank |= status != 0
+        if status == 0:
+            self.finished.add(rank)
         if status == -signal.SIGINT:
             self.final = _FINAL["builtins.KeyboardInterrupt"]
         if status < 0 and not dismissed:
@@ -128,8 +131,10 @@ class Outcome:
         culprit = self.culprit
         if not culprit or culprit.rank in self.self_reported:
             return False
-        # A single rank has said all that `python` would; and MPI_Abort hides who called it.
-        return self.has_silent_host or (len(self.hosts) > 1 and culprit.status != 0)
+        # A single rank has said all that `python` would. On one host, ranks vanish by MPI_Abort.
+        if self.has_silent_host or len(set(self.hosts.values())) > 1:
+            return True
+        return len(self.hosts) > 1 and culprit.status != 0
 
     def explanation(self) -> str:
         """Why the status is not 0."""

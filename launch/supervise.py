@@ -106,6 +106,9 @@ class _Run:
         self.outcome.returncode = self.process.returncode
         if self.is_direct:
             self.outcome.end(0, self.process.returncode)
+        elif not self.links.command.is_local and self.outcome.hosts.keys() - self.outcome.finished:
+            # Open MPI 5 can exit with 0 after it has lost a host.
+            self.outcome.returncode = self.process.returncode or 1
 
     def take_signals(self, signals: int) -> None:
         with contextlib.suppress(BlockingIOError):

@@ -1,6 +1,7 @@
 """The launcher's links when things go wrong: strangers, firewalls, and ranks that never start."""
 
 import json
+import os
 import socket
 import sys
 from contextlib import closing
@@ -55,3 +56,12 @@ def test_an_attempt_whose_ranks_never_start_fails(shell):
     )
     result = shell.run(sys.executable, "job.py")
     assert result.stdout == "143 rank 0 did not reach the launcher within 0 s ''\n", result.stderr
+
+
+def test_a_job_that_loses_its_rank_fails_whatever_its_launcher_says(shell):
+    """Open MPI 5 does this when a host crashes. A stand-in for srun needs no second host."""
+    srun = shell.program("srun", 'while [ "${1#--}" != "$1" ]; do shift; done; "$@"; exit 0')
+    shell.write("job.py", "import os, time; os.kill(os.getppid(), 9); time.sleep(60)")
+    env = {"SLURM_JOB_ID": "1", "PATH": f"{srun.parent}:{os.environ['PATH']}"}
+    result = shell.launch("--max-restarts", "1", "job.py", env=env)
+    assert result.returncode == 1 and result.stderr.count("rank 0 was the first to vanish") == 2
