@@ -57,6 +57,8 @@ def ascending(rows: range) -> range:
 
 def tidy(box: Box) -> Box:
     """Without the steps, which may be huge, of ranges too short to use them."""
+    if min(map(len, box), default=2) > 1:
+        return box
     return tuple(rows if len(rows) > 1 else ascending(rows) for rows in box)
 
 

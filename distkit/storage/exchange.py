@@ -1,6 +1,8 @@
 """`exchange`: the one way in which data changes layout."""
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -8,7 +10,8 @@ import numpy as np
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout
-from distkit.layout.plans import Move, Plan, Schedule, copy_plan, schedule
+from distkit.layout.placement import Placement
+from distkit.layout.plans import Index, Move, Plan, Schedule, copy_plan, schedule
 from distkit.storage.sharded import PARALLEL_SIZE, Sharded, Slot, slots
 from distkit.storage.summing import unify_nans
 from distkit.transports.tally import tally
@@ -21,7 +24,11 @@ def exchange(plan: Plan, sources: Sequence[Sharded]) -> Sharded:
     from a replicated one; all others are new and C-ordered. That rule ignores the mesh, so
     strides, and the rounding that follows them, are the same wherever the shards lie.
     """
-    mesh = sources[0].mesh
+    first = sources[0]
+    mesh = first.mesh
+    if plan.stays and (views := _views(plan, mesh.placement)):
+        blocks = list(map(operator.getitem, first.blocks, views))
+        return Sharded(mesh, plan.target, first.dtype, blocks)
     work = schedule(plan, mesh.placement)
     try:
         job = _Job(plan, work, sources)
@@ -37,6 +44,19 @@ def exchange(plan: Plan, sources: Sequence[Sharded]) -> Sharded:
         job.communicate()
     job.add_up()
     return Sharded(mesh, plan.target, job.dtype, job.blocks)
+
+
+@functools.lru_cache(maxsize=256)
+def _views(plan: Plan, placement: Placement) -> list[Index] | None:
+    """If each local shard of the target is part of the source's, as for a slice: which part."""
+    work = schedule(plan, placement)
+    source, *others = plan.sources
+    if others or source.split is None or source.num_shards != plan.target.num_shards:
+        return None
+    for moves, has_gaps in zip(work.incoming, work.has_gaps):
+        if len(moves) != 1 or has_gaps or moves[0].from_block != moves[0].to_block:
+            return None
+    return [move.taken for (move,) in work.incoming]
 
 
 def relaid(data: Sharded, layout: Layout) -> Sharded:

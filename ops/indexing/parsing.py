@@ -11,6 +11,7 @@ from distkit.layout.plans import Box
 from distkit.ops.core.intake import unmasked
 from distkit.ops.core.movement import relayout
 from distkit.ops.core.operands import as_tensor, lend, mesh_of
+from distkit.ops.core.planning import PLANS_KEPT
 from distkit.tensors import Tensor
 
 # A rank takes only its own part of a replicated index with more elements than this. A smaller one
@@ -35,7 +36,30 @@ class Selection(NamedTuple):
 
 
 def parse(x: Tensor, index: Any) -> Selection:
-    entries = [_entry(x, entry) for entry in (index if isinstance(index, tuple) else (index,))]
+    """Loops use the same few slices again and again, so their selections are kept."""
+    given = index if isinstance(index, tuple) else (index,)
+    key: list[Any] = [x._data.layout.shape]
+    for entry in given:
+        if type(entry) is not slice:
+            return _parsed(x, given)
+        key += entry.start, entry.stop, entry.step
+    # By type, since 1.0 equals 1 and is no index.
+    if not _PLAIN_BOUNDS.issuperset(map(type, key[1:])):
+        return _parsed(x, given)
+    found = _known.get(whole := tuple(key))
+    if found is None:
+        if len(_known) >= PLANS_KEPT:
+            _known.clear()
+        found = _known[whole] = _parsed(x, given)
+    return found
+
+
+_PLAIN_BOUNDS = frozenset({int, type(None)})
+_known: dict[tuple[Any, ...], Selection] = {}
+
+
+def _parsed(x: Tensor, given: tuple[Any, ...]) -> Selection:
+    entries = [_entry(x, entry) for entry in given]
     box: list[range] = []
     sources: list[int | None] = []
     arrays: dict[int, Tensor] = {}
