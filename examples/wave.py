@@ -18,19 +18,12 @@ WATER = 0.5  # cells per step; the scheme is stable below 0.707
 PERIOD = 24  # of the pulse, in steps
 
 
-def stencil(u):
-    """The five-point Laplacian of a plain array, with zeros beyond its edges."""
-    result = -4 * u
-    result[1:] += u[:-1]
-    result[:-1] += u[1:]
-    result[:, 1:] += u[:, :-1]
-    result[:, :-1] += u[:, 1:]
-    return result
-
-
 def laplacian(u):
-    # The operator is symmetric, so it is its own adjoint.
-    return dk.map_shards(stencil, u, halo=1, vjp=lambda grad, _: stencil(grad))
+    """The five-point stencil, with zeros beyond the edges."""
+    rows, columns, shots = u.shape
+    framed = dk.zeros((rows + 2, columns + 2, shots), u.dtype, split=0)
+    framed[1:-1, 1:-1] = u
+    return -4 * u + framed[:-2, 1:-1] + framed[2:, 1:-1] + framed[1:-1, :-2] + framed[1:-1, 2:]
 
 
 def pulse(step):
