@@ -1,20 +1,21 @@
 """Contracting windows with another array, on one device, without expanding them whole."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from distkit.devices.base import Array, Device
+from distkit.layout.layouts import Shape
 from distkit.layout.plans import Tile
-from distkit.ops.kernels.window import Term, working_dtype
+from distkit.ops.kernels.window import Term, Window, working_dtype
 from distkit.ops.linalg.factors import Factor, Labels, by_matmul, shape_of
-from distkit.ops.windows.strided import overlaps, parts, recast
+from distkit.ops.windows.patches import added_product, patch_product
+from distkit.ops.windows.strided import overlaps, recast
 from distkit.ops.windows.sums import Formula, sum_terms
-from distkit.storage.summing import carrier
 
 # BLAS needs windows copied, which pays if each element then enters more products than this.
-FEW_USES = 8
+FEW_USES = 3
 
 
 def window_product(device: Device, a: Factor, b: Factor, wanted: Labels, dtype: np.dtype) -> Array:
@@ -27,7 +28,7 @@ def window_product(device: Device, a: Factor, b: Factor, wanted: Labels, dtype: 
     other = b if windows is a else a
     if _suits_kernel(dtype, other, windows.labels):
         return _by_kernel(device, windows, _in_planes(device, other, windows.labels), wanted)
-    return _in_parts(device, windows, other, wanted)
+    return patch_product(device, windows, other, wanted)
 
 
 def product_formula(
@@ -46,7 +47,13 @@ def product_formula(
             return ()
         return tuple(_in_planes(device, x, wanted).spread(device.xp, lengths) for x in (a, b))
 
-    return Formula(shape_of(lengths, wanted), dtype, part, factors)
+    def added(order: Shape, shape: Shape, windows: Sequence[Window]) -> Array | None:
+        is_plain = all(x.array.size and not overlaps(x.array) for x in (a, b))
+        if _suits_kernel(dtype, b, wanted) or not is_plain:
+            return None
+        return added_product(device, a, b, tuple(wanted[axis] for axis in order), shape, windows)
+
+    return Formula(shape_of(lengths, wanted), dtype, part, factors, added)
 
 
 def _suits_kernel(dtype: np.dtype, other: Factor, of_windows: Labels) -> bool:
@@ -69,35 +76,6 @@ def _by_kernel(device: Device, a: Factor, b: Factor, wanted: Labels) -> Array:
     factors = [x.spread(device.xp, lengths) for x in wide]
     summed = range(len(wanted), len(lengths))
     return recast(device, sum_terms(device, Term.PRODUCT, factors, summed), dtype)
-
-
-def _in_parts(device: Device, windows: Factor, other: Factor, wanted: Labels) -> Array:
-    shape = shape_of(_lengths(windows, other, wanted), wanted)
-    dtype, tiles = windows.array.dtype, list(parts(device, windows.array.shape))
-    summed = [axis for axis, label in enumerate(windows.labels) if label not in wanted]
-    addends = len({tuple(tile[axis].start for axis in summed) for tile in tiles})
-    result = Factor(device.zeros(shape, carrier(dtype, addends)), wanted)
-    order = _copying_order(windows, other, wanted)
-    for tile in tiles:
-        where = dict(zip(windows.labels, tile))
-        part = Factor(device.clone(windows.cut(where).arranged(order)), order)
-        place = result.cut(where).array
-        place += window_product(device, part, other.cut(where), wanted, dtype)
-    return recast(device, result.array, dtype)
-
-
-def _copying_order(windows: Factor, other: Factor, wanted: Labels) -> Labels:
-    """Axes that make a stack of matrices, either way up: a copy is fast if its last is long."""
-    batch = tuple(name for name in wanted if name in windows.labels and name in other.labels)
-    free = tuple(name for name in wanted if name not in other.labels)
-    inner = tuple(name for name in windows.labels if name not in wanted)
-    lengths, strides = windows.lengths(), dict(zip(windows.labels, windows.array.strides))
-
-    def run(labels: Labels) -> int:
-        adjacent = labels and strides[labels[-1]] == windows.array.itemsize
-        return lengths[labels[-1]] if adjacent else 0
-
-    return batch + (inner + free if run(free) > run(inner) else free + inner)
 
 
 def _lengths(a: Factor, b: Factor, wanted: Labels) -> dict[Hashable, int]:

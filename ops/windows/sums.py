@@ -164,14 +164,20 @@ def _add_by_axis(device: Device, x: Array, shape: Shape, windows: Sequence[Windo
 def _add_in_parts(
     device: Device, values: Formula, shape: Shape, windows: Sequence[Window]
 ) -> Array:
-    working, ndim = working_dtype(values.dtype), len(shape)
-    total = device.zeros(shape, working)
+    total = device.zeros(shape, working_dtype(values.dtype))
     for tile in parts(device, values.shape):
-        place, cut = list(tile[:ndim]), []
-        for (axis, _, step), taps in zip(windows, tile[ndim:]):
-            first, last = tile[axis].start, tile[axis].stop - 1
-            place[axis] = slice(first * step + taps.start, last * step + taps.stop)
-            cut.append(Window(axis, taps.stop - taps.start, step))
-        under, part = total[tuple(place)], recast(device, values.part(tile), working)
-        under += add_terms(device, Term.VALUE, [part], under.shape, cut)
+        add_tile(device, total, values.part(tile), tile, windows)
     return total
+
+
+def add_tile(
+    device: Device, total: Array, values: Array, tile: Tile, windows: Sequence[Window]
+) -> None:
+    """Overlap-add `values`, which are one tile of all the `windows` of `total`."""
+    place, cut = list(tile[: total.ndim]), []
+    for (axis, _, step), taps in zip(windows, tile[total.ndim :]):
+        first, last = tile[axis].start, tile[axis].stop - 1
+        place[axis] = slice(first * step + taps.start, last * step + taps.stop)
+        cut.append(Window(axis, taps.stop - taps.start, step))
+    under = total[tuple(place)]
+    under += add_terms(device, Term.VALUE, [recast(device, values, total.dtype)], under.shape, cut)
