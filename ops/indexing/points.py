@@ -130,7 +130,10 @@ class Points:
 
         def kernel(slot: Slot, block: Array, coordinates: Array) -> Array:
             index = self.index(slot, coordinates)
-            values = slot.xp.ascontiguousarray(block[index])
+            if slot.xp is np and len(index) == 1 and index[0].ndim and block.flags.c_contiguous:
+                values = block.take(index[0], 0)  # copies whole rows, and so beats indexing
+            else:
+                values = slot.xp.ascontiguousarray(block[index])
             if survivors_only:
                 values[~_survivors(slot.xp, index, block.shape)] = 0
             return values

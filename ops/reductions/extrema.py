@@ -1,5 +1,6 @@
 """Reductions that choose: min, max and their positions."""
 
+import functools
 import math
 import operator
 from typing import Any
@@ -17,7 +18,7 @@ from distkit.ops.indexing.points import INDEX
 from distkit.ops.reductions import masked
 from distkit.ops.reductions.reducing import Reduction, reduction
 from distkit.ops.shape.axes import reblocked
-from distkit.ops.windows.extrema import RULES, extreme_of, hits, place_of, ties_of
+from distkit.ops.windows.extrema import RULES, counter, extreme_of, hits, place_of, ties_of
 from distkit.ops.windows.gradients import is_windows, reduction_gradient
 from distkit.storage.sharded import Sharded, Slot, accumulator, copied
 from distkit.storage.terms import settle
@@ -51,7 +52,18 @@ def _extreme(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
     def count(slot: Slot, block: Array, value: Array) -> Array:
         return ties_of(slot.device, name, block, over.axes, over.widened(value, block.shape))
 
+    def shared(slot: Slot, block: Array, value: Array, grad: Array) -> tuple[Array, ...]:
+        ties = count(slot, block, value)
+        return block, value, slot.xp.divide(grad, ties, dtype=accumulator(grad.dtype))
+
     def vjp(grad: Tensor) -> Tensor:
+        if not (over.partial.is_terms or needs_grad(grad)):
+            # All ties lie in one block, so they are counted on the way.
+            rule = functools.partial(RULES[name], merge="add", tags=counter(over.count))
+            factors = (reblocked(a, over.kept) for a in (Tensor(best), grad))
+            return reduction_gradient(
+                _to_winners, rule, of_windows, Tensor(data), *factors, prepare=shared
+            )
         ties = Tensor(copied(over.run(INDEX, "add", count, data, best), accumulator(grad.dtype)))
         factors = (reblocked(a, over.kept) for a in (Tensor(best), grad / ties))
         return reduction_gradient(_to_winners, RULES[name], of_windows, Tensor(data), *factors)

@@ -23,9 +23,11 @@ class _Greatest:
 
     choice = "maximum"
 
-    def __init__(self, xp: Any, dtype: np.dtype, merge: str = "") -> None:
+    def __init__(self, xp: Any, dtype: np.dtype, merge: str = "", tags: Any = None) -> None:
+        """The ufunc named `merge` joins tags, of the dtype `tags`. Adding them counts the ties."""
         self.xp, self.dtype, self.choose = xp, dtype, getattr(xp, self.choice)
-        self.merge = merge and getattr(xp, merge)  # of the tags
+        self.merge, self.tags = merge and getattr(xp, merge), tags
+        self.may_repeat = merge != "add"
 
     def start(self, *terms: Array) -> State:
         self.terms = terms[0]
@@ -36,13 +38,15 @@ class _Greatest:
         best = self.choose(left[0], right[0])
         if not self.merge:
             return (best,)
-        return best, self.merge(self._tag(left, best), self._tag(right, best), dtype=self.dtype)
+        return best, self.merge(self._tag(left, best), self._tag(right, best), dtype=self.tags)
 
     def finish(self, state: State) -> State:
         return state
 
     def seed(self, state: State, *given: Array) -> State:
         best, share = given
+        if self.merge:
+            share = self.xp.divide(share, state[1], dtype=self.dtype)
         # A product is quicker than `where`, but would pass an infinite gradient to losers as NaN.
         self.is_finite = self.xp is np and bool(np.isfinite(share).all())
         return self.back((share,), (best,), state)
@@ -74,7 +78,8 @@ def _halving(device: Device, x: Array, axes: Sequence[int]) -> tuple[Halving, An
     return by_strides(device, x, axes) if overlaps(x) or has_short_rows(x, axes) else None
 
 
-def _counter(limit: int) -> np.dtype:
+def counter(limit: int) -> np.dtype:
+    """The narrowest signed dtype that counts to `limit`."""
     return np.min_scalar_type(-limit - 1)
 
 
@@ -90,8 +95,8 @@ def extreme_of(device: Device, name: str, x: Array, axes: Sequence[int]) -> Arra
 def ties_of(device: Device, name: str, x: Array, axes: Sequence[int], best: Array) -> Array:
     """How many terms equal `best`, which none beats. It and the result keep the reduced axes."""
     if found := _halving(device, x, axes):
-        (halving, flips), dtype = found, _counter(x.size // best.size)
-        own, ties = halving.reduce(RULES[name](device.xp, dtype, "add"), [x.dtype, dtype])
+        (halving, flips), dtype = found, counter(x.size // best.size)
+        own, ties = halving.reduce(RULES[name](device.xp, x.dtype, "add", dtype), [x.dtype, dtype])
         return halving.view(ties)[flips] * hits(halving.view(own)[flips], best)
     winners, ties = device.xp.broadcast_to(best, x.shape), device.zeros(best.shape, np.dtype(int))
     for tile in parts(device, x.shape):
@@ -119,13 +124,13 @@ def _flat_place(device: Device, name: str, x: Array) -> Array:
 def _by_tags(device: Device, name: str, halving: Halving, flips: Any, is_reversed: bool) -> Array:
     """Terms are tagged by their place in memory, so that the first of a window has the highest."""
     xp, base, ((axis, step, size, pace),) = device.xp, halving.base, halving.stages
-    length, dtype = base.shape[axis], _counter(base.shape[axis])
+    length, dtype = base.shape[axis], counter(base.shape[axis])
 
     def line(x: Array) -> Array:
         return x.reshape(with_length((1,) * base.ndim, axis, -1))
 
     tags = xp.arange(*((1, length + 1) if is_reversed else (length, 0, -1)), dtype=dtype)
-    rule = RULES[name](xp, dtype, "maximum")
+    rule = RULES[name](xp, base.dtype, "maximum", dtype)
     _, won = halving.reduce(rule, [base.dtype, dtype], xp.broadcast_to(line(tags), base.shape))
     firsts = tags[(size - 1) * pace * is_reversed :: step][: won.shape[axis]]
     gaps = line(firsts) - won

@@ -4,6 +4,7 @@ An op whose operand `is_windows` gives its gradient as a Formula per block, and 
 windows overlap-adds that part by part.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -69,11 +70,17 @@ class Unexpanded(Deferred):
 
 
 def reduction_gradient(
-    formula: Callable[..., Any], rule: type[Adjoint], of_windows: bool, x: Tensor, *others: Tensor
+    formula: Callable[..., Any],
+    rule: Callable[..., Adjoint],
+    of_windows: bool,
+    x: Tensor,
+    *others: Tensor,
+    prepare: Callable[..., Sequence[Array]] = lambda _, *blocks: blocks,
 ) -> Tensor:
     """A gradient for `x` that is `formula(xp, x, *others)`, which `rule` gets to by halving.
 
     The others have the layout of the reduction's result, with the reduced axes kept.
+    `prepare(slot, *blocks)` does for `formula` what `rule` does on its own way.
     """
     if needs_grad(x, *others):
         gradient: Tensor = formula(dk, x, *others)
@@ -88,11 +95,15 @@ def reduction_gradient(
     def at_once(slot: Slot, *blocks: Array) -> Array:
         axes = [axis for axis, length in enumerate(slot.shape) if blocks[1].shape[axis] != length]
         total = halved(slot, blocks, slot.shape, ()) if has_short_rows(blocks[0], axes) else None
-        return formula(slot.xp, *blocks) if total is None else total
+        return formula(slot.xp, *prepare(slot, *blocks)) if total is None else total
 
     def by_tile(slot: Slot, *blocks: Array) -> Formula:
+        @functools.cache
+        def wide() -> list[Array]:
+            return [slot.xp.broadcast_to(block, slot.shape) for block in prepare(slot, *blocks)]
+
         def part(tile: Tile) -> Array:
-            return formula(slot.xp, *(slot.xp.broadcast_to(a, slot.shape)[tile] for a in blocks))
+            return formula(slot.xp, *(block[tile] for block in wide()))
 
         def added(order: Shape, shape: Shape, windows: Sequence[Window]) -> Array | None:
             return halved(slot, [block.transpose(order) for block in blocks], shape, windows)

@@ -29,6 +29,8 @@ Paces = dict[int, tuple[int, int]]  # as in a Footprint
 
 
 class Rule(Protocol):
+    may_repeat: bool  # whether it does no harm to join a term twice
+
     def start(self, *terms: Array) -> State:
         """The state of a tile's single terms."""
 
@@ -41,8 +43,6 @@ class Rule(Protocol):
 
 class Adjoint(Rule, Protocol):
     dtype: np.dtype  # of the gradient
-
-    def __init__(self, xp: Any, dtype: np.dtype) -> None: ...
 
     def seed(self, state: State, *given: Array) -> State:
         """What flows back from the results."""
@@ -71,8 +71,13 @@ class _Half(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _steps(shape: Shape, stages: tuple[_Stage, ...]) -> list[tuple[_Half, _Half]]:
-    """The pairs to join, in turn, for a tile of `shape`."""
+def _steps(
+    shape: Shape, stages: tuple[_Stage, ...], may_repeat: bool = False
+) -> list[tuple[_Half, _Half]]:
+    """The pairs to join, in turn, for a tile of `shape`.
+
+    An odd term out is set aside and joined at the end, unless both halves `may_repeat` it.
+    """
     steps: list[tuple[_Half, _Half]] = []
 
     def join(left: _Half, right: _Half) -> _Half:
@@ -87,12 +92,12 @@ def _steps(shape: Shape, stages: tuple[_Stage, ...]) -> list[tuple[_Half, _Half]
         axis, step, size, pace = stage
         span, odd = shape[axis] - stage.reach + 1, None
         while size > 1:
-            if size % 2:
+            if size % 2 and not may_repeat:
                 last = cut(whole, axis, (size - 1) * pace, span, step)
                 odd = last if odd is None else join(last, odd)
-            size //= 2
+            shift, size = size // 2 * pace, (size + may_repeat) // 2
             rows = span + (size - 1) * pace, step if size == 1 else 1
-            whole = join(cut(whole, axis, 0, *rows), cut(whole, axis, size * pace, *rows))
+            whole = join(cut(whole, axis, 0, *rows), cut(whole, axis, shift, *rows))
         whole = whole if odd is None else join(whole, odd)
         shape = with_length(shape, axis, math.ceil(span / step))
     return steps
@@ -148,7 +153,7 @@ class Halving:
         outs = [self.device.empty(self.results, dtype) for dtype in dtypes]
         for tile, under in self._tiles():
             terms = [self._arranged(x[under]) for x in (self.base, *beside)]
-            steps = _steps(terms[0].shape, self.stages)
+            steps = _steps(terms[0].shape, self.stages, rule.may_repeat)
             states = _run(rule, rule.start(*terms), steps, keep=False)
             for out, values in zip(outs, rule.finish(states[len(steps)])):
                 out[tile] = values

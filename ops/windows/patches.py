@@ -79,9 +79,11 @@ def patch_product(device: Device, windows: Factor, other: Factor, wanted: Labels
     columns = tuple(name for name in wanted if name not in windows.labels)
     matrices = _Matrices(windows, batch, other.labels, math.prod(shape_of(lengths, columns)))
     other, tiles = _ready(device, other, matrices), list(matrices.tiles(device))
-    sides = (columns, matrices.own) if wanted[-1:] != columns[-1:] else (matrices.own, columns)
-    made = (*matrices.batch, *sides[0], *sides[1])
     addends = len({tuple(where[name].start for name in matrices.shared) for where in tiles})
+    # BLAS is slowest with both operands transposed, as a filter's gradient would have them.
+    is_by_rows = addends > 1 or wanted[-1:] == columns[-1:]
+    sides = (matrices.own, columns) if is_by_rows else (columns, matrices.own)
+    made = (*matrices.batch, *sides[0], *sides[1])
     # Sums are made in the order of the products, and are put in the wanted one at the end.
     order, blank = (made, device.zeros) if addends > 1 else (wanted, device.empty)
     result = Factor(blank(shape_of(lengths, order), carrier(dtype, addends)), order)

@@ -22,6 +22,8 @@ class Spread:
     A mean of its own would be rounded at the terms' magnitude, which may be far above their spread.
     """
 
+    may_repeat = False
+
     def __init__(self, xp: Any, dtype: np.dtype) -> None:
         self.dtype = dtype
 
