@@ -44,7 +44,12 @@ INLINE void NAMED(by_strides)(term_kind kind, int count, T *sums, int fresh, i64
 INLINE void NAMED(by_count)(term_kind kind, int count, T *sums, int fresh, i64 lanes,
                             const term_place *at, i64 a_lane, i64 b_lane) {
     if (count == 1) NAMED(by_strides)(kind, 1, sums, fresh, lanes, at, a_lane, b_lane);
-    else NAMED(by_strides)(kind, FUSED, sums, fresh, lanes, at, a_lane, b_lane);
+    else if (kind == TERM_SQUARED_GAP && a_lane == sizeof(T) && b_lane == a_lane && share_b(at)) {
+        /* Gaps from one mean: the compiler then loads it once, which halves the loads. */
+        term_place same[FUSED];
+        for (int j = 0; j < FUSED; j++) same[j] = (term_place){at[j].a, at[0].b};
+        NAMED(loop)(kind, FUSED, sums, fresh, lanes, same, sizeof(T), sizeof(T));
+    } else NAMED(by_strides)(kind, FUSED, sums, fresh, lanes, at, a_lane, b_lane);
 }
 
 #define PASS_FOR(path, target)                                                                  \

@@ -29,6 +29,12 @@ INLINE i64 most(i64 a, i64 b) { return a > b ? a : b; }
 
 typedef struct { const char *a, *b; } term_place;
 
+INLINE int share_b(const term_place *at) {
+    int same = 1;
+    for (int j = 1; j < FUSED; j++) same &= at[j].b == at[0].b;
+    return same;
+}
+
 typedef void pass_fn(term_kind kind, int count, void *sums, int fresh, i64 lanes,
                      const term_place *at, i64 a_lane, i64 b_lane);
 

@@ -223,6 +223,26 @@ def test_ops_on_windows_and_their_gradients(name, dtype, monkeypatch):
             assert slope == pytest.approx(np.vdot(g, ahead - behind).real / 2e-5, 1e-6, 1e-5)
 
 
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(("channels", "filters", "step"), [(1, 4, 1), (5, 6, 1), (3, 20, 2)])
+def test_a_convolution_in_several_tiles(channels_last, channels, filters, step, monkeypatch):
+    monkeypatch.setitem(strided.PART_SIZE, dk.get_mesh().devices[0].kind, 200)
+    rng = np.random.default_rng(4)
+    shape, axes = ((3, 9, 8, channels), (1, 2)) if channels_last else ((3, channels, 9, 8), (2, 3))
+    a, b = sample(rng, shape), sample(rng, (filters, channels, 3, 2))
+    summed = [3 if channels_last else 1, 4, 5]
+
+    def slide(a):
+        return slid(a, (3, 2), axes, (step, step))
+
+    x, w = dk.split_data(a).requires_grad_(), dk.tensor(b).requires_grad_()
+    y = dk.tensordot(dk.sliding_window_view(x, (3, 2), axes, step=step), w, (summed, (1, 2, 3)))
+    assert_same(y, np.tensordot(slide(a), b, (summed, (1, 2, 3))))
+    y.backward(g := sample(rng, y.shape))
+    assert_same(w.grad, np.tensordot(g, slide(a), ((0, 1, 2), (0, *axes))))
+    assert_same(x.grad, added_back(np.moveaxis(np.tensordot(g, b, 1), 3, summed[0]), shape, slide))
+
+
 def test_windows_outlive_a_write_and_a_backward():
     x = dk.split_data(np.arange(6.0), 3).requires_grad_()
     doubled = x * 2
