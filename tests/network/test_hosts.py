@@ -51,7 +51,8 @@ def test_a_restart_without_one_host(tmp_path, undisturbed, host, loss):
         job.wait_until((tmp_path / "out/digits.checkpoint").exists)
         cluster.crash(host) if loss == "crash" else cluster.plug(host, False)
         assert job.wait(200) == 0, job.output
-    assert re.findall(r"distkit: rank \d on (\w+) ", job.output) == [host]
+    # After a crash, `mpiexec` may end the other ranks before the lost one's link breaks.
+    assert loss == "crash" or f"rank 0 on {host} is out of reach" in job.output
     assert f"no answer from {host}; going on with 2 of 3 ranks" in job.output
     assert "ranks: 2, from" in job.output and "ranks: 2, from epoch 0, batch 0" not in job.output
     assert checksum(job.output) == undisturbed
