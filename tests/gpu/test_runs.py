@@ -86,5 +86,5 @@ def test_gpu_check_rehearses_on_the_stand_in(tmp_path):
 def test_benchmark_times_every_row():
     words = [ROOT / "benchmarks/gpu.py", "--mib", 1, "--repeats", 1]
     rows = assert_passed(run_python(words, env=stand_in(1))).splitlines()[4:]
-    assert len(rows) == 7
+    assert len(rows) == 9
     assert all(float(row.split("|")[2]) > 0 for row in rows)
