@@ -160,7 +160,7 @@ class Halving:
         return outs
 
     def add_gradient(self, rule: Adjoint, total: Array, *given: Array) -> None:
-        """Add to `total`, which is like `base`. `given` has arrays of the shape `self.results`."""
+        """Add to `total`, zeros like `base`. `given` has arrays of the shape `self.results`."""
         zeros_like = self.device.xp.zeros_like
         for tile, under in self._tiles():
             terms = self._arranged(self.base[under])
@@ -179,7 +179,9 @@ class Halving:
             # Where its operands' orders differ, NumPy loops in the order of their axes.
             order = self._order(terms.shape) or range(terms.ndim)
             place = total[under].transpose(*order)
-            place += flows[0][0].transpose(*order)
+            # Reading new zeros before writing them would fault each page in twice.
+            is_new = all(self.results[stage.axis] == 1 for stage in self.stages)
+            self.device.xp.add(0 if is_new else place, flows[0][0].transpose(*order), out=place)
 
     def _tiles(self) -> Iterator[tuple[Tile, Tile]]:
         """Tiles of the results, each with the tile of `base` under it."""

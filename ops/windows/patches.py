@@ -104,7 +104,8 @@ def added_product(
     device: Device, a: Factor, b: Factor, wanted: Labels, shape: Shape, windows: Sequence[Window]
 ) -> Array:
     """The contraction, whose last axes run along `windows`, overlap-added into `shape`."""
-    lengths, total = a.lengths() | b.lengths(), device.zeros(shape, working_dtype(a.array.dtype))
+    lengths, total = a.lengths() | b.lengths(), device.empty(shape, working_dtype(a.array.dtype))
+    total[...] = 0  # lazy zeros would fault in twice: when read, and when written
     strides = [*total.strides, *(total.strides[window.axis] for window in windows)]
     for window in windows:
         strides[window.axis] *= window.step
