@@ -142,7 +142,7 @@ def test_as_numpy(case):
 
 
 def named(functions):
-    return {f"{function.__module__}.{function.__name__}" for function in functions}
+    return {f"{fn.__module__}.{fn.__name__}" for fn in functions if not isinstance(fn, np.ufunc)}
 
 
 @pytest.mark.filterwarnings("ignore")
