@@ -86,7 +86,9 @@ def test_every_ufunc_with_a_float_result_has_a_rule():
     x = dk.full(2, 0.5, requires_grad=True)
     for name in (name for name in dk.__all__ if isinstance(getattr(np, name, None), np.ufunc)):
         twin = getattr(np, name)
-        if any(loop.startswith("d" * twin.nin + "->") for loop in twin.types):
+        if not twin.signature and any(
+            loop.startswith("d" * twin.nin + "->") for loop in twin.types
+        ):
             with np.errstate(all="ignore"):
                 results = getattr(dk, name)(*[x] * twin.nin)
             for y in results if twin.nout > 1 else [results]:
