@@ -130,10 +130,10 @@ WORKLOADS = {
     "concat": Workload("concat([X, X])", 12, "heat", equals(lambda i: [np.vstack([i.x, i.x])])),
     "windows": Workload("unfold(s, 0, 64).mean(axis=1)", 25, "heat", equals(_means, 0, 1e-6)),
     "windows_backward": Workload(
-        "the same with backward", 2, "jax", equals(_means_and_gradient, 0, 1e-6)
+        "the same with backward", 3.5, "jax", equals(_means_and_gradient, 0, 1e-6)
     ),
     "all_reduce": Workload(
-        "all_reduce", 3, "mpi", equals(lambda i: [i.addend(0) + i.addend(1)], None), in_place=True
+        "all_reduce", 2.2, "mpi", equals(lambda i: [i.addend(0) + i.addend(1)], None), in_place=True
     ),
     "add": Workload("add two 64 × 64 tensors", 1.5, "dtensor", equals(lambda i: [sum(i.pair)])),
     "sgd": Workload("SGD step of an MLP", 1.3, "dtensor", took_one_step, in_place=True),
