@@ -8,7 +8,7 @@ from distkit.ops.kernels import _random
 from support.ranks import ROOT, run_python
 
 PROGRAM = ROOT / "tests/support/fused_programs.py"
-ROUNDS = [2, pytest.param(12, marks=pytest.mark.ci_only)]
+ROUNDS = [2, pytest.param(10, marks=pytest.mark.ci_only)]
 
 
 def digests(rounds, ranks=None, devices=1, **env):

@@ -4,10 +4,10 @@ from distkit.layout.layouts import Layout
 from distkit.mesh import Mesh
 
 # Elements in a block. Below this an op's arrays stay in the cache, and deferring it saves nothing.
-LARGE = 1 << 15
+LARGE = 1 << 18
 # A GPU defers only blocks that are this many times as large: a smaller op takes less time there
 # than Python does to start it, and each new chain has to be compiled.
-GPU_FACTOR = 32
+GPU_FACTOR = 4
 
 
 def is_large(layout: Layout) -> bool:

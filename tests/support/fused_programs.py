@@ -143,7 +143,7 @@ def digest(arrays):
 if __name__ == "__main__":
     mesh, rounds = dk.init(seed=0), int(sys.argv[1])
     # Small arrays reach the engine's edge cases, and large ones its tiles, slabs and real limits.
-    for limit, size, count in ((0, 600, 20 * rounds), (sizes.LARGE, 900_000, rounds)):
+    for limit, size, count in ((0, 600, 20 * rounds), (sizes.LARGE, 4 * sizes.LARGE, rounds)):
         sizes.LARGE = limit
         for seed in range(count):
             line = digest(outcome(seed, size))
