@@ -30,7 +30,8 @@ class Survey(NamedTuple):
 
 
 def survey(data: Sharded) -> Survey:
-    seen = under = largest = buffer = 0
+    seen = largest = buffer = 0
+    under: dict[int, int] = {}  # a slice keeps all of its array alive
     is_reversed, is_borrowed, is_plain = False, False, True
     for block in data.blocks:
         owner = block
@@ -39,11 +40,11 @@ def survey(data: Sharded) -> Survey:
         nbytes, flags = getattr(owner, "nbytes", block.nbytes), block.flags
         if nbytes > largest:
             largest, buffer = nbytes, id(owner)
-        seen, under = seen + block.nbytes, under + min(nbytes, block.nbytes)
+        seen, under[id(owner)] = seen + block.nbytes, nbytes
         is_borrowed |= type(owner) is memoryview or not getattr(flags, "aligned", True)
         if not flags.c_contiguous:
             is_plain, is_reversed = False, is_reversed or min(block.strides) < 0
-    held = data.layout.size * (under / seen if seen else 1)
+    held = data.layout.size * (sum(under.values()) / seen if seen else 1)
     is_large = largest >= sizes.LARGE * data.dtype.itemsize
     return Survey(held, buffer if is_large else 0, is_reversed, is_borrowed, is_plain)
 

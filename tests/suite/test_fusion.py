@@ -188,7 +188,7 @@ def test_a_loop_that_reads_each_step_does_not_start_over():
         assert len(unfinished(x._data)) <= 2 * bounds.MAX_RUNS
 
 
-@pytest.mark.parametrize("keeps", ["a total", "small results"])
+@pytest.mark.parametrize("keeps", ["a total", "small results", "broadcast slices"])
 def test_pending_work_holds_few_arrays(keeps):
     def fresh():
         return dk.ones(100_000)
@@ -196,6 +196,8 @@ def test_pending_work_holds_few_arrays(keeps):
     def loop():
         if keeps == "a total":
             return sum(fresh() for _ in range(40))
+        if keeps == "broadcast slices":
+            return [fresh()[:20, None] * dk.ones(5) for _ in range(40)]
         return [fresh()[:100] * 2 for _ in range(40)]
 
     assert peak_of(loop) < (bounds.MAX_BUFFERS + 4) * fresh().nbytes
