@@ -7,6 +7,7 @@ from distkit.ops.core.arguments import Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import gathered
 from distkit.ops.core.operands import as_tensors
+from distkit.ops.creation import positions
 from distkit.ops.linalg.vectors import conjugated
 from distkit.tensors import Tensor
 
@@ -26,8 +27,15 @@ def _slid(signal: Tensor, taps: Tensor, mode: str, lead: int) -> Tensor:
     """The products of `taps` with each window. In mode "same", `lead` zeros go first."""
     reach = len(taps) - 1
     widths = {"full": (reach, reach), "same": (lead, reach - lead), "valid": None}[mode]
-    padded = dk.pad(signal, widths) if widths else signal
-    return dk.sliding_window_view(padded, len(taps)) @ gathered(taps)
+    padded, taps = dk.pad(signal, widths) if widths else signal, gathered(taps)
+    windows, is_finite = dk.sliding_window_view(padded, len(taps)), dk.isfinite(taps)
+    sums = windows @ taps
+    if not widths or is_finite.all():
+        return sums
+    # A NaN or an infinity must not spoil the sums in which it meets only the padding.
+    wild, starts = dk.flatnonzero(~is_finite), positions(sums, 0) - widths[0]
+    meets = (starts + wild[-1] >= 0) & (starts + wild[0] < len(signal))
+    return dk.where(meets, sums, windows @ dk.where(is_finite, taps, 0))
 
 
 @op

@@ -2,12 +2,12 @@
 
 import math
 import operator
-import warnings
 from typing import Any, Literal
 
 import numpy as np
 
 import distkit as dk
+from distkit.errors import warn
 from distkit.ops.core.arguments import DType, Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import gathered
@@ -69,7 +69,7 @@ def cov(
         x = x - x.mean(1, keepdims=True)
         products, freedom = x @ adjoint(x), x.shape[1] - ddof
     if freedom <= 0:
-        warnings.warn("cov: degrees of freedom <= 0", RuntimeWarning, stacklevel=3)
+        warn("cov: degrees of freedom <= 0", RuntimeWarning)
         freedom = 0.0
     return (products / freedom).squeeze()
 
@@ -146,7 +146,7 @@ def polyfit(
     if full:
         return fit, residuals, rank, s, rcond
     if rank != order:
-        warnings.warn("polyfit may be poorly conditioned", np.exceptions.RankWarning, stacklevel=3)
+        warn("polyfit may be poorly conditioned", np.exceptions.RankWarning)
     if not cov:
         return fit
     if cov != "unscaled" and len(x) <= order:

@@ -118,6 +118,8 @@ def _quantile(
     shape, omit_nan = levels.shape, name.startswith("nan")
     levels = gathered(levels).ravel()
     levels = levels / 100 if name.endswith("percentile") else levels
+    if method == "linear" and levels.dtype.kind != "f":
+        method = "lower"  # 0 and 1 name elements, which arithmetic would round or turn to NaN
     if weights is not None:
         weights = weights_for(x, as_tensor(weights, x.mesh).detach(), axis)
         layout = broadcast_layout([x._data.layout, weights._data.layout])

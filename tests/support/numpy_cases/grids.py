@@ -30,6 +30,8 @@ CASES = [
     Case(lambda a, v: [np.convolve(a, v, mode) for mode in MODES], ints(2), ints(7)),
     Case(lambda a, v: [np.correlate(a, v, mode) for mode in MODES], real(5), cplx(4)),
     Case(lambda a, v: [np.correlate(a, v, mode) for mode in MODES], cplx(2), cplx(5), grad=True),
+    Case(lambda a: [np.correlate(a, a, mode) for mode in MODES], np.array([1, 2, np.nan, 3, 4])),
+    Case(lambda a, v: [np.convolve(a, v, mode) for mode in MODES], real(6), GAPS[2:4]),
     Case(lambda a, v: np.convolve(a, v), real(2, 2), real(2), raises=ValueError),
     Case(lambda x, xp, fp: np.interp(x, xp, fp), 3 * real(3, 2), RISING, real(5), grad=True),
     Case(lambda x, xp, fp: np.interp(x, xp, fp, -1, 9), HALVES, np.arange(5), GAPS),

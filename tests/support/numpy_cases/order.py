@@ -55,6 +55,8 @@ CASES = [
     Case(
         lambda a, w: np.nanquantile(a, 0.6, method="inverted_cdf", weights=w), GAPS, positive(6, 5)
     ),
+    Case(lambda a: np.quantile(a, [0, 1]), EXTREMES),
+    Case(lambda a: np.quantile(a, [0, 1]), np.array([1, np.inf, -np.inf, 2])),
     Case(lambda a: np.quantile(a, 1.5), real(3), raises=ValueError),
     Case(lambda a: np.quantile(a, 0.5), cplx(3), raises=TypeError),
     Case(
