@@ -46,7 +46,7 @@ def test_settings_take_numpys_scalars_up_to_their_limits():
     given = {"num_shards": np.int32(65536), "seed": np.uint64(2**64 - 1), "check": np.str_("off")}
     settings = read_settings(timeout=np.float32("inf"), **given)
     assert settings == ("cpu", 65536, 2**64 - 1, float("inf"), "off", "auto", True)
-    assert list(map(type, settings)) == [str, int, int, float, str, str]
+    assert list(map(type, settings)) == [str, int, int, float, str, str, bool]
     assert read_settings(timeout="2", seed=True)[2:4] == (1, 2.0)
 
 
