@@ -72,6 +72,11 @@ def sliced(x: Tensor, box: Box, gathers: bool = False) -> Tensor:
     return move(slice_plan(x._data.layout, tidy(box), reverses, gathers), [x])
 
 
+def rows_of(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
+    """`x[start:stop]` along `axis`."""
+    return x[(builtins.slice(None),) * axis + (builtins.slice(start, stop),)]
+
+
 def local_boxes(plan: Plan, mesh: Mesh) -> dict[int, Index]:
     """For a slice that moves no data: by local shard, the part of it that the slice takes."""
     incoming = schedule(plan, mesh.placement).incoming

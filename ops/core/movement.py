@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from distkit.layout.layouts import Layout, replicated
+from distkit.layout.layouts import Layout, balanced, replicated
 from distkit.layout.plans import Plan, copy_plan
 from distkit.ops.core.planning import planned
 from distkit.ops.core.recording import needs_grad, record
@@ -53,6 +53,11 @@ def realigned(x: Tensor, layout: Layout) -> Tensor:
     if not (is_worth_deferring(data.mesh, layout) and can_shift(source, layout)):
         return relayout(x, layout)
     return record(shifted(data, layout), (x, lambda grad: realigned(grad, source)))
+
+
+def rebalanced(x: Tensor, axis: int) -> Tensor:
+    """A split `x` in as many shards as it has, cut evenly along `axis`."""
+    return relayout(x, balanced(x.shape, axis % x.ndim, x._data.layout.num_shards))
 
 
 def gathered(x: Tensor) -> Tensor:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.devices.base import Array
-from distkit.layout.layouts import balanced, replicated, split_layout
+from distkit.layout.layouts import replicated, split_layout
 from distkit.layout.spans import spans_of
 from distkit.ops.core.arguments import Operand
 from distkit.ops.core.broadcasting import spread
 from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import relayout
+from distkit.ops.core.movement import rebalanced
 from distkit.ops.core.operands import as_tensor
 from distkit.ops.counting.tallies import tally
 from distkit.ops.elementwise.functions import select
@@ -20,7 +20,7 @@ from distkit.ops.order.blocks import sorted_block
 from distkit.ops.order.lines import dealt
 from distkit.ops.order.searching import searchsorted
 from distkit.ops.order.sorting import sort
-from distkit.ops.reductions.scans import positions, shifted
+from distkit.ops.reductions.scans import places_along, shifted
 from distkit.ops.reductions.scattering import added_at, combined_at
 from distkit.ops.shape.joining import concat
 from distkit.storage.sharded import Sharded, Slot, per_block
@@ -61,7 +61,7 @@ def _numbers(x: Tensor) -> Tensor:
     offers = sort(
         Tensor(Sharded(mesh, split_layout((sum(counts),), 0, spans_of(counts)), x.dtype, blocks))
     )
-    return offers[(offers != shifted(offers, 0, 1, 0)) | (positions(offers, 0) == 0)]
+    return offers[(offers != shifted(offers, 0, 1, 0)) | (places_along(offers, 0) == 0)]
 
 
 def distinct(x: Tensor, equal_nan: bool = True) -> tuple[Tensor, int]:
@@ -88,7 +88,7 @@ def _labels(x: Tensor, values: Tensor, nans: int) -> Tensor:
 def _flat_places(x: Tensor) -> Tensor:
     places = as_tensor(0, x.mesh)
     for axis, length in enumerate(x.shape):
-        places = places * length + positions(x, axis)
+        places = places * length + places_along(x, axis)
     return spread(places, x._data.layout)
 
 
@@ -118,13 +118,13 @@ def _row_codes(rows: Tensor) -> Tensor:
         if len(seen) == len(rows):
             return codes
     # A row that holds a NaN equals no other.
-    return codes * len(rows) + select(isnan(rows).any(1), positions(codes, 0), 0)
+    return codes * len(rows) + select(isnan(rows).any(1), places_along(codes, 0), 0)
 
 
 def _describe_slices(x: Tensor, axis: int, wanted: tuple[bool, bool, bool]) -> list[Tensor]:
     front = x.moveaxis(axis, 0)
     if front.split:
-        front = relayout(front, balanced(front.shape, 0, front._data.layout.num_shards))
+        front = rebalanced(front, 0)
     rows = front.reshape(len(front), math.prod(front.shape[1:]))
     _, first, *rest = _describe(_row_codes(rows), True, (True, *wanted[1:]))
     return [dealt(front[first].moveaxis(0, axis), axis), *[first] * wanted[0], *rest]

@@ -3,9 +3,9 @@
 import itertools
 
 from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, balanced, with_length
+from distkit.layout.layouts import Layout, with_length
 from distkit.layout.plans import Piece, Plan, full_box
-from distkit.ops.core.movement import move, relayout
+from distkit.ops.core.movement import move, rebalanced, relayout
 from distkit.ops.core.planning import planned
 from distkit.ops.core.recording import record
 from distkit.ops.fft.lines import Step, on_lines, with_axis_length
@@ -45,7 +45,7 @@ def _with_whole_axis(x: Tensor, axis: int) -> Tensor:
         return x
     # The outermost axis has the longest runs to send, but a short one would split unevenly.
     best = max(spare, key=lambda i: min(x.shape[i], 8 * count))
-    return relayout(x, balanced(x.shape, best, count))
+    return rebalanced(x, best)
 
 
 def _is_worth_halving(x: Tensor, steps: list[Step]) -> bool:

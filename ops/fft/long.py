@@ -14,7 +14,7 @@ import numpy as np
 import distkit as dk
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, balanced
-from distkit.ops.core.movement import relayout
+from distkit.ops.core.movement import rebalanced
 from distkit.ops.core.operands import cast
 from distkit.ops.core.planning import planned
 from distkit.ops.fft.lines import OPPOSITE_NORM, Step, on_lines
@@ -38,10 +38,6 @@ def _resized(x: Tensor, length: int) -> Tensor:
     if length <= x.shape[-1]:
         return x[..., :length]
     return dk.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, length - x.shape[-1])])
-
-
-def _split(x: Tensor, axis: int) -> Tensor:
-    return relayout(x, balanced(x.shape, x.ndim + axis, x._data.layout.num_shards))
 
 
 @planned
@@ -75,13 +71,13 @@ def _roots(x: Tensor, layout: Layout, order: int, powers: Callable[..., Array]) 
 def _four_step(x: Tensor, rows: int, inverse: bool, norm: str | None) -> Tensor:
     shape, count, last = x.shape, x._data.layout.num_shards, x.ndim
     kind, sign, columns = "ifft" if inverse else "fft", 1 if inverse else -1, shape[-1] // rows
-    x = _split(x.reshape(*shape[:-1], rows, columns), -1)
+    x = rebalanced(x.reshape(*shape[:-1], rows, columns), -1)
     x = on_lines(x, Step(kind, rows, last - 1, norm))
     x = x * _roots(x, balanced((rows, columns), 1, count), sign * shape[-1], _products)
-    x = _split(x, -2)
+    x = rebalanced(x, -2)
     x = on_lines(x, Step(kind, columns, last, norm))
     # Row i and column j now hold frequency i + rows * j.
-    x = _split(x.swapaxes(-1, -2), -2)
+    x = rebalanced(x.swapaxes(-1, -2), -2)
     return x.reshape(shape)
 
 
@@ -106,7 +102,8 @@ def _bluestein(x: Tensor, inverse: bool) -> Tensor:
     sign = 1 if inverse else -1
     spectrum = _four_step(_resized(x * chirp(length, sign), padded), rows, False, None)
     spectrum = spectrum * _four_step(chirp(padded, -sign), rows, False, None)
-    return _split(_four_step(spectrum, rows, True, None)[..., :length], -1) * chirp(length, sign)
+    sums = rebalanced(_four_step(spectrum, rows, True, None)[..., :length], -1)
+    return sums * chirp(length, sign)
 
 
 def _square_modulo(k: Array, modulus: int) -> Array:

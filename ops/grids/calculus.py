@@ -14,11 +14,8 @@ from distkit.ops.core.movement import move
 from distkit.ops.core.operands import as_tensor, as_tensors, cast
 from distkit.ops.core.recording import snapshot
 from distkit.ops.shape.joining import join_plan
+from distkit.ops.slicing import rows_of
 from distkit.tensors import Tensor
-
-
-def _rows(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
-    return x[(slice(None),) * axis + (slice(start, stop),)]
 
 
 def _strung(parts: list[Tensor], axis: int, like: Tensor) -> Tensor:
@@ -48,7 +45,7 @@ def diff(
         a = dk.concat([part if part.ndim else part.broadcast_to(row) for part in parts], axis)
     difference = dk.not_equal if a.dtype == bool else dk.subtract
     for _ in range(n):
-        a = difference(_rows(a, axis, 1, None), _rows(a, axis, None, -1))
+        a = difference(rows_of(a, axis, 1, None), rows_of(a, axis, None, -1))
     return a if n else snapshot(a)
 
 
@@ -101,7 +98,8 @@ def _slope(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
     def chord(start: int, stop: int | None) -> Tensor:
         """The slopes of the intervals from `start` to `stop`."""
         first, end, _ = slice(start, stop).indices(length - 1)
-        return (_rows(f, axis, first + 1, end + 1) - _rows(f, axis, first, end)) / step(start, stop)
+        rise = rows_of(f, axis, first + 1, end + 1) - rows_of(f, axis, first, end)
+        return rise / step(start, stop)
 
     def edge(near: tuple[int, Any], far: tuple[int, Any]) -> Tensor:
         if edge_order < 2:
@@ -110,7 +108,7 @@ def _slope(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
         return chord(*near) + bend * step(*near)
 
     if is_even:
-        inner = (_rows(f, axis, 2, None) - _rows(f, axis, None, -2)) / (2.0 * steps)
+        inner = (rows_of(f, axis, 2, None) - rows_of(f, axis, None, -2)) / (2.0 * steps)
     else:
         before, after = step(0, -1), step(1, None)
         inner = (chord(0, -1) * after + chord(1, None) * before) / (before + after)
@@ -125,7 +123,7 @@ def trapezoid(y: Operand, x: Operand = None, dx: Operand = 1.0, axis: int = -1) 
     if x is not None:
         x = as_tensor(x, y.mesh)
         dx = _along(diff(x), own, y.ndim) if x.ndim == 1 else diff(x, axis=axis)
-    return ((_rows(y, own, 1, None) + _rows(y, own, None, -1)) * dx / 2.0).sum(axis)
+    return ((rows_of(y, own, 1, None) + rows_of(y, own, None, -1)) * dx / 2.0).sum(axis)
 
 
 @op
@@ -144,4 +142,4 @@ def unwrap(
         wrapped = dk.where((wrapped == -half) & (jumps > 0), half, wrapped)
     is_small = abs(jumps) < (period / 2 if discont is None else discont)
     added = dk.where(is_small, 0, wrapped - jumps).cumsum(axis)
-    return _strung([_rows(p, axis, 0, 1), _rows(p, axis, 1, None) + added], axis, p)
+    return _strung([rows_of(p, axis, 0, 1), rows_of(p, axis, 1, None) + added], axis, p)

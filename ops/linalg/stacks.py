@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from distkit.layout.layouts import Shape, balanced
-from distkit.ops.core.movement import gathered, relayout
+from distkit.layout.layouts import Shape
+from distkit.ops.core.movement import gathered, rebalanced, relayout
 from distkit.ops.core.operands import as_tensor, cast
 from distkit.ops.core.recording import frozen, record
 from distkit.storage.sharded import Sharded, Slot, per_block
@@ -55,9 +55,7 @@ def is_cut(a: Tensor) -> bool:
 
 def resplit(x: Tensor, axis: int) -> Tensor:
     """A split `x` along `axis`; any other as it is."""
-    if x.split in (None, axis % x.ndim):
-        return x
-    return relayout(x, balanced(x.shape, axis % x.ndim, x._data.layout.num_shards))
+    return x if x.split in (None, axis % x.ndim) else rebalanced(x, axis)
 
 
 def uncut(name: str, a: Tensor) -> Tensor:

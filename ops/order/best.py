@@ -16,6 +16,7 @@ from distkit.ops.indexing.points import INDEX
 from distkit.ops.order.keys import key_dtype, keys_of
 from distkit.ops.order.lines import dealt
 from distkit.ops.order.sorting import order_by, taken
+from distkit.ops.slicing import rows_of
 from distkit.storage.sharded import Sharded, Slot, per_block
 from distkit.tensors import Tensor
 
@@ -79,7 +80,7 @@ def topk(x: Operand, k: int, axis: int = -1, largest: bool = True) -> TopK:
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"topk: k={k} must be from 0 to {x.shape[axis]}, the axis's length")
     keys, places = _candidates(x, k, axis, largest)
-    first = order_by([keys], axis)[(slice(None),) * axis + (slice(k),)]
+    first = rows_of(order_by([keys], axis), axis, 0, k)
     indices = places.take_along_axis(first, axis)
     indices = dealt(indices, axis) if x.split == axis else indices
     return TopK(taken(x, indices, axis), indices)

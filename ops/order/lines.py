@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 
-from distkit.layout.layouts import balanced, split_layout
+from distkit.layout.layouts import split_layout
 from distkit.layout.spans import spans_between
-from distkit.ops.core.movement import gathered, relayout
+from distkit.ops.core.movement import gathered, rebalanced, relayout
 from distkit.ops.shape.axes import inverse, permuted, reblocked, regrouped
 from distkit.ops.shape.joining import stack
 from distkit.tensors import Tensor
@@ -42,7 +42,7 @@ def each_line(lines: Tensor, function: Callable[..., Tensor], *others: Tensor) -
     rows = regrouped(lines, (count, lines.shape[-1]), 1)
     others = tuple(other.reshape(count, other.shape[-1]) for other in others)
     if count >= shards or not rows.size:
-        return function(relayout(rows, balanced(rows.shape, 0, shards)), *others)
+        return function(rebalanced(rows, 0), *others)
     results = [function(rows[i], *(other[i] for other in others)) for i in range(count)]
     return stack(results) if count > 1 else results[0].expand_dims(0)
 
@@ -61,6 +61,4 @@ def rearranged(x: Tensor, axis: int, function: Callable[[Tensor], Tensor]) -> Te
 
 def dealt(x: Tensor, axis: int = 0) -> Tensor:
     """A result of unforeseen length along `axis`: replicated if small, and otherwise balanced."""
-    if x.split is None or x.size <= SMALL:
-        return gathered(x)
-    return relayout(x, balanced(x.shape, axis, x._data.layout.num_shards))
+    return gathered(x) if x.split is None or x.size <= SMALL else rebalanced(x, axis)

@@ -9,10 +9,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from distkit.devices.base import Array, Device
 from distkit.layout.layouts import balanced, replicated, with_length
 from distkit.ops.core.arguments import DType, Operand
-from distkit.ops.core.broadcasting import aligned_layout
 from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, cast
 from distkit.ops.core.recording import frozen, linear, record
+from distkit.ops.creation import positions
 from distkit.ops.elementwise.functions import extremes, select
 from distkit.ops.reductions.sums import result_dtype
 from distkit.ops.shape.joining import concat, roll
@@ -22,8 +22,6 @@ from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded, Slot, accumulator, compute, copied
 from distkit.storage.summing import carrier
 from distkit.tensors import Tensor
-
-_INDEX = np.dtype(np.intp)
 
 
 def neutral_of(name: str, dtype: np.dtype) -> Any:
@@ -90,20 +88,14 @@ def scan(name: str, data: Sharded, axis: int, dtype: np.dtype, direction: int = 
     return result if wide == dtype else copied(result, dtype)
 
 
-def positions(x: Tensor, axis: int) -> Tensor:
+def places_along(x: Tensor, axis: int) -> Tensor:
     """0, 1, 2, ... along `axis`, cut to broadcast against `x`."""
-    line = replicated(with_length((1,) * x.ndim, axis, x.shape[axis]))
-    layout = aligned_layout(line, x._data.layout) if x.split == axis else line
-
-    def kernel(slot: Slot) -> Array:
-        return slot.xp.arange(slot.start, slot.start + slot.shape[axis]).reshape(slot.shape)
-
-    return Tensor(compute(x.mesh, layout, _INDEX, kernel))
+    return positions(x, axis).expand_dims([other for other in range(x.ndim) if other != axis])
 
 
 def shifted(x: Tensor, axis: int, by: int, fill: Any) -> Tensor:
     """`x` moved `by` places along `axis`, with `fill` in the places that it leaves."""
-    source = positions(x, axis) - by
+    source = places_along(x, axis) - by
     return select((source >= 0) & (source < x.shape[axis]), roll(x, by, axis), x.dtype.type(fill))
 
 

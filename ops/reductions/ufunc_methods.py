@@ -24,6 +24,7 @@ from distkit.ops.reductions.reducing import reduction
 from distkit.ops.reductions.scattering import apply_at
 from distkit.ops.shape.axes import reblocked
 from distkit.ops.shape.joining import concat
+from distkit.ops.slicing import rows_of
 from distkit.storage.sharded import Slot, compute
 from distkit.tensors import Tensor
 
@@ -50,10 +51,6 @@ def _dtype(method: Any, x: Tensor, dtype: Any) -> np.dtype:
         return method(np.ones(2, x.dtype), dtype=dtype).dtype
 
 
-def _rows(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
-    return x[(slice(None),) * axis + (slice(start, stop),)]
-
-
 def _in_turn(name: str, x: Tensor, axis: int) -> Tensor:
     """`accumulate` for a ufunc that must take its operands in order: shard after shard."""
     if needs_grad(x):
@@ -72,7 +69,7 @@ def _in_turn(name: str, x: Tensor, axis: int) -> Tensor:
         return Tensor(compute(mesh, layout, x.dtype, kernel, x._data, None, None))
     for shard in layout.spans.touching(0, x.shape[axis]):
         start = layout.spans.starts[shard]
-        carry = gathered(_rows(x, axis, start - 1, start))._data if start else None
+        carry = gathered(rows_of(x, axis, start - 1, start))._data if start else None
         x = Tensor(compute(mesh, layout, x.dtype, kernel, x._data, carry, shard))
     return x
 
@@ -88,7 +85,7 @@ def _reduce_in_turn(name: str, x: Tensor, axis: Any, keepdims: bool, initial: An
         start = cast(as_tensor(initial, x.mesh), x.dtype)
         x = concat([start.broadcast_to(with_length(x.shape, along, 1)), x], along)
     reduction(x, axis, keepdims).require_elements(f"{name}.reduce")
-    last = _rows(_in_turn(name, x, along), along, -1, None).copy()
+    last = rows_of(_in_turn(name, x, along), along, -1, None).copy()
     last = gathered(last) if x.split == along else last
     return last if keepdims else last.squeeze(along)
 
@@ -144,7 +141,7 @@ def _running(name: str, x: Tensor, axis: int) -> Tensor:
     result, saved = scans.scan(name, x._data, axis, x.dtype), frozen(x)
     if name not in _SLOPES and needs_grad(x):
         # The ufunc chooses, so the gradient goes to the latest element that has the value.
-        places = select(x.detach() == Tensor(result), scans.positions(x, axis), 0)
+        places = select(x.detach() == Tensor(result), scans.places_along(x, axis), 0)
         chosen = x.take_along_axis(_running("maximum", places, axis), axis)
         return record(result, (relayout(chosen, result.layout), unchanged))
 

@@ -62,3 +62,10 @@ def test_identities_and_real_eigenvalues():
         assert_close(dk.tri(5, 4, 1, split=split), np.tri(5, 4, 1))
         assert_close(dk.identity(3, split=split), np.identity(3))
     assert_close(dk.linalg.eigvals(np.diag([2.0, 3])), np.array([2, 3], complex))
+
+
+@pytest.mark.parametrize("call", [lambda v: np.polyfit(v, v, 3), lambda v: np.cov(v, ddof=3)])
+def test_warnings_point_at_the_callers_line(call):
+    with pytest.warns(RuntimeWarning) as caught, np.errstate(all="ignore"):
+        call(dk.split_data(real(3), 2))
+    assert {warning.filename for warning in caught} == {__file__}
