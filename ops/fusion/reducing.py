@@ -81,16 +81,19 @@ def in_slabs(
 ) -> Array:
     """`reduce` of the values, a slab at a time. The result has length 1 on `axes`.
 
-    Slabs are cut along `axes` only if there is a ufunc to `combine` their results.
+    Slabs are cut along `axes` only if there is a ufunc to `combine` their results. Without one,
+    terms are met in the order that they have in the whole: a slab that was small, or had lost an
+    axis, would go to another loop.
     """
     xp, shape, room = recipe.device.xp, recipe.shape, SLAB[recipe.device.kind]
-    free = [axis for axis, n in enumerate(shape) if n > 1 and (combine or axis not in axes)]
+    least = 1 if combine else 2
+    free = [i for i, n in enumerate(shape) if n >= 2 * least and (combine or i not in axes)]
     if recipe.size <= room or not free:
         return xp.asarray(reduce(recipe.array())).reshape(_reduced(shape, axes))
     axis, total = free[0], None
-    rows = max(room * shape[axis] // recipe.size, 1)
-    for start in range(0, shape[axis], rows):
-        stop = min(start + rows, shape[axis])
+    length = shape[axis]
+    count = min(math.ceil(length / max(room * length // recipe.size, 1)), length // least)
+    for start, stop in itertools.pairwise(length * i // count for i in range(count + 1)):
         part = in_slabs(recipe.rows(axis, start, stop), axes, reduce, combine)
         if axis in axes:
             total = part if total is None else combine(total, part)

@@ -226,6 +226,16 @@ def test_distances_are_not_expanded():
         assert_same(getattr(abs(p[:, None] - centres), name)(axis), getattr(gaps, name)(axis))
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((16_000, 9), 1), ((65_537, 4), 0), ((65_537, 3), 0)])
+def test_a_tie_of_zeros_goes_the_same_way_finished_or_not(shape, axis):
+    x = dk.tensor(np.random.default_rng(0).normal(size=shape))
+    finished = x * 0
+    finished.local()
+    for name in ("max", "min"):
+        found, wanted = (getattr(y, name)(axis).numpy() for y in (x * 0, finished))
+        assert found.tobytes() == wanted.tobytes()
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_shifted_slices_move_only_their_edges(axis, mesh):
     a = np.arange(600.0 * 600).reshape(600, 600) % 11
