@@ -40,6 +40,8 @@ def delivered(name: str, result: Tensor, out: Tensor | None) -> Tensor:
     if out is None:
         return result
     check_out(name, out, result.shape, result.dtype, "same_kind")
+    if result.dtype == bool:  # which `positive` refuses
+        return apply_into(from_ufunc(np.logical_or), out, result, False)
     return apply_into(from_ufunc(np.positive), out, result)
 
 

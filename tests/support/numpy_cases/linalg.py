@@ -102,6 +102,7 @@ CASES = [
     ),
     Case(lambda a, w: np.cov(a, aweights=w), real(2, 3), -positive(3), raises=ValueError),
     Case(lambda a: np.corrcoef(a), real(3, 4), grad=True),
+    Case(lambda a, v: np.matmul(a, v, out=np.zeros_like(a[:, 0])), bools(5, 2), bools(2)),
     Case(lambda v: (np.vander(v), np.vander(v, 2, True), np.vander(v, 0)), ints(4)),
     Case(lambda p, x: np.polyval(p, x), real(3), real(2, 2), grad=True),
     Case(lambda x, y: np.polyfit(x, y, 2), real(5), real(5, 2), grad=True),
