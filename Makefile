@@ -89,12 +89,12 @@ define install
 	touch $@
 endef
 
-$(VENV)/.run: EXTRAS := mpich,examples
-$(VENV)/.test: EXTRAS := mpich,test,oracles,notebooks,lint
-$(OPENMPI)/.test: EXTRAS := openmpi,test,oracles
+$(VENV)/.run: EXTRAS := mpich,examples,netcdf,zarr
+$(VENV)/.test: EXTRAS := mpich,test,formats,oracles,notebooks,lint
+$(OPENMPI)/.test: EXTRAS := openmpi,test,formats,oracles
 $(OPENMPI4)/.test: EXTRAS := test
 $(MODELS)/.test: EXTRAS := mpich,test,models
-$(BENCH)/.bench: EXTRAS := mpich,examples,hdf5
+$(BENCH)/.bench: EXTRAS := mpich,examples,hdf5,zarr
 # Without the oracles, whose tests skip: PyTorch from PyPI brings several GB of CUDA libraries.
 $(NEWEST)/.test $(OLDEST)/.test: EXTRAS := mpich,test
 $(VENV)/.run $(VENV)/.test $(OPENMPI)/.test $(OPENMPI4)/.test $(MODELS)/.test $(BENCH)/.bench $(NEWEST)/.test: $(BUILD_INPUTS)

@@ -1,11 +1,16 @@
-"""`load` and `save` of a .npy file on several ranks, against NumPy in one process.
+"""`load` and `save` on several ranks: .npy against NumPy in one process, and Zarr against Dask.
 
     python benchmarks/files.py [--mib 1024] [--ranks 2] [--repeats 5] [--folder DIR] [--all]
+                               [--only NAME]
 
 Both sides sync what they save, and write to a new name. "cold" loads follow dropping the file
 from the page cache. The two take turns, so that load on the machine falls on both alike. Peak is
 the largest rank's whole resident memory, interpreter and MPI included, over its share of the
 array. `--all` adds the last axis, HDF5 (against h5py) and checkpoints (against NumPy). Linux only.
+
+For Zarr, Dask has a thread for each rank, and saves from and loads into chunks in memory
+(`persist`), without joining them. Both sides store the same values, which have two decimals, with
+Zarr's default compression and the same chunks.
 """
 
 import argparse
@@ -33,7 +38,7 @@ def sync(path):
 
 
 def files_at(path):
-    return list(path.iterdir()) if path.is_dir() else [path]
+    return [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
 
 
 def drop_from_cache(path):
@@ -89,18 +94,19 @@ def measure(mesh, path, make, save, load):
     return results
 
 
-def alone(mesh, rows, save, load):
+def alone(mesh, rows, save, load, make=None):
     """The peer's three steps, which rank 0 runs while the others sleep."""
 
-    def make():
+    def counting():
         return np.arange(rows * COLUMNS, dtype=np.float64).reshape(rows, COLUMNS)
 
     def save_and_sync(path, array):
         save(path, array)
-        sync(path)
-        sync(path.parent)
+        for each in (*files_at(path), path, path.parent):
+            sync(each)
 
-    return (make, save_and_sync, load) if mesh.rank == 0 else (lambda *_: None,) * 3
+    steps = make or counting, save_and_sync, load
+    return steps if mesh.rank == 0 else (lambda *_: None,) * 3
 
 
 def together(rows, axis, save, load):
@@ -111,10 +117,44 @@ def together(rows, axis, save, load):
     return make, save, load
 
 
+def zarr_sides(mesh, rows):
+    import dask
+    import dask.array as da
+    import zarr
+
+    dask.config.set(scheduler="threads", num_workers=mesh.num_ranks)
+    chunks = (512, COLUMNS)
+
+    def readings(first, count):
+        return np.random.default_rng(first).normal(280, 10, (count, COLUMNS)).round(2)
+
+    def dask_make():
+        firsts = range(0, rows, chunks[0])
+        parts = [dask.delayed(readings)(first, min(chunks[0], rows - first)) for first in firsts]
+        shapes = [(min(chunks[0], rows - first), COLUMNS) for first in firsts]
+        return da.concatenate([da.from_delayed(*p, float) for p in zip(parts, shapes)]).persist()
+
+    def dask_save(path, array):
+        # `to_zarr` may first join chunks into larger ones, which takes a copy.
+        stored = zarr.create_array(path, shape=array.shape, dtype=array.dtype, chunks=chunks)
+        da.store(array, stored, lock=False)
+
+    def make():
+        x = dk.empty((rows, COLUMNS), split=0)
+        for first in range(0, rows, chunks[0]):
+            x[first : first + chunks[0]] = readings(first, min(chunks[0], rows - first))
+        return x
+
+    peer = alone(mesh, rows, dask_save, lambda path: da.from_zarr(path).persist(), dask_make)
+    own = make, lambda path, x: dk.save(path, x, chunks=chunks), dk.load
+    return ("peer.zarr", peer), ("x.zarr", own)
+
+
 def cases(mesh, rows, everything):
     """By name: the peer's file and steps, and distkit's."""
     numpy = "peer.npy", alone(mesh, rows, np.save, np.load)
     found = {".npy": (numpy, ("x.npy", together(rows, 0, dk.save, dk.load)))}
+    found["Zarr"] = zarr_sides(mesh, rows)
     if everything:
         by_columns = together(rows, 1, dk.save, lambda path: dk.load(path, split=1))
         checkpoints = together(rows, 0, dk.save_checkpoint, dk.load_checkpoint)
@@ -135,6 +175,8 @@ def run_rank(options):
         f"load {os.getloadavg()[0]:.1f}\n{'':26}{'peer':>9}{'distkit':>9}{'speed':>8}{'peak':>8}"
     )
     for name, sides in cases(mesh, rows, options.all).items():
+        if options.only not in (None, name):
+            continue
         rounds = [
             [measure(mesh, options.folder / file, *steps) for file, steps in sides]
             for _ in range(options.repeats)
@@ -154,6 +196,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--folder", type=Path, help="on the disk to measure")
     parser.add_argument("--all", action="store_true")
+    parser.add_argument("--only", help="one case, such as Zarr")
     parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.as_rank:

@@ -12,10 +12,11 @@ from distkit.transports.process.environment import detect_launch, guards_on_impo
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 
-_NAMESPACES = ("fft", "lib", "linalg", "special", "torch")  # the public submodules
+_NAMESPACES = ("fft", "lib", "linalg", "special", "torch", "xarray")  # the public submodules
 
 if TYPE_CHECKING:
     from distkit import torch as torch
+    from distkit import xarray as xarray
     from distkit.api import *  # noqa: F403
     from distkit.api import __all__ as __all__
     from distkit.constants import *  # noqa: F403

@@ -1,7 +1,8 @@
 """Anomalies, trends and EOFs of a (time, lat, lon) cube with gaps, through xarray.
 
-The cube is synthetic: seasons, a warming trend and two known patterns, under noise. It is split
-along latitude, and no rank ever holds all of it.
+The cube is synthetic: seasons, a warming trend and two known patterns, under noise. It is stored
+as a packed netCDF file, as such data is published, and the results go to a Zarr store. It is split
+along latitude, and no rank ever holds all of it. Needs the extras [examples,netcdf,zarr].
 """
 
 import argparse
@@ -38,6 +39,13 @@ def make_cube(years, rows):
     # A tenth of the readings are lost, and the far south has none in its first years.
     is_lost = (dk.uniform(dk.zeros_like(values), 1) < 0.1) | ((y < -65) & (t < years / 4))
     return xr.DataArray(dk.where(is_lost, np.nan, values), {"time": time, "lat": lat, "lon": lon})
+
+
+def write_packed(path, cube):
+    """Store the cube in 16 bits a value: hundredths of a kelvin, with a number for the gaps."""
+    cube = cube.assign_attrs(units="K").rename("temperature")
+    cube.encoding = {"dtype": "i2", "scale_factor": 0.01, "add_offset": 273.0, "_FillValue": -32767}
+    dk.xarray.save(path, cube)
 
 
 def anomalies(cube):
@@ -78,7 +86,11 @@ def main():
     parser.add_argument("--rows", type=int, default=48, help="of latitude")
     options = parser.parse_args()
 
-    cube = make_cube(options.years, options.rows)
+    source, store = display.OUT / "climate.nc", display.OUT / "climate.zarr"
+    display.OUT.mkdir(exist_ok=True)
+    write_packed(source, make_cube(options.years, options.rows))
+
+    cube = dk.xarray.open_dataset(source, split="lat").temperature
     missing = float(cube.isnull().mean().data)
     display.say(f"synthetic cube {cube.shape} in shards of {cube.data.counts}, {missing:.0%} gaps")
     anomaly, area = anomalies(cube), np.cos(np.deg2rad(cube.lat))
@@ -93,6 +105,10 @@ def main():
     for mode, truth in enumerate(true_patterns(cube.lat, cube.lon)):
         match = abs(xr.corr(patterns[mode], truth, weights=area).data)
         display.say(f"EOF {mode + 1}: {shares[mode]:.0%} of the variance, match {match:.3f}")
+
+    results = {"anomaly": anomaly, "trend": slope, "patterns": patterns, "world": world}
+    dk.xarray.save(store, xr.Dataset(results).drop_encoding())
+    display.say(f"read {source}, wrote {store}")
 
     years = (cube.time.dt.year + (cube.time.dt.month - 0.5) / 12).values
     fields = anomaly[len(years) // 8].data, slope.data, patterns.data

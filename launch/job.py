@@ -59,6 +59,7 @@ class StepsJob:
     gradient_dataset: str | None = None
     dtype: str | None = None
     batch_axis: int = 0
+    decode: bool | None = None
     steps: list[dict[str, Any]] = field(default_factory=list)
 
 

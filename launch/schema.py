@@ -118,6 +118,7 @@ STEPS_JOB: Keys = {
     **dict.fromkeys(("input", "output", "gradient"), _PATH),
     **dict.fromkeys(("dataset", "output_dataset", "gradient_dataset", "dtype"), _TEXT),
     "batch_axis": core.int_schema(),
+    "decode": core.bool_schema(),
     "steps": core.list_schema(core.dict_schema(), max_length=MAX_STEPS),
 }
 TABLES: Keys = {

@@ -19,6 +19,7 @@ from distkit.ops.core.calls import note
 from distkit.ops.core.declaration import op
 from distkit.ops.core.intake import plain_array
 from distkit.ops.core.movement import gathered, relayout
+from distkit.ops.core.on_disk import OnDisk, for_the_check, is_on_disk
 from distkit.ops.core.operands import as_tensor, holds_tensors, mesh_of
 from distkit.ops.core.recording import fresh, snapshot
 from distkit.settings import shard_count
@@ -41,9 +42,10 @@ def split_data(
 ) -> Tensor:
     """Cut `data` along `batch_axis` into the `num_slice` shards that `np.array_split` gives.
 
-    Every rank passes the same data and copies only its own rows, so a memory map loads in
-    parallel. A tensor is rebalanced or moved to another axis, with a gradient. Of a mapping or a
-    dataclass each array is cut, at any depth, and the result has the same structure.
+    Every rank passes the same data and copies only its own rows, so a memory map, or an array
+    of h5py, Zarr, netCDF4, Dask or xarray, loads in parallel. A tensor is rebalanced or moved to
+    another axis, with a gradient. Of a mapping or a dataclass each array is cut, at any depth, and
+    the result has the same structure.
 
     Args:
         num_slice: the number of shards; the mesh's unless given.
@@ -66,9 +68,8 @@ def split_data(
         note(mesh_of(leaves(data).values()), "split_data", keys=list(leaves(data)))
         return map_arrays("data", split, data)
     mesh = mesh_of([data])
-    note(
-        mesh, "split_data", data=data if root is None else None, root=root, counts=counts, **options
-    )
+    compared = for_the_check(data) if root is None else None
+    note(mesh, "split_data", data=compared, root=root, counts=counts, **options)
 
     def layout_for(shape: Shape) -> Layout:
         return _layout("split_data", shape, mesh.num_shards, counts=counts, **options)
@@ -79,6 +80,9 @@ def split_data(
         return snapshot(relayout(data, layout_for(data.shape)))
     if data is None:
         raise TypeError("split_data: data is None; if one rank holds the data, pass it as root=")
+    if is_on_disk(data):
+        stored = OnDisk(mesh, data)
+        return Tensor(stored.cut(layout_for(stored.shape)))
     array = plain_array(data)
     return Tensor(cut(mesh, array, layout_for(array.shape), array.dtype, copy))
 

@@ -1,23 +1,24 @@
-"""`load` and `save`: one array in a .npy, .npz or HDF5 file."""
+"""`load` and `save`: one array in a file of any format."""
 
 import contextlib
-import errno
 import os
-import stat
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from xxhash import xxh3_64_hexdigest
 
-from distkit.devices.dtypes import is_bfloat16
+from distkit.errors import warn
 from distkit.files.access import Access, naming, path_text
-from distkit.files.formats import hdf5, npy, npz
+from distkit.files.decoding import coding_of, decoded, has_effect
+from distkit.files.entries import Entry, checked_chunks, checked_dims
+from distkit.files.formats.table import Format, format_for, open_source
+from distkit.files.formats.zarr_folders import recover
 from distkit.files.reading import Source, Target, fill
 from distkit.files.tiles import full_tile, tile_shape
 from distkit.files.versions import load_one_version, peek_one_version
-from distkit.files.writing import note_save
+from distkit.files.writing import note_save, text_digest
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.core.arguments import checked_dtype
@@ -35,78 +36,126 @@ class Header(NamedTuple):
     dtype: np.dtype  # of the tensor that `load` returns
 
 
-def read_header(path: Any, dataset: str | None = None) -> Header:
+def read_header(path: Any, dataset: str | None = None, decode: bool | None = None) -> Header:
     """The shape and dtype of a stored array, or `load`'s error. Needs no mesh."""
     path = path_text("load", path)
     _check_dataset("load", dataset)
 
     def read() -> Header:
         with naming("load", path), contextlib.ExitStack() as held:
-            source = _open(path, dataset, held)
+            recover(path)
+            source = _open(path, dataset, decode, held)
             return Header(source.shape, _tensor_dtype(source))
 
     return peek_one_version("load", path, read)
 
 
 @timed
-def load(path: Any, *, split: int | None = 0, dataset: str | None = None) -> Tensor:
-    """Read an array from a .npy, .npz or HDF5 file. Each rank reads only its own shards.
+def load(
+    path: Any, *, split: int | None = 0, dataset: str | None = None, decode: bool | None = None
+) -> Tensor:
+    """Read an array from .npy, .npz, HDF5, netCDF or Zarr. Each rank reads only its own shards.
 
     Args:
         split: the axis to split; None loads the array replicated, as a 0-d one always is.
-        dataset: which array of a .npz or HDF5 file; needed if it holds several.
+        dataset: which array of the file; needed if it holds several.
+        decode: True unpacks values and makes missing ones NaN, by the CF attributes. False gives
+            the stored numbers. So does None, but it warns if there is something to decode.
     """
     mesh, path = get_mesh(), path_text("load", path)
     _check_dataset("load", dataset)
-    note(mesh, "load", path=path, split=split, dataset=dataset)
+    if not isinstance(decode, bool | np.bool_ | None):
+        raise TypeError(f"load: decode must be True, False or None, not {decode!r}")
+    note(mesh, "load", path=path, split=split, dataset=dataset, decode=decode)
+    unapplied: list[str] = []
 
     def begin(access: Access) -> Callable[[], Sharded]:
+        access.on_rank(0, lambda: recover(path))
         access.require_visible(path)
-        source = access.keep(lambda: _open(path, dataset, access.held))
-        access.require_same(lambda: _fingerprint(source))
+        source = access.keep(lambda: _open(path, dataset, decode, access.held))
+        access.require_same(lambda: fingerprint(source))
+        if decode is None:
+            unapplied[:] = access.keep(
+                lambda: coding_of(source.attrs) if has_effect(source) else {}
+            )
         axis = None
         if split is not None and source.shape:
             axis = normalize_axis_index(split, len(source.shape), f"load: '{path}'")
         layout = balanced(source.shape, axis, mesh.num_shards)
-        return lambda: _read(mesh, layout, source)
+        return lambda: read_shards(mesh, layout, source)
 
-    return Tensor(load_one_version(mesh, "load", path, path, begin))
+    data = load_one_version(mesh, "load", path, path, begin)
+    if unapplied:
+        warn(
+            f"load: '{path}' has {', '.join(unapplied)}, which were not applied; pass decode=True "
+            "for the values that they stand for, or decode=False for the stored numbers"
+        )
+    return Tensor(data)
 
 
 @timed
-def save(path: Any, x: Any, *, dataset: str | None = None, append: bool = False) -> None:
-    """Write `x` to a .npy or HDF5 file, by the path's suffix. Each rank writes its own shards.
+def save(
+    path: Any,
+    x: Any,
+    *,
+    dataset: str | None = None,
+    append: bool = False,
+    dims: Sequence[str] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+    chunks: Sequence[int] | None = None,
+    zarr_format: int | None = None,
+) -> None:
+    """Write `x` to .npy, HDF5, netCDF or Zarr, by the path's suffix. Each rank writes its shards.
 
-    The old file is replaced in one step, once the new one is whole and on the disk.
+    The old data is replaced only once the new is whole and on the disk.
 
     Args:
-        dataset: the HDF5 dataset to write; the file's others are kept. By default the file's only
-            dataset, or "data" if it has none.
+        dataset: the array to write; the file's others are kept. By default the file's only one,
+            or "data" if it has none. A new Zarr store without it is one array.
         append: extend axis 0 of the stored array, if there is one.
+        dims, attrs, chunks: in netCDF and Zarr, the axes' names, attributes and a chunk's shape.
+        zarr_format: 2 or 3; by default the store's, or 3 for a new one.
     """
     mesh, path = mesh_of([x]), path_text("save", path)
     _check_dataset("save", dataset)
+    options = {"dims": dims, "attrs": attrs, "chunks": chunks, "zarr_format": zarr_format}
     x = as_tensor(x, mesh, borrow=True)
-    note_save(path, x, dataset=dataset, append=append)
-    suffix = os.path.splitext(path)[1].lower()
-    if suffix not in (".npy", *hdf5.SUFFIXES):
-        raise ValueError(f"save: '{path}' must end in .npy, or for HDF5 in .h5 or .hdf5")
-    if suffix == ".npy" and dataset is not None:
-        raise ValueError(f"save: '{path}': a .npy file holds one array, so leave dataset= out")
-    if suffix != ".npy" and is_bfloat16(x.dtype):
-        raise ValueError(
-            f"save: '{path}': this format has no bfloat16; use .npy, a checkpoint or "
-            "x.astype('float32')"
-        )
-    if append and not x.ndim:
-        raise ValueError(f"save: '{path}': a 0-d array has no axis to append along; reshape it")
+    form, entry = checked_save(path, x, append, dataset=dataset, **options)
     with Access(mesh, "save", path) as access:
+        access.everywhere(form.require_libraries)
         # A link stays, and the file behind it is replaced.
         target = access.keep(lambda: os.path.realpath(path))
-        if suffix == ".npy":
-            npy.save(access, target, x._data, append)
-        else:
-            hdf5.save(access, target, x._data, dataset, append)
+        draft = form.stage(access, target)
+        if append and form.append and form.append(access, target, draft, entry):
+            return
+        form.write_draft(access, target, draft, entry)
+        access.on_rank(0, lambda: form.publish(draft, target))
+
+
+def checked_save(
+    path: str, x: Tensor, append: bool = False, **options: Any
+) -> tuple[Format, Entry]:
+    """Note a save for the agreement check, and refuse what its format cannot do."""
+    given = {name: value for name, value in options.items() if value is not None}
+    shown = {**options, "attrs": text_digest(given["attrs"]) if "attrs" in given else None}
+    note_save(path, x, append=append, **shown)
+    with naming("save", path):
+        form = format_for(path)
+        for name in sorted(given.keys() - form.options):
+            lack = "holds one array" if name == "dataset" else f"is saved without {name}"
+            raise ValueError(f"a {form.suffixes[0]} file {lack}, so leave {name}= out")
+        form.require_dtype(x.dtype)
+        if append and not form.append:
+            raise ValueError(f"{form.name} files cannot be appended to; use Zarr, HDF5 or .npy")
+        if append and not x.ndim:
+            raise ValueError("a 0-d array has no axis to append along; reshape it")
+        if given.get("zarr_format", 3) not in (2, 3):
+            raise ValueError(f"zarr_format must be 2 or 3, not {given['zarr_format']!r}")
+        if not isinstance(given.get("attrs", {}), Mapping):
+            raise ValueError(f"attrs must be a dict, not {type(given['attrs']).__name__}")
+        given["dims"] = checked_dims(given.get("dims"), x.shape)
+        given["chunks"] = checked_chunks(given.get("chunks"), x.shape)
+    return form, Entry(x._data, x.dtype, **given)
 
 
 def _check_dataset(op: str, dataset: Any) -> None:
@@ -114,24 +163,12 @@ def _check_dataset(op: str, dataset: Any) -> None:
         raise TypeError(f"{op}: dataset must be a name, not {type(dataset).__name__}")
 
 
-def _open(path: str, dataset: str | None, held: contextlib.ExitStack) -> Source:
-    """The format is told from the content, since people name files freely."""
-    status = os.stat(path)
-    if stat.S_ISDIR(status.st_mode):
-        raise OSError(errno.EISDIR, "this is a folder; a checkpoint opens with load_checkpoint")
-    if not stat.S_ISREG(status.st_mode) or not status.st_size:
-        raise ValueError("the file is empty, or is a pipe or a device")
-    file = held.enter_context(open(path, "rb", buffering=0))  # noqa: SIM115
-    magic = os.pread(file.fileno(), len(npy.MAGIC), 0)
-    if magic == npy.MAGIC:
-        if dataset is not None:
-            raise ValueError("a .npy file holds one array, so leave dataset= out")
-        return npy.open_array(file, os.fstat(file.fileno()).st_size)
-    if magic.startswith(npz.MAGIC):
-        return npz.open_array(file, dataset, held)
-    if hdf5.is_hdf5(file):
-        return hdf5.open_array(path, dataset, held)
-    raise ValueError(f"not a .npy, .npz or HDF5 file; it starts with {magic!r}")
+def _open(
+    path: str, dataset: str | None, decode: bool | None, held: contextlib.ExitStack
+) -> Source:
+    source = open_source(path, dataset, held)
+    _tensor_dtype(source)
+    return decoded(source) if decode else source
 
 
 def _tensor_dtype(source: Source) -> np.dtype:
@@ -142,7 +179,7 @@ def _tensor_dtype(source: Source) -> np.dtype:
         raise ValueError(str(error)) from None
 
 
-def _fingerprint(source: Source) -> str:
+def fingerprint(source: Source) -> str:
     """Copies of a file on each node's own disk are fine, as long as they are copies."""
     text = f"{_tensor_dtype(source)} of shape {source.shape}"
     if 0 in source.shape:
@@ -153,7 +190,7 @@ def _fingerprint(source: Source) -> str:
     return f"{text} whose first values have digest {xxh3_64_hexdigest(sample.tobytes())}"
 
 
-def _read(mesh: Mesh, layout: Layout, source: Source) -> Sharded:
+def read_shards(mesh: Mesh, layout: Layout, source: Source) -> Sharded:
     dtype = _tensor_dtype(source)
     targets = [Target(slot.start, slot.device, slot.empty(dtype)) for slot in slots(mesh, layout)]
     fill(source, layout.split, targets)

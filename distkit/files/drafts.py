@@ -6,9 +6,8 @@ import os
 from pathlib import Path
 
 from distkit.files.access import Access
-from distkit.files.formats import hdf5, npy
-from distkit.files.staging import has_content, publish, stage_file
-from distkit.files.writing import note_save
+from distkit.files.arrays import checked_save
+from distkit.files.formats.table import Format
 from distkit.tensors import Tensor
 
 
@@ -17,26 +16,20 @@ class Drafts(contextlib.ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self._staged: dict[str, tuple[Access, str]] = {}
+        self._staged: dict[str, tuple[Access, Format, str]] = {}
 
     def write(self, path: Path, x: Tensor, dataset: str | None) -> None:
-        """Write what `save` would. One HDF5 file may be given several datasets."""
-        note_save(str(path), x, dataset=dataset)
+        """Write what `save` would. One file may be given several datasets."""
+        form, entry = checked_save(str(path), x, dataset=dataset)
         target = os.path.realpath(path)
         if target not in self._staged:
             access = self.enter_context(Access(x.mesh, "save", str(path)))
-            self._staged[target] = access, stage_file(access, target)
-        access, draft = self._staged[target]
-        if path.suffix.lower() not in hdf5.SUFFIXES:
-            npy.write_draft(access, draft, x._data)
-            return
-        base = access.on_rank(0, lambda: draft if has_content(draft) else target)
-        if base == target:
-            hdf5.keep_writers_out(access, target)
-        name, _ = access.on_rank(0, lambda: hdf5.survey(base, dataset))
-        hdf5.write_draft(access, base, draft, name, x._data)
+            access.everywhere(form.require_libraries)
+            self._staged[target] = access, form, form.stage(access, target)
+        access, form, draft = self._staged[target]
+        form.write_draft(access, target, draft, entry)
 
     def publish(self) -> None:
         """Replace the files, in the order in which they were first written."""
-        for target, (access, draft) in self._staged.items():
-            access.on_rank(0, functools.partial(publish, draft, target))
+        for target, (access, form, draft) in self._staged.items():
+            access.on_rank(0, functools.partial(form.publish, draft, target))

@@ -2,8 +2,8 @@
 
 import abc
 import math
-from collections.abc import Callable, Sequence
-from typing import IO, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Source(abc.ABC):
     dtype: np.dtype  # in the file's byte order
     transposed = False  # Fortran order: the file holds the transpose
     grain: Shape | None = None  # the unit of compression, which a tile should not cut
+    attrs: Mapping[str, Any] = {}
 
     @property
     def shape(self) -> Shape:

@@ -36,6 +36,13 @@ def tile_shape(shape: Shape, itemsize: int, limit: int, grain: Shape | None = No
     return tuple(steps)
 
 
+def even_step(length: int, step: int) -> int:
+    """At most `step`, and nearly a divisor of `length`: a chunk that sticks out is stored whole."""
+    if length % step == 0:
+        return step
+    return 1 if step < 32 else math.ceil(length / math.ceil(length / step))
+
+
 def tiles(box: Tile, itemsize: int, grain: Shape | None = None, scale: int = 1) -> Iterator[Tile]:
     """Tiles that cover `box`, cut at multiples of `grain`; without one they follow in C order."""
     if 0 in extent(box):

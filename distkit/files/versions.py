@@ -4,9 +4,10 @@ import contextlib
 import errno
 import os
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from distkit.files.access import Access
+from distkit.files.formats import zarr_folders
 from distkit.mesh import Mesh
 
 T = TypeVar("T")
@@ -26,13 +27,19 @@ def load_one_version(
 
     Both start again if a save changes `watched` before all ranks have opened their files. After
     that the open files keep the old data, except on NFS, where the read fails and starts again too.
+    Nothing keeps a folder's old data, so a change during its read also starts both again.
     Readers take no lock, so they need no right to write and never hold up a save.
     """
 
     def attempt(has_changed: Callable[[], bool]) -> T | None:
         with Access(mesh, op, path) as access:
             read = begin(access)
-            return None if any(access.everywhere(has_changed)) else access.keep(read)
+            seen = access.everywhere(lambda: (has_changed(), os.path.isfile(watched)))
+            if any(changed for changed, _ in seen):
+                return None
+            result = access.keep(read)
+            keeps_old_data = all(is_file for _, is_file in seen)
+            return result if keeps_old_data or not any(access.everywhere(has_changed)) else None
 
     return _until_steady(op, path, watched, attempt, mesh.transport.share)
 
@@ -71,10 +78,10 @@ def _watching(path: str) -> Iterator[Callable[[], bool]]:
         yield lambda: _version(path, held) != first
 
 
-def _version(path: str, held: contextlib.ExitStack) -> tuple[int, bytes] | None:
+def _version(path: str, held: contextlib.ExitStack) -> tuple[Any, ...] | None:
     """None if there is no file to read; the load itself says why."""
     with contextlib.suppress(OSError):
         if os.path.isfile(path):
             file = held.enter_context(open(path, "rb", buffering=0))  # noqa: SIM115
             return os.fstat(file.fileno()).st_ino, file.read(_HEAD_BYTES)
-    return None
+    return zarr_folders.version(path)

@@ -4,6 +4,7 @@ import fcntl
 import functools
 import math
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -89,6 +90,12 @@ def replica_digest(mesh: Mesh, array: Array | Tensor) -> str | None:
         for _, values in host_tiles(array, dtype):
             digest.update(as_bytes(values).data)
     return digest.hexdigest()
+
+
+def text_digest(value: Any) -> str:
+    """For the agreement check: a digest of attributes, names or other small values."""
+    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+        return xxh3_64(repr(value).encode()).hexdigest()
 
 
 def note_save(path: str, x: Tensor, **options: Any) -> None:

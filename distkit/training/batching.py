@@ -13,6 +13,7 @@ from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.calls import note
 from distkit.ops.core.intake import plain_array
 from distkit.ops.core.movement import relayout
+from distkit.ops.core.on_disk import OnDisk, for_the_check, is_on_disk
 from distkit.ops.core.operands import mesh_of
 from distkit.ops.indexing.reading import take
 from distkit.ops.splitting import cut
@@ -32,7 +33,7 @@ def batches(
 ) -> "Batches":
     """Iterate over one epoch: a tuple of split tensors per batch, one for each of `arrays`.
 
-    `arrays` are arrays, memory maps or tensors with a sample in each row, or mappings and
+    `arrays` are arrays, in memory or on disk, or tensors with a sample in each row, or mappings and
     dataclasses of them, which a batch has too. Nothing is padded or repeated, so the last batch may
     be short. The result has a `len`, for progress bars.
 
@@ -44,11 +45,15 @@ def batches(
     given = [x for nest in arrays for x in leaves(nest).values() if x is nest or not is_constant(x)]
     mesh = mesh_of(given)
     order = {"shuffle": shuffle, "seed": seed, "epoch": epoch, "start": start}
-    note(mesh, "batches", arrays=given, batch_size=batch_size, drop_last=drop_last, **order)
+    compared = list(map(for_the_check, given))
+    note(mesh, "batches", arrays=compared, batch_size=batch_size, drop_last=drop_last, **order)
     shapes = []
 
     def opened(x: Any) -> Any:
-        source = x[...] if type(x) is Tensor else plain_array(x)
+        if is_on_disk(x):
+            source: Any = OnDisk(mesh, x)
+        else:
+            source = x[...] if type(x) is Tensor else plain_array(x)
         shapes.append(source.shape)
         if source.shape:
             checked_dtype(source.dtype)
@@ -87,6 +92,10 @@ class Batches(Iterator[tuple[Any, ...]]):
     def _batch(self, source: Any, rows: range) -> Tensor:
         mesh = self._mesh
         layout = balanced((len(rows), *source.shape[1:]), 0, mesh.num_shards)
+        if type(source) is OnDisk and self._plan.shuffle:
+            return Tensor(source.picked(layout, lambda slot: self._order(slot, rows)))
+        if type(source) is OnDisk:
+            return Tensor(source.cut(layout, rows.start))
         if not self._plan.shuffle and type(source) is Tensor:
             part = relayout(source[rows.start : rows.stop], layout)
             return Tensor(part._data, part._node)

@@ -22,7 +22,7 @@ def run_steps(job: StepsJob, starting: Callable[[str], object]) -> list[str]:
     """Load, compute and save; return a line about each file."""
     starting("load")
     with blaming("job.input"):
-        x = dk.load(job.input, split=job.batch_axis, dataset=job.dataset)
+        x = dk.load(job.input, split=job.batch_axis, dataset=job.dataset, decode=job.decode)
     lines = [f"input     {describe(x)}  {job.input}"]
     x = prepare(job, x)
     y = apply_steps(job, parse_steps(job), x, starting)

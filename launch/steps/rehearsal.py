@@ -1,6 +1,5 @@
 """Check a steps job before any rank starts, by running it on the input's shape and dtype alone."""
 
-import importlib.util
 import os
 import shutil
 import warnings
@@ -10,7 +9,8 @@ from typing import NamedTuple
 
 import distkit as dk
 from distkit.files import read_header
-from distkit.files.formats import hdf5
+from distkit.files.formats.table import ZARR, format_for
+from distkit.files.formats.zarr_folders import recover
 from distkit.launch.errors import LaunchError, shown
 from distkit.launch.job import Job, StepsJob
 from distkit.launch.paths import require_existing, require_writable_folder
@@ -30,9 +30,10 @@ def rehearse(job: Job) -> None:
 
 
 def _stand_in(job: StepsJob) -> dk.Tensor:
+    recover(str(job.input))
     require_existing(job.input, "job.input")
     with blaming("job.input"):
-        header = read_header(job.input, job.dataset)
+        header = read_header(job.input, job.dataset, job.decode)
     with blaming(f"job.batch_axis = {job.batch_axis}, for {job.input.name} of {header.shape}"):
         return dk.empty(header.shape, header.dtype, split=job.batch_axis if header.shape else None)
 
@@ -50,7 +51,7 @@ class _Place(NamedTuple):
             return False
         if not (self.dataset and other.dataset):
             return True
-        return hdf5.clash(str(self.path), self.dataset, other.dataset)
+        return format_for(str(self.path)).clash(str(self.path), self.dataset, other.dataset)
 
 
 def _check_outputs(job: StepsJob, x: dk.Tensor, y: dk.Tensor) -> None:
@@ -61,7 +62,7 @@ def _check_outputs(job: StepsJob, x: dk.Tensor, y: dk.Tensor) -> None:
     needed: Counter[int] = Counter()
     for place, result in results.items():
         _require_writable_file(place.path, str(place))
-        _check_format(place)
+        _check_format(place, result)
         if other := next(filter(place.overlaps, taken), None):
             raise LaunchError(f"{place}: that is also the {other.key}, which would be lost")
         taken.append(place)
@@ -71,19 +72,19 @@ def _check_outputs(job: StepsJob, x: dk.Tensor, y: dk.Tensor) -> None:
             raise LaunchError(f"{place}: needs {needed[disk]:,} bytes, but {free:,} are free")
 
 
-def _check_format(place: _Place) -> None:
-    suffix = place.path.suffix.lower()
-    if suffix == ".npy":
-        if place.dataset is not None:
-            raise LaunchError(f"{place}: it holds one array, so leave out {place.key}_dataset")
-    elif suffix not in hdf5.SUFFIXES:
-        raise LaunchError(f"{place}: the name must end in .npy, or for HDF5 in .h5 or .hdf5")
-    elif importlib.util.find_spec("h5py") is None:
-        raise LaunchError(f"{place}: HDF5 needs h5py; install it, or distkit's extra [hdf5]")
-    else:
+def _check_format(place: _Place, result: dk.Tensor) -> None:
+    with blaming(str(place)):
+        if os.path.isdir(place.path) and place.path.suffix.lower() not in ZARR.suffixes:
+            raise LaunchError("that is a folder, not a file")
+        form = format_for(str(place.path))
+        form.require_libraries()
+        form.require_dtype(result.dtype)
+    if form.survey:
         name = shown(place.dataset) if place.dataset else "not given"
         with blaming(f"{place} ({place.key}_dataset is {name})"):
-            hdf5.survey(str(place.path), place.dataset)
+            form.survey(os.path.realpath(place.path), place.dataset)
+    elif place.dataset is not None:
+        raise LaunchError(f"{place}: it holds one array, so leave out {place.key}_dataset")
 
 
 def _require_writable_file(path: Path, role: str) -> None:
@@ -94,7 +95,5 @@ def _require_writable_file(path: Path, role: str) -> None:
     require_writable_folder(path.parent, role)
     if len(os.fsencode(path.name)) > (limit := os.pathconf(path.parent, "PC_NAME_MAX")) > 0:
         raise LaunchError(f"{role}: the name is too long; the limit there is {limit} bytes")
-    if os.path.isdir(path):
-        raise LaunchError(f"{role}: that is a folder, not a file")
     if os.path.exists(path) and not os.access(path, os.W_OK):
         raise LaunchError(f"{role}: the file is read-only")

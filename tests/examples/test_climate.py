@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 
 pytestmark = pytest.mark.ci_only
 
@@ -24,9 +25,16 @@ def test_each_step_matches_numpy(example):
 
 
 @pytest.mark.mpi
-def test_job_finds_what_was_planted(launch):
+def test_job_finds_what_was_planted(launch, tmp_path):
+    pytest.importorskip("netCDF4"), pytest.importorskip("zarr")
     output = launch("climate", "--years", 20, "--rows", 18)
     found, planted = output.numbers("warming")
     assert found == pytest.approx(planted, abs=0.03)
     assert output.numbers("EOF 1:")[1] > 0.95
     assert output.numbers("EOF 2:")[1] > 0.95
+
+    with xr.open_dataset(tmp_path / "out/climate.nc") as source:
+        assert source.temperature.encoding["dtype"] == np.int16
+        months = source.temperature.groupby("time.month")
+        expected = months - months.mean()
+    xr.testing.assert_allclose(xr.open_zarr(tmp_path / "out/climate.zarr").anomaly, expected)

@@ -1,4 +1,4 @@
-"""HDF5 files, through any build of h5py. All ranks read at once, and one at a time writes."""
+"""Writing HDF5 files, through any build of h5py, by one rank at a time."""
 
 import contextlib
 import functools
@@ -8,16 +8,15 @@ import posixpath
 import shutil
 from typing import IO, Any
 
-import numpy as np
-
 from distkit.devices.cpu import HOST
-from distkit.errors import warn
 from distkit.files.access import Access
-from distkit.files.formats.hdf5_attributes import carried_over, is_packed
+from distkit.files.attributes import carried_over, is_packed, warn_of_packing
+from distkit.files.entries import DEFAULT_DATASET, Entry
 from distkit.files.formats.hdf5_opening import damage_reported, library, opened, refuse_own_writer
-from distkit.files.reading import Source, choose_dataset
-from distkit.files.staging import has_content, publish, stage_file, sync
-from distkit.files.tiles import full_tile, shifted, tile_shape, tiles
+from distkit.files.formats.hdf5_reading import Hdf5Source, dataset_names, register_filters
+from distkit.files.reading import choose_dataset
+from distkit.files.staging import has_content, sync
+from distkit.files.tiles import even_step, full_tile, shifted, tile_shape, tiles
 from distkit.files.writing import check_appendable, own_tiles
 from distkit.layout.layouts import Layout, Shape, balanced, with_length
 from distkit.layout.plans import Tile
@@ -25,9 +24,6 @@ from distkit.ops.indexing.reading import getitem
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded
 from distkit.tensors import Tensor
-
-SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
-DEFAULT_DATASET = "data"
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 12, 1 << 20  # bytes
@@ -44,57 +40,18 @@ def is_hdf5(file: IO[bytes]) -> bool:
     return False
 
 
-class Hdf5Source(Source):
-    def __init__(self, dataset: Any) -> None:
-        if dataset.shape is None:
-            raise ValueError(f"dataset {dataset.name!r} has no shape and no values")
-        self.dataset = dataset
-        self.stored_shape, self.grain = dataset.shape, dataset.chunks
-        self.dtype = dataset.dtype
-
-    @damage_reported()
-    def read(self, tile: Tile, out: np.ndarray) -> None:
-        self.dataset.read_direct(out, tile or None)
+def is_hdf5_at(path: str) -> bool:
+    if not has_content(path):
+        return False
+    with open(path, "rb") as file:
+        return is_hdf5(file)
 
 
-def _names(file: Any) -> list[str]:
-    """One name for each dataset. h5py's `visititems` would read every dataset's index of chunks."""
-    h5py = library()
-    found: dict[Any, str] = {}
-
-    def visit(name: str, link: Any) -> None:
-        if isinstance(link, h5py.HardLink) and isinstance(item := file[name], h5py.Dataset):
-            found.setdefault(item.id, name)
-
-    file.visititems_links(visit)
-    return list(found.values())
-
-
-def _find(file: Any, name: str | None) -> Any:
-    found = file.get(name) if name else None
-    return (
-        found if isinstance(found, library().Dataset) else file[choose_dataset(_names(file), name)]
-    )
-
-
-@damage_reported()
-def open_array(path: str, dataset: str | None, held: contextlib.ExitStack) -> Hdf5Source:
-    return Hdf5Source(_find(held.enter_context(opened(path, "r")), dataset))
-
-
-def save(access: Access, target: str, data: Sharded, dataset: str | None, append: bool) -> None:
-    """Replace or extend one dataset, and keep the rest of the file."""
-    access.everywhere(lambda: bool(library()))
-    draft = stage_file(access, target)
-    if append:
-        name, exists = access.on_rank(0, lambda: survey(target, dataset))
-        if exists:
-            _append(access, target, name, data)
-            return
-    keep_writers_out(access, target)
-    name, _ = access.on_rank(0, lambda: survey(target, dataset))
-    write_draft(access, target, draft, name, data)
-    access.on_rank(0, lambda: publish(draft, target))
+def append(access: Access, target: str, draft: str, entry: Entry) -> bool:
+    name, exists = access.on_rank(0, lambda: survey(target, entry.dataset))
+    if exists:
+        _append(access, target, name, entry.data)
+    return exists
 
 
 def keep_writers_out(access: Access, target: str) -> None:
@@ -109,17 +66,15 @@ def keep_writers_out(access: Access, target: str) -> None:
     access.on_rank(0, lock)
 
 
-def write_draft(access: Access, base: str, draft: str, name: str, data: Sharded) -> None:
-    """Make `draft` the file `base`, which may be `draft` itself, with `data` as `name`."""
-    packed = access.on_rank(0, lambda: _start(base, draft, name, data))
-    if packed and data.dtype.kind == "f":
-        # Integers of the stored type are surely packed values, but floats may be either.
-        warn(
-            f"save: '{access.path}': dataset {name!r} keeps its scale_factor and add_offset, so "
-            "netCDF readers will scale the new values; if they are unpacked already, delete those "
-            "attributes with h5py, or save under another name"
-        )
-    _write_in_turns(access, draft, name, data)
+def write_draft(access: Access, target: str, draft: str, entry: Entry) -> None:
+    """Make `draft` the file `target` with `entry` in it; or add that to an earlier draft."""
+    base = access.on_rank(0, lambda: draft if has_content(draft) else target)
+    if base == target:
+        keep_writers_out(access, target)
+    name, _ = access.on_rank(0, lambda: survey(base, entry.dataset))
+    if access.on_rank(0, lambda: _start(base, draft, name, entry.data)):
+        warn_of_packing(access.path, name, entry.dtype)
+    _write_in_turns(access, draft, name, entry.data)
 
 
 def _full_name(name: str) -> str:
@@ -148,7 +103,7 @@ def survey(target: str, name: str | None) -> tuple[str, bool]:
     if not has_content(target):
         return name or DEFAULT_DATASET, False
     with opened(target, "r") as file:
-        name = name or choose_dataset(_names(file) or [DEFAULT_DATASET], None)
+        name = name or choose_dataset(dataset_names(file) or [DEFAULT_DATASET], None)
         _require_own(file, name)
         _require_groups_above(file, name)
         if name in file and not isinstance(file[name], library().Dataset):
@@ -166,8 +121,9 @@ def _start(target: str, draft: str, name: str, data: Sharded) -> bool:
     chunks = _chunks(data.layout, data.dtype.itemsize)
     _require_room(draft, data, chunks)
     with opened(draft, "r+" if copied else "w") as file:
-        attributes = carried_over(file[name], data.dtype) if name in file else {}
+        attributes = {}
         if name in file:
+            attributes = carried_over(file[name].attrs, file[name].dtype, data.dtype)
             del file[name]
         made = file.create_dataset(name, shape, data.dtype, **_growable(shape, chunks))
         made.attrs.update(attributes)
@@ -199,15 +155,8 @@ def _chunks(layout: Layout, itemsize: int) -> Shape:
         # A chunk is read and written again for every shard that has a part of it.
         within = with_length(shape, layout.split, max(layout.spans.counts))
     most = tile_shape(within, itemsize, _LARGEST_CHUNK)
-    sides = [_even_step(length, step) for length, step in zip(shape, most)]
+    sides = [even_step(length, step) for length, step in zip(shape, most)]
     return max(sides[0], _SMALLEST_CHUNK // (itemsize * math.prod(sides[1:]))), *sides[1:]
-
-
-def _even_step(length: int, step: int) -> int:
-    """At most `step`, and nearly a divisor of `length`: a chunk that sticks out is stored whole."""
-    if length % step == 0:
-        return step
-    return 1 if step < 32 else math.ceil(length / math.ceil(length / step))
 
 
 def _growable(shape: Shape, chunks: Shape) -> dict[str, Any]:
@@ -250,6 +199,7 @@ def _append(access: Access, target: str, name: str, data: Sharded) -> None:
     def begin() -> tuple[int, Shape]:
         nonlocal dataset
         dataset = closing.enter_context(opened(target, "r+"))[name]
+        register_filters(dataset)
         first_row = _check_growth(Hdf5Source(dataset), name, data)
         _require_room(target, data, dataset.chunks)
         rollback.callback(dataset.resize, first_row, 0)

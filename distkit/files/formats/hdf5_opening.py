@@ -7,15 +7,13 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from distkit.files.extras import needed
+
 _PATIENCE, _PAUSE = 10.0, 0.002  # seconds
 
 
 def library() -> Any:
-    try:
-        import h5py
-    except ImportError as error:
-        raise ImportError("HDF5 files need h5py; install it, or distkit's extra [hdf5]") from error
-    return h5py
+    return needed("h5py", "HDF5")
 
 
 @contextlib.contextmanager

@@ -13,8 +13,9 @@ from numpy.lib import format as npy_format
 from distkit.devices.cpu import HOST
 from distkit.devices.dtypes import bfloat16
 from distkit.files.access import Access
+from distkit.files.entries import Entry
 from distkit.files.reading import RawSource, Target, fill, reader_of
-from distkit.files.staging import has_content, publish, stage_file
+from distkit.files.staging import has_content, publish
 from distkit.files.tiles import as_bytes, extent, full_tile, tiles
 from distkit.files.writing import check_appendable, open_shared, write_array, write_at
 from distkit.layout.layouts import Shape
@@ -79,16 +80,14 @@ def _header(shape: Shape, dtype: np.dtype) -> bytes:
     return buffer.getvalue()
 
 
-def save(access: Access, target: str, data: Sharded, append: bool) -> None:
-    draft = stage_file(access, target)
-    if append and access.on_rank(0, lambda: has_content(target)):
-        _append(access, target, draft, data)
-        return
-    write_draft(access, draft, data)
-    access.on_rank(0, lambda: publish(draft, target))
+def append(access: Access, target: str, draft: str, entry: Entry) -> bool:
+    if exists := access.on_rank(0, lambda: has_content(target)):
+        _append(access, target, draft, entry.data)
+    return exists
 
 
-def write_draft(access: Access, draft: str, data: Sharded) -> None:
+def write_draft(access: Access, target: str, draft: str, entry: Entry) -> None:
+    data = entry.data
     header = _header(data.layout.shape, data.dtype)
     access.on_rank(0, lambda: write_at(open_shared(access, draft), 0, header))
     write_array(access, draft, len(header), data, data.dtype)

@@ -1,11 +1,16 @@
-"""Which attributes of an HDF5 dataset still hold once its values are replaced."""
+"""Which attributes of a stored array still hold once its values are replaced."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from distkit.errors import warn
+
 # These tie a dataset to others, by references that do not outlive it.
 _SCALES = {"DIMENSION_LIST", "REFERENCE_LIST"}
+# MATLAB's mark says that the values are the shape of an empty array.
+_DROPPED = {*_SCALES, "MATLAB_empty"}
 # netCDF's readers compute `stored * scale_factor + add_offset`; here with their neutral values.
 _PACKING = {"scale_factor": 1, "add_offset": 0}
 # What the stored type stands for, in netCDF, xarray and MATLAB.
@@ -18,10 +23,20 @@ def is_packed(attributes: Any) -> bool:
     return any(np.any(attributes.get(name, same) != same) for name, same in _PACKING.items())
 
 
-def carried_over(old: Any, dtype: np.dtype) -> dict[str, Any]:
-    """The attributes of the dataset `old` that are true of new values of `dtype`."""
-    kept = {name: old.attrs[name] for name in old.attrs if name not in _SCALES}
-    if old.dtype.name == dtype.name:
+def warn_of_packing(path: str, name: str, dtype: np.dtype) -> None:
+    """Integers of the stored type are surely packed values, but floats may be either."""
+    if dtype.kind == "f":
+        warn(
+            f"save: '{path}': dataset {name!r} keeps its scale_factor and add_offset, so "
+            "netCDF readers will scale the new values; if they are unpacked already, delete those "
+            "attributes, or save under another name"
+        )
+
+
+def carried_over(attrs: Mapping[str, Any], old: np.dtype, dtype: np.dtype) -> dict[str, Any]:
+    """The attributes of an array of dtype `old` that are true of new values of `dtype`."""
+    kept = {name: attrs[name] for name in attrs if name not in _DROPPED}
+    if old.name == dtype.name:
         return kept
     markers = {name: kept.pop(name) for name in _MARKERS & kept.keys()}
     if not is_packed(kept) and "_Unsigned" not in kept:

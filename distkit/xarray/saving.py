@@ -1,0 +1,163 @@
+"""`save`: xarray writes what is whole on rank 0, and then the ranks add their shards."""
+
+import os
+import warnings
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from distkit.files.access import Access, naming, path_text
+from distkit.files.entries import Entry, checked_chunks
+from distkit.files.extras import needed
+from distkit.files.formats import hdf5, netcdf, zarr_folders, zarr_reading, zarr_writing
+from distkit.files.formats.table import NETCDF, ZARR, Format, format_for
+from distkit.files.writing import note_save, text_digest
+from distkit.mesh import Mesh
+from distkit.ops.core.calls import note
+from distkit.ops.core.operands import mesh_of
+from distkit.profiling.recorder import timed
+from distkit.tensors import Tensor
+
+# The keys of an encoding that say what stored numbers mean, and so hold in every format.
+_CF_KEYS = {"dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}
+_CF_KEYS |= {"units", "calendar", "char_dim_name", "_Encoding"}
+
+
+@timed
+def save(path: Any, dataset: Any, *, zarr_format: int | None = None) -> None:
+    """Replace the netCDF file or Zarr store `path` with an xarray Dataset or a named DataArray.
+
+    Each rank writes its own shards of the tensors in it, packed as their `encoding` says.
+
+    Args:
+        zarr_format: 2 or 3; by default the store's, or 3 for a new one.
+    """
+    xarray, path = needed("xarray", "distkit.xarray"), path_text("save", path)
+    if isinstance(dataset, xarray.DataArray):
+        dataset = dataset.to_dataset()
+    if not isinstance(dataset, xarray.Dataset):
+        raise TypeError(f"save: needs an xarray Dataset, not {type(dataset).__name__}")
+    mesh = mesh_of(variable.data for variable in dataset.variables.values())
+    _note(mesh, path, dataset, zarr_format)
+    with naming("save", path):
+        form = _format(path, zarr_format)
+        # This names each variable's coordinates in its attributes.
+        variables, attrs = xarray.conventions.encode_dataset_coordinates(dataset)
+        split = {name: v for name, v in variables.items() if type(v.data) is Tensor}
+        entries = [_entry(form, name, split[name]) for name in sorted(split, key=str)]
+        whole = {name: v for name, v in variables.items() if name not in split}
+        rest = xarray.Dataset(whole, attrs=attrs)
+    unlimited = [dim for dim in dataset.encoding.get("unlimited_dims", ()) if dim in rest.dims]
+    with Access(mesh, "save", path) as access:
+        access.everywhere(form.require_libraries)
+        target = access.keep(lambda: os.path.realpath(path))
+        draft = form.stage(access, target)
+        if form is ZARR:
+            version = access.on_rank(0, lambda: zarr_writing.version_for(target, "", zarr_format))
+            _write_zarr(access, draft, rest, entries, version)
+            access.on_rank(0, lambda: zarr_folders.replace(draft, target))
+        else:
+            if access.on_rank(0, lambda: hdf5.is_hdf5_at(target)):
+                hdf5.keep_writers_out(access, target)
+            _write_netcdf(access, draft, rest, entries, unlimited)
+            access.on_rank(0, lambda: form.publish(draft, target))
+
+
+def _note(mesh: Mesh, path: str, dataset: Any, zarr_format: int | None) -> None:
+    """Only rank 0's copy of anything but shards is stored, so the ranks' copies must agree."""
+    names = sorted(dataset.variables, key=str)
+    labels = {"variables": text_digest(names), "attrs": text_digest(sorted(dataset.attrs.items()))}
+    note(mesh, "save", path=path, zarr_format=zarr_format, **labels)
+    for name in names if mesh.transport.journal else ():
+        variable = dataset.variables[name]
+        coding = sorted(_portable(variable.encoding).items())
+        about = text_digest((variable.dims, sorted(variable.attrs.items()), coding))
+        if type(variable.data) is Tensor:
+            note_save(path, variable.data, variable=str(name), attrs=about)
+        else:
+            note(mesh, "save", variable=str(name), attrs=about, values=_digest(variable.values))
+
+
+def _digest(values: np.ndarray) -> str:
+    if values.dtype.kind in "OT":
+        return text_digest(values.tolist())
+    return f"{values.dtype} {values.shape} {xxh3_64_hexdigest(values.tobytes())}"
+
+
+def _format(path: str, zarr_format: int | None) -> Format:
+    form = format_for(path)
+    if form not in (NETCDF, ZARR):
+        raise ValueError("a Dataset's name must end in .nc or .zarr")
+    if zarr_format not in ((None, 2, 3) if form is ZARR else (None,)):
+        raise ValueError(f"zarr_format is 2 or 3, and for Zarr alone; not {zarr_format!r} here")
+    return form
+
+
+def _portable(encoding: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in encoding.items() if key in _CF_KEYS}
+
+
+def _entry(form: Format, name: Hashable, variable: Any) -> Entry:
+    if not isinstance(name, str) or name in ("", ".", "..") or "/" in name:
+        raise ValueError(f"{name!r} cannot name a stored variable; rename it")
+    encoding = variable.encoding
+    sample = _encoded(variable, np.zeros((0,) * variable.ndim, variable.dtype))
+    form.require_dtype(sample.dtype)
+    chunks = encoding.get("chunks" if form is ZARR else "chunksizes")
+    # Those of a file that was opened may no longer fit.
+    fits = chunks is not None and np.size(chunks) == variable.ndim
+    keys = ("zlib", "complevel", "shuffle") if encoding.get("zlib") else ()
+
+    def encode(values: np.ndarray) -> np.ndarray:
+        with warnings.catch_warnings(action="ignore"):  # the sample has given them
+            return np.asarray(_encoded(variable, values))
+
+    return Entry(
+        variable.data._data,
+        sample.dtype,
+        name,
+        variable.dims,
+        sample.attrs,
+        checked_chunks(chunks, variable.shape) if fits else None,
+        encode=encode,
+        compression={key: encoding[key] for key in keys if key in encoding},
+    )
+
+
+def _encoded(variable: Any, values: np.ndarray) -> Any:
+    xarray = needed("xarray", "distkit.xarray")
+    part = xarray.Variable(variable.dims, values, variable.attrs, _portable(variable.encoding))
+    return xarray.conventions.encode_cf_variable(part)
+
+
+def _write_zarr(access: Access, draft: str, rest: Any, entries: list[Entry], version: int) -> None:
+    def start() -> None:
+        # Another store's codecs and chunks need not suit this version of the format.
+        for variable in rest.variables.values():
+            variable.encoding = _portable(variable.encoding)
+        with zarr_reading.damage_reported():
+            rest.to_zarr(draft, mode="w", zarr_format=version, consolidated=False)
+        for entry in entries:
+            zarr_writing.create(draft, replace(entry, zarr_format=version))
+        zarr_folders.consolidate(draft)
+
+    access.on_rank(0, start)
+    for entry in entries:
+        zarr_writing.write_chunks(access, os.path.join(draft, entry.dataset or ""), entry)
+
+
+def _write_netcdf(
+    access: Access, draft: str, rest: Any, entries: list[Entry], unlimited: list[str]
+) -> None:
+    @netcdf.damage_reported()
+    def start() -> None:
+        rest.to_netcdf(draft, engine="netcdf4", unlimited_dims=unlimited)
+        with netcdf.opened(draft, "a") as file:
+            for entry in entries:
+                netcdf.create(file, entry)
+
+    access.on_rank(0, start)
+    netcdf.write_in_turns(access, draft, entries)

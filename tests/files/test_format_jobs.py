@@ -1,0 +1,163 @@
+"""Zarr and netCDF in programs of their own: other meshes, kills, job files, missing extras."""
+
+import itertools
+import os
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import distkit as dk
+from distkit.files.formats.zarr_reading import ZarrSource
+from support.ranks import ROOT, run, run_python, run_script
+
+zarr, _, xr = map(pytest.importorskip, ("zarr", "netCDF4", "xarray"))
+
+OLD = np.arange(10.0).reshape(5, 2)
+NEW = -np.arange(14.0).reshape(7, 2)
+# By name: the file, the dataset, and whether the save appends.
+SCENARIOS = {
+    "array": ("x.zarr", None, False),
+    "member": ("x.zarr", "a", False),
+    "append": ("x.zarr", "a", True),
+    "netcdf": ("x.nc", "a", False),
+}
+
+
+@pytest.fixture(autouse=True)
+def mesh():
+    dk.init()
+
+
+def prepare(scenario, folder):
+    name, dataset, append = SCENARIOS[scenario]
+    folder.mkdir()
+    dk.save(folder / name, OLD, dataset=dataset, chunks=(3, 2))
+    if name == "x.zarr" and dataset:
+        zarr.consolidate_metadata(folder / name)
+    return folder / name, {"dataset": dataset, "append": append}
+
+
+def survivor(path, options):
+    """Which data loads whole. Zarr agrees after that load, and the next save tidies up."""
+    found = dk.load(path, dataset=options["dataset"]).numpy()
+    if path.suffix == ".zarr":
+        node = zarr.open(path, mode="r")
+        assert_array_equal(node[options["dataset"] or ...], found)
+    is_old = np.array_equal(found, OLD)
+    if not is_old:
+        assert_array_equal(found, np.concatenate([OLD, NEW]) if options["append"] else NEW)
+    dk.save(path, OLD, **options)
+    assert os.listdir(path.parent) == [path.name]
+    expected = np.concatenate([found, OLD]) if options["append"] else OLD
+    assert_array_equal(dk.load(path, dataset=options["dataset"]).numpy(), expected)
+    return "old" if is_old else "new"
+
+
+# Copies the folder before each change to it, which is what a kill at that moment would leave.
+@pytest.mark.ci_only
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_every_moment_of_a_save(scenario, tmp_path, monkeypatch):
+    path, options = prepare(scenario, tmp_path / "out")
+    numbers, replace = itertools.count(), os.replace
+
+    def copy():
+        assert run(["cp", "-a", path.parent, tmp_path / str(next(numbers))]).returncode == 0
+
+    def watched(source, target):
+        is_visible = ".distkit-tmp" not in str(target) and not str(source).endswith(".partial")
+        is_visible and copy()
+        replace(source, target)
+        is_visible and copy()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", watched)
+        dk.save(path, dk.split_data(NEW), **options)
+    found = [survivor(tmp_path / str(n) / path.name, options) for n in range(next(numbers))]
+    assert (found[0], found[-1]) == ("old", "new")
+    assert found == sorted(found, reverse=True)
+
+
+@pytest.mark.mpi
+@pytest.mark.ci_only
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize(
+    ("scenario", "rank", "call", "word"),
+    [
+        ("member", 0, "replace", "x.zarr/a"),  # after the old array has been moved away
+        ("append", 1, "fsync", ""),
+        ("netcdf", 1, "fsync", ""),
+    ],
+)
+def test_a_rank_killed_during_a_save(scenario, rank, call, word, tmp_path):
+    path, options = prepare(scenario, tmp_path / "out")
+    source = f"""
+        import os
+        import numpy as np
+        import distkit as dk
+
+        def fatal(*args, call=os.{call}):
+            return os.kill(os.getpid(), 9) if str(args[-1]).endswith({word!r}) else call(*args)
+
+        if dk.init().rank == {rank}:
+            os.{call} = fatal
+        dk.save({str(path)!r}, dk.split_data(np.array({NEW.tolist()})), **{options})
+    """
+    done = run_script(source, tmp_path, 2)
+    assert done.returncode != 0
+    assert "Traceback" not in done.stderr
+    assert survivor(path, options) == "old"
+
+
+def test_a_load_starts_again_if_the_store_is_replaced_under_it(tmp_path, monkeypatch):
+    path, read = tmp_path / "x.zarr", ZarrSource.read
+    dk.save(path, OLD)
+    calls = itertools.count()
+
+    def interrupted(*args):
+        read(*args)
+        if next(calls) == 1:  # the first is the ranks' comparison
+            dk.save(path, NEW)
+
+    monkeypatch.setattr(ZarrSource, "read", interrupted)
+    assert_array_equal(dk.load(path).numpy(), NEW)
+
+
+@pytest.mark.mpi
+@pytest.mark.ci_only
+def test_formats_on_three_ranks_with_empty_shards():
+    tests = Path(__file__).with_name("test_formats.py")
+    words = ["-m", "pytest", "-qx", "-p", "no:cacheprovider", tests]
+    done = run_python(words, 3, cwd=ROOT, env={"DISTKIT_NUM_SHARDS": "8"}, timeout=280)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.mpi
+@pytest.mark.ci_only
+def test_a_job_turns_packed_netcdf_into_zarr(tmp_path):
+    packing = {"scale_factor": 0.01, "add_offset": 273.0, "_FillValue": -32767}
+    dk.save(tmp_path / "in.nc", np.array([700, 850, -32767, 1700], np.int16), attrs=packing)
+    job = '[launch]\nranks = 2\n[job]\ninput = "in.nc"\ndecode = true\noutput = "out.zarr"\n'
+    (tmp_path / "job.toml").write_text(job)
+    done = run([sys.executable, "-m", "distkit", "launch", tmp_path / "job.toml"])
+    assert done.returncode == 0, done.stderr
+    assert_array_equal(zarr.open_array(tmp_path / "out.zarr"), [280, 281.5, np.nan, 290])
+
+
+@pytest.mark.parametrize(("name", "module"), [("x.zarr", "zarr"), ("x.nc", "netCDF4")])
+def test_a_missing_library_names_its_extra(name, module, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=r"pip install 'distkit\[(zarr|netcdf)\]'"):
+        dk.save(tmp_path / name, OLD)
+
+
+def test_an_unknown_filter_is_named(tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        made = file.create_dataset("a", (4,), "u1", compression=499, allow_unknown_filter=True)
+        made.id.write_direct_chunk((0,), b"abcd")
+    with pytest.raises(ValueError, match=r"x\.h5.*499.*hdf5plugin"):
+        dk.load(tmp_path / "x.h5")
