@@ -46,6 +46,8 @@ def save(path: Any, dataset: Any, *, zarr_format: int | None = None) -> None:
         form = _format(path, zarr_format)
         # This names each variable's coordinates in its attributes.
         variables, attrs = xarray.conventions.encode_dataset_coordinates(dataset)
+        for variable in variables.values():
+            variable.encoding = _with_true_sign(variable.encoding)
         split = {name: v for name, v in variables.items() if type(v.data) is Tensor}
         entries = [_entry(form, name, split[name]) for name in sorted(split, key=str)]
         whole = {name: v for name, v in variables.items() if name not in split}
@@ -100,11 +102,28 @@ def _portable(encoding: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in encoding.items() if key in _CF_KEYS}
 
 
+def _with_true_sign(encoding: dict[str, Any]) -> dict[str, Any]:
+    """xarray writes `_Unsigned` only beside a fill value; without it, 255 would come back as -1."""
+    has_marker = any(encoding.get(key) is not None for key in ("_FillValue", "missing_value"))
+    if has_marker or not {"_Unsigned", "dtype"} <= encoding.keys():
+        return encoding
+    changed, stored = dict(encoding), np.dtype(encoding["dtype"])
+    kind = "u" if changed.pop("_Unsigned") == "true" else "i"
+    return changed | {
+        "dtype": np.dtype(f"{kind}{stored.itemsize}") if stored.kind in "iu" else stored
+    }
+
+
 def _entry(form: Format, name: Hashable, variable: Any) -> Entry:
     if not isinstance(name, str) or name in ("", ".", "..") or "/" in name:
         raise ValueError(f"{name!r} cannot name a stored variable; rename it")
     encoding = variable.encoding
-    sample = _encoded(variable, np.zeros((0,) * variable.ndim, variable.dtype))
+    try:
+        sample = _encoded(variable, np.zeros((0,) * variable.ndim, variable.dtype))
+    except ValueError as error:
+        raise ValueError(
+            f"{name!r} cannot be encoded; mend or drop its encoding: {error}"
+        ) from None
     form.require_dtype(sample.dtype)
     chunks = encoding.get("chunks" if form is ZARR else "chunksizes")
     # Those of a file that was opened may no longer fit.

@@ -155,6 +155,14 @@ def test_dataset_round_trip(shared_tmp, name, version):
         dk.xarray.open_dataset(shared_tmp / name, split="z")
 
 
+def test_unsigned_values_keep_their_sign(shared_tmp):
+    dk.save(shared_tmp / "x.nc", np.int8([0, -1]), dims="time", attrs={"_Unsigned": "true"})
+    dataset = dk.xarray.open_dataset(shared_tmp / "x.nc")
+    dk.xarray.save(shared_tmp / "y.nc", dataset)
+    assert xr.load_dataset(shared_tmp / "y.nc")["data"].values.tolist() == [0, 255]
+    assert dataset["data"].encoding["_Unsigned"] == "true"
+
+
 def test_ranks_must_agree_on_what_one_of_them_writes(shared_tmp, mesh):
     if not mesh.transport.journal:
         pytest.skip("needs several ranks")
