@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from distkit.mesh import Mesh
 from distkit.ops.fusion import sizes
-from distkit.ops.fusion.pending import Link, Pending, is_pending, unfinished
+from distkit.ops.fusion.pending import Held, Link, Pending, is_pending, unfinished
 from distkit.storage.sharded import Sharded
 
 MAX_STEPS = 96  # in the operands of one step
@@ -22,7 +22,7 @@ _ENTRIES = 1024  # a mesh's list of pending work is cleared of dead entries at m
 class Survey(NamedTuple):
     """What the local blocks of a finished array are like."""
 
-    held: float  # elements of memory under the whole array, going by these blocks
+    held: Held  # for the whole array, going by these blocks
     buffer: int  # the id of the largest array that they view; 0 if that is small
     is_reversed: bool
     is_borrowed: bool  # they view an array of the caller's
@@ -44,7 +44,8 @@ def survey(data: Sharded) -> Survey:
         is_borrowed |= type(owner) is memoryview or not getattr(flags, "aligned", True)
         if not flags.c_contiguous:
             is_plain, is_reversed = False, is_reversed or min(block.strides) < 0
-    held = data.layout.size * (sum(under.values()) / seen if seen else 1)
+    share = sum(under.values()) / seen if seen else 1
+    held = {buffer or id(data): data.layout.size * data.dtype.itemsize * share}
     is_large = largest >= sizes.LARGE * data.dtype.itemsize
     return Survey(held, buffer if is_large else 0, is_reversed, is_borrowed, is_plain)
 
@@ -86,12 +87,12 @@ def _forget_finished(mesh: Mesh) -> None:
 
 
 def _buffers_read(mesh: Mesh) -> set[int]:
-    """An array that expands holds less than it would take, so what it reads does not count."""
+    """An array that expands holds less than it would take, so it counts only under another."""
     _forget_finished(mesh)
     found = set()
-    for entry in mesh.pending:
-        data: Any = entry()
-        for operand in () if data is None or data.expands else data.operands:
+    alive: list[Any] = [entry() for entry in mesh.pending]
+    for data in unfinished(*(data for data in alive if data is not None and not data.expands)):
+        for operand in data.operands:
             if isinstance(operand, Sharded) and not is_pending(operand):
                 found.add(survey(operand).buffer)
     return found - {0}

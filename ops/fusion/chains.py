@@ -10,7 +10,7 @@ from distkit.layout.layouts import Layout
 from distkit.mesh import Mesh
 from distkit.ops.fusion import bounds, gpu
 from distkit.ops.fusion.origins import Origin, watched_errors
-from distkit.ops.fusion.pending import Link, Pending, is_pending, unfinished
+from distkit.ops.fusion.pending import Held, Link, Pending, is_pending, unfinished
 from distkit.ops.fusion.recipes import traced
 from distkit.ops.fusion.steps import Step, cast_step
 from distkit.profiling.recorder import Recorder, own_recorders, recorders
@@ -88,7 +88,8 @@ def defer(
     if watched is None:
         return None
     bounds.make_room(mesh, operands)
-    taken, held = [], 0.0
+    taken: list[Any] = []
+    held: Held = {}
     for operand, dtype in zip(operands, step.inputs):
         if not isinstance(operand, Sharded):
             operand = _number(operand, dtype)
@@ -99,7 +100,7 @@ def defer(
         operand, own = _array(operand, layout, step)
         if operand is None:
             return None
-        held = max(held, own)
+        held |= own
         if operand.dtype != dtype:
             cast = cast_step(operand.dtype, dtype)
             if cast is None:
@@ -116,7 +117,7 @@ def _linked(
     layout: Layout,
     step: Step,
     operands: list[Any],
-    held: float,
+    held: Held,
     origin: Origin,
     watched: int,
 ) -> Chain:
@@ -138,15 +139,15 @@ def _number(value: Any, dtype: np.dtype) -> np.ndarray | None:
         return None
 
 
-def _array(data: Any, layout: Layout, step: Step) -> tuple[Sharded | None, float]:
-    """An operand as a chain may hold it, if it can, and the elements of memory under it."""
+def _array(data: Any, layout: Layout, step: Step) -> tuple[Sharded | None, Held]:
+    """An operand as a chain may hold it, if it can, and the memory under it."""
     # An operand that is broadcast would be computed again for each use of an element.
     if data.layout is layout and is_pending(data):
         return data, data.held
     found = bounds.survey(data)
     # NumPy takes other loops for reversed arrays, which round in another way.
     if found.is_reversed and not step.is_exact:
-        return None, 0
+        return None, {}
     if found.is_borrowed:
         is_worth_it = found.is_plain and data.layout.size * _WORTH_A_COPY <= layout.size
         return copied(data) if is_worth_it else None, found.held

@@ -14,6 +14,8 @@ from distkit.storage.sharded import Sharded
 
 # Rows of the split axis, from a start to a stop, and their values; None for those of the source.
 Segment = tuple[int, int, Array | None]
+# The bytes under each finished array that is read, by the id of its memory, so each counts once.
+Held = dict[int, float]
 
 
 class Pending(Sharded):
@@ -26,11 +28,11 @@ class Pending(Sharded):
     __slots__ = ("__weakref__", "held", "operands", "runs", "steps")
 
     def __init__(
-        self, mesh: Mesh, layout: Layout, dtype: np.dtype, operands: Sequence[Any], held: float
+        self, mesh: Mesh, layout: Layout, dtype: np.dtype, operands: Sequence[Any], held: Held
     ) -> None:
         self.mesh, self.layout, self.dtype, self.operands = mesh, layout, dtype, operands
         self.copies, self.is_lent, self.summary = None, False, None
-        self.held = held  # elements of memory under the largest array that it reads
+        self.held = held
         self.runs = 0  # how often it was computed without being kept
         self.steps = 1  # at most: a step that is used twice may count twice
 
@@ -43,7 +45,7 @@ class Pending(Sharded):
     @property
     def expands(self) -> bool:
         """Whether it takes much more memory finished than pending, as an op on windows does."""
-        return self.layout.size > 2 * self.held
+        return self.layout.size * self.dtype.itemsize > 2 * sum(self.held.values())
 
 
 class Link(Pending):
@@ -66,11 +68,12 @@ def is_pending(data: Any) -> bool:
     return isinstance(data, Pending) and bool(data.operands)
 
 
-def unfinished(root: Sharded) -> list[Pending]:
-    """The pending arrays that `root` needs, each after its operands, and so itself last."""
+def unfinished(*roots: Sharded) -> list[Pending]:
+    """The pending arrays that `roots` need, each after its operands, and so a root last."""
     found: dict[int, Pending] = {}
-    if is_pending(root):
-        _collect(root, found)
+    for root in roots:
+        if is_pending(root):
+            _collect(root, found)
     return list(found.values())
 
 

@@ -203,6 +203,14 @@ def test_pending_work_holds_few_arrays(keeps):
     assert peak_of(loop) < (bounds.MAX_BUFFERS + 4) * fresh().nbytes
 
 
+@pytest.mark.parametrize(
+    "term", [lambda x: dk.unfold(x, 0, 3) * 2, lambda x: x[:, None] * dk.ones(3)]
+)
+def test_a_total_of_expanding_terms_holds_few_arrays(term):
+    peak = peak_of(lambda: sum(term(dk.ones(100_000)) for _ in range(40)))
+    assert peak < (bounds.MAX_BUFFERS + 10) * 800_000
+
+
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "int32"])
 def test_products_of_windows_are_not_expanded(dtype):
     signal, taps = (np.arange(40_000) % 7).astype(dtype), np.arange(50).astype(dtype)
