@@ -25,8 +25,9 @@ from distkit.ops.core.movement import move
 from distkit.ops.core.operands import as_tensor
 from distkit.ops.core.recording import record
 from distkit.ops.windows.gradients import Unexpanded, among_zeros, is_windows
+from distkit.storage.deferred import AmongZeros
 from distkit.storage.exchange import exchange
-from distkit.tape import recording
+from distkit.tape import Takes, recording
 from distkit.tensors import Tensor
 
 
@@ -69,7 +70,17 @@ def sliced(x: Tensor, box: Box, gathers: bool = False) -> Tensor:
         box = tuple(
             kept[:: 1 if rows.step > 0 else -1] for kept, rows in zip(full_box(x.shape), box)
         )
-    return move(slice_plan(x._data.layout, tidy(box), reverses, gathers), [x])
+    layout = x._data.layout
+    plan = slice_plan(layout, tidy(box), reverses, gathers)
+    if x._node is None or x._node.takes is not Takes.TOTAL or not plan.stays:
+        return move(plan, [x])
+
+    def vjp(grad: Tensor) -> Tensor:
+        # A stencil has many slices of one tensor, which should not each cost a pass over it.
+        placed = AmongZeros(grad._data, layout, local_boxes(plan, grad._data.mesh))
+        return record(placed, (grad, lambda again: move(plan, [again])))
+
+    return record(exchange(plan, [x._data]), (x, vjp))
 
 
 def rows_of(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
@@ -77,6 +88,7 @@ def rows_of(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor
     return x[(builtins.slice(None),) * axis + (builtins.slice(start, stop),)]
 
 
+@functools.lru_cache(maxsize=512)
 def local_boxes(plan: Plan, mesh: Mesh) -> dict[int, Index]:
     """For a slice that moves no data: by local shard, the part of it that the slice takes."""
     incoming = schedule(plan, mesh.placement).incoming

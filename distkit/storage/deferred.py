@@ -1,11 +1,13 @@
 """Blocks that are computed one at a time, by whoever uses them up."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout
+from distkit.layout.plans import Index
 from distkit.mesh import Mesh
 from distkit.storage.sharded import (
     PARALLEL_SIZE,
@@ -89,3 +91,31 @@ def blockwise(
     """`compute`; but terms are left to the sum over shards, which never holds all of them."""
     make = Deferred if layout.is_terms else compute
     return make(mesh, layout, dtype, kernel, *operands, heavy=heavy, uses_blas=uses_blas)
+
+
+class AmongZeros(Deferred):
+    """Zeros, but for `part` at `places[i]` of each shard `i`: the gradient of a slice."""
+
+    __slots__ = ()
+
+    def __init__(self, part: Sharded, layout: Layout, places: dict[int, Index]) -> None:
+        super().__init__(part.mesh, layout, part.dtype, _among_zeros, part, places)
+
+    def added_to(self, total: Sharded, owned: Sequence[bool]) -> Sharded:
+        """The sum, which reads only the places. The `owned` blocks of `total` are used up."""
+
+        def kernel(slot: Slot, block: Array, part: Array, places: dict[int, Index]) -> Array:
+            block = block if owned[slot.position] else slot.device.clone(block)
+            if slot.index in places:
+                place = block[places[slot.index]]
+                slot.xp.add(place, part, out=place)
+            return block
+
+        return compute(self.mesh, self.layout, self.dtype, kernel, total, *self.operands)
+
+
+def _among_zeros(slot: Slot, part: Array, places: dict[int, Index]) -> Array:
+    block = slot.zeros(part.dtype)
+    if slot.index in places:
+        block[places[slot.index]] = part
+    return block

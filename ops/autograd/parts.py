@@ -9,8 +9,9 @@ from distkit.layout.layouts import Layout
 from distkit.ops.core.fusing import chained
 from distkit.ops.core.operands import cast
 from distkit.ops.core.recording import record, unchanged
-from distkit.storage.deferred import blockwise
-from distkit.storage.sharded import Sharded, Slot, accumulator
+from distkit.ops.core.writing import owned_blocks
+from distkit.storage.deferred import AmongZeros, blockwise
+from distkit.storage.sharded import Slot, accumulator
 from distkit.storage.terms import folded, settle_all
 from distkit.tensors import Tensor
 
@@ -30,12 +31,16 @@ class Parts:
         self.sums: dict[Layout, Tensor] = {}
 
     def add(self, grad: Tensor) -> None:
-        layout = grad._data.layout
+        data = grad._data
+        layout, before = data.layout, self.sums.pop(data.layout, None)
+        if before is not None and type(data) is AmongZeros and data.dtype == self.dtype:
+            self.sums[layout] = _added_in_place(before, grad, data)
+            return
         if layout.is_terms:
             grad = cast(grad, accumulator(self.dtype))
-        elif type(grad._data) is not Sharded or grad._data.dtype != self.dtype:
-            grad = cast(_made(grad), self.dtype)
-        before = self.sums.pop(layout, None)
+        else:
+            # A tensor of our own, so that the count of references tells who else has the data.
+            grad = cast(Tensor(data.made(), grad._node), self.dtype)
         self.sums[layout] = grad if before is None else added(_made(before), grad)
 
     def fold(self) -> None:
@@ -55,6 +60,11 @@ def added(first: Tensor, second: Tensor) -> Tensor:
     later = chained(np.add, a.mesh, a.layout, a.dtype, (a, b))
     result = later or blockwise(a.mesh, a.layout, a.dtype, _add, a, b)
     return record(result, (first, unchanged), (second, unchanged))
+
+
+def _added_in_place(total: Tensor, part: Tensor, placed: AmongZeros) -> Tensor:
+    owned = owned_blocks(total) if total._node is None else [False] * len(total._data.blocks)
+    return record(placed.added_to(total._data, owned), (total, unchanged), (part, unchanged))
 
 
 def _add(slot: Slot, a: Array, b: Array) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from support.arrays import assert_close, assert_same, host
+from support.arrays import assert_close, assert_same, host, layouts
 
 
 def leaf(values, split=0):
@@ -198,3 +198,16 @@ def test_float16_is_summed_over_shards_in_float32(values):
         assert_same(w.grad, np.array([sum(values)], "f2"))
     windows = dk.split_data(np.fliplr(np.diag(values)).astype("f2"), 4)
     assert dk.fold(windows, 0, 7)[3].item() == sum(values)
+
+
+def test_slices_add_their_gradients_without_touching_a_shared_one():
+    """`+` hands one gradient to both operands, and a slice's is then added to it in place."""
+    seed = np.arange(12.0).reshape(6, 2)
+    for x in layouts(np.ones((6, 2))):
+        w, given = x.detach().requires_grad_(), dk.zeros_like(x) + seed
+        y = x.requires_grad_() * 1
+        parts = y[1:], y[:-2, ::-1], y[6:], y[2:4]
+        found = dk.grad([*(part.sum() for part in parts), y + w], [x, w], [None] * 4 + [given])
+        assert_same(found[0], seed + np.array([1, 2, 3, 3, 1, 1])[:, None])
+        assert_same(found[1], seed)
+        assert_same(given, seed)
