@@ -7,7 +7,7 @@ BENCH := .venv-bench
 MODELS := .venv-models
 NEWEST := .venv-newest
 OLDEST := .venv-oldest
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard ops/kernels/*.c ops/kernels/*.h distkit/transports/agreement/*.c)
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard ops/kernels/*.c ops/kernels/*.h ops/fusion/*.c ops/fusion/*.h distkit/transports/agreement/*.c)
 
 .PHONY: run test test-more test-openmpi test-openmpi4 test-network test-newest test-oldest test-slow lint reference bench gpu-check clean
 
@@ -83,9 +83,10 @@ clean:
 	rm -rf .venv .venv-* build dist out ops/kernels/*.so distkit/transports/agreement/*.so *.egg-info
 
 # $(call install,extras): make the target's venv and install this checkout into it.
+# Compiling every module of PyTorch would take longer than the rest of the install.
 define install
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable ".[$(1)]"
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[$(1)]"
 	touch $@
 endef
 
@@ -120,5 +121,5 @@ $(NEWEST)/bin/python $(OLDEST)/bin/python $(OPENMPI4)/bin/python:
 		--override-channels --channel conda-forge python=$(VERSION) pip $(PROGRAMS)
 
 $(BENCH)/.peers: $(BENCH)/.bench benchmarks/requirements.txt
-	$(@D)/bin/python -m pip install --quiet --requirement benchmarks/requirements.txt
+	$(@D)/bin/python -m pip install --quiet --no-compile --requirement benchmarks/requirements.txt
 	touch $@

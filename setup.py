@@ -18,6 +18,8 @@ FLAGS = [
     # These change no value, and let loops with square roots and comparisons vectorise.
     "-fno-math-errno",
     "-fno-trapping-math",
+    # Copies move floats as integers of the same size.
+    "-fno-strict-aliasing",
 ]
 
 

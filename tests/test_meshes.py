@@ -9,8 +9,8 @@ from support.ranks import ROOT, run_python
 SUITE = ["-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", ROOT / "tests/suite"]
 
 
-def run_suite(ranks=None, devices="cpu", **options):
-    done = run_python(SUITE, ranks, env={"DISTKIT_DEVICES": devices}, timeout=800, **options)
+def run_suite(ranks=None, devices="cpu", env=(), **options):
+    done = run_python(SUITE, ranks, env=dict(env, DISTKIT_DEVICES=devices), timeout=800, **options)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-8000:]
     assert len(re.findall(r"\d+ passed", done.stdout)) == (ranks or 1)
 
@@ -41,3 +41,9 @@ def test_two_ranks_of_two_devices():
 @pytest.mark.ci_only
 def test_two_simulated_hosts():
     run_suite(3, two_hosts=True)
+
+
+@pytest.mark.mpi
+@pytest.mark.ci_only
+def test_every_tensor_goes_through_fusion():
+    run_suite(2, env={"FUSE_FROM": "0"})
