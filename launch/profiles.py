@@ -10,6 +10,14 @@ import click
 from distkit.launch.errors import LaunchError
 
 
+def discard_logs(folder: Path | None) -> None:
+    """Before a restart: a rank that then leaves no log must not show with that of its last run."""
+    if folder is not None:
+        from distkit.profiling.results import take_logs
+
+        take_logs(folder)
+
+
 @contextlib.contextmanager
 def profiling(folder: Path | None) -> Iterator[None]:
     """Around a job's run. A job that fails has a profile too, up to its ranks' last logs."""

@@ -18,6 +18,7 @@ from distkit.launch.keeper import INVITATION
 from distkit.launch.launchers.hosts import Hosts, place
 from distkit.launch.orphans import end_with_parent
 from distkit.launch.outcome import Outcome
+from distkit.launch.profiles import discard_logs
 from distkit.launch.rank import ATTEMPT
 from distkit.launch.supervise import supervise
 from distkit.launch.variables import Variables
@@ -43,6 +44,7 @@ def run_with_restarts(job: Job, variables: Variables, progress: bool) -> Outcome
             if not (smaller := _on_remaining_hosts(job, own)):
                 break
             command = build_command(smaller, own, progress)
+        discard_logs(job.options.profile)
         _seek_input(input_start, os.SEEK_SET)
         started = time.monotonic()
         outcome = supervise(dataclasses.replace(command, variables=own), job.options)

@@ -61,7 +61,9 @@ def checked_devices(devices: str) -> str:
 
 def _check_settings(job: Job, added: dict[str, str]) -> None:
     """Read the DISTKIT_* variables as the ranks will."""
-    os.environ.update({name: added[name] for name in added if name.startswith("DISTKIT_")})
+    # Not the profile's, or the launcher would record its own rehearsal as that of rank 0.
+    names = {name for name in added if name.startswith("DISTKIT_")} - {profiling.VARIABLE}
+    os.environ.update({name: added[name] for name in names})
     try:
         checked_devices(str(read_settings().devices))
     except ValueError as error:

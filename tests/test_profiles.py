@@ -89,6 +89,28 @@ def test_a_killed_job_leaves_its_profile(tmp_path):
     assert "own code before train.py:4" in done.stderr
 
 
+def test_an_earlier_attempts_log_is_not_taken_for_the_last(tmp_path):
+    script = """\
+import os, sys
+if os.environ["DISTKIT_ATTEMPT"] == "1":
+    import distkit as dk
+    dk.ones(3)
+    sys.exit(1)
+"""
+    done = launch(tmp_path, script, "--profile", "out", "--max-restarts", "1")
+    assert done.returncode == 0 and "no profile" in done.stderr, done.stderr
+
+
+def test_the_launcher_does_not_profile_its_rehearsal(tmp_path):
+    np.save(tmp_path / "in.npy", np.arange(4.0))
+    job = '[job]\ninput = "in.npy"\noutput = "out.npy"\nsteps = [{op = "exp"}]'
+    (tmp_path / "job.toml").write_text(job)
+    command = [sys.executable, "-m", "distkit", "launch", "--profile", ".", "--dry-run", "job.toml"]
+    done = run(command, cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.npy", "job.toml"]
+
+
 def test_a_folder_that_cannot_be_made_is_refused_first(tmp_path):
     done = launch(tmp_path, "print('ran')", "--profile", "train.py/out")
     assert (done.returncode, done.stdout) == (2, "")
