@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,9 @@ class Flattened:
         if isinstance(value, OrderedDict) and hasattr(value, "_metadata"):
             metadata = self._encode(value._metadata, f"{where}._metadata", depth + 1)
             return {"state_dict": [pairs, metadata]}
+        # A scheduler of PyTorch calls this one's methods. Other Counters come back plain.
+        if isinstance(value, Counter) and where.endswith("['milestones']"):
+            return {"counter": pairs}
         return {"dict": pairs}
 
     def _key(self, key: Any, where: str) -> Any:
@@ -146,6 +149,8 @@ def rebuilt(tree: Any, arrays: list[Any], foreign: Any) -> Any:
             state_dict: Any = OrderedDict(value({"dict": pairs}))
             state_dict._metadata = value(metadata)
             return state_dict
+        case {"counter": pairs}:
+            return Counter(value({"dict": pairs}))
         case {"tuple": entries}:
             return tuple(map(value, entries))
         case {"array": position}:
