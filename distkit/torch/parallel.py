@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+from torch.autograd.function import BackwardCFunction
 
 from distkit.devices.foreign import imported, to_torch
 from distkit.errors import warn
@@ -95,7 +97,7 @@ class _Step:
         summing = Totals(_OP, self.mesh, len(self.counts), lambda name: name.combine)
         try:
             with borrowed_generators(self.device) as seed:
-                totals = summing.run(lambda slot: self._terms(slot, seed), in_turn=True)
+                totals = summing.run(partial(self._terms, seed), in_turn=True)
         except BaseException:
             self.buffers.restore()
             raise
@@ -106,7 +108,7 @@ class _Step:
         loss = totals.get(_LOSS, math.nan if self.is_mean else 0.0)
         return torch.tensor(loss, dtype=self.loss_dtype, device=self.device)
 
-    def _terms(self, slot: Slot, seed: Callable[..., None]) -> Terms:
+    def _terms(self, seed: Callable[..., None], slot: Slot, left: Terms) -> Terms:
         rows = self.counts[slot.index]
         if not rows:
             return {}
@@ -117,20 +119,23 @@ class _Step:
         with within_shard(_OP, slot), torch.enable_grad():
             loss = _checked(self.loss_fn(*shard))
             if loss.requires_grad:
-                self._warn_of_strangers(loss)
-                with torch.autocast(self.device.type, enabled=False):
-                    # A weight that was rounded to a half-precision loss would bias the mean.
-                    (loss.to(self.loss_dtype) * weight).backward()
+                self._backward(loss, weight, left)
         return {_LOSS: loss.item() * weight} | self.gradients.take() | self.buffers.take(rows)
 
-    def _warn_of_strangers(self, loss: torch.Tensor) -> None:
+    def _backward(self, loss: torch.Tensor, weight: float, left: Terms) -> None:
+        nodes = _graph(loss)
+        self._warn_of_strangers(nodes)
+        # A function written in Python may run a pass of its own, as reentrant checkpointing does.
+        # A gradient then comes in parts, and adding each early would change the order of the sum.
+        may_repeat = any(isinstance(node, BackwardCFunction) for node in nodes)
+        early = self.gradients.added_early({} if may_repeat else left)
+        with early, torch.autocast(self.device.type, enabled=False):
+            # A weight that was rounded to a half-precision loss would bias the mean.
+            (loss.to(self.loss_dtype) * weight).backward()
+
+    def _warn_of_strangers(self, nodes: set[Any]) -> None:
         own = set(map(id, self.gradients.trained.values()))
-        seen, pending = {None}, [loss.grad_fn]
-        while pending:
-            if (node := pending.pop()) in seen:
-                continue
-            seen.add(node)
-            pending += [parent for parent, _ in node.next_functions]
+        for node in nodes:
             leaf = getattr(node, "variable", None)
             if isinstance(leaf, torch.nn.Parameter) and id(leaf) not in own:
                 warn(
@@ -139,6 +144,15 @@ class _Step:
                     "give DataParallel all the modules in a torch.nn.ModuleList."
                 )
                 return
+
+
+def _graph(loss: torch.Tensor) -> set[Any]:
+    nodes, pending = set(), [loss.grad_fn]
+    while pending:
+        if (node := pending.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            pending += [parent for parent, _ in node.next_functions]
+    return nodes
 
 
 def _checked(loss: Any) -> torch.Tensor:

@@ -1,7 +1,11 @@
 """What a shard's backward pass leaves in a model, as terms; and their totals, back in the model."""
 
+import contextlib
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from distkit.devices.base import Array, Device
@@ -9,6 +13,7 @@ from distkit.devices.foreign import exported, imported
 from distkit.training.totals import Terms
 
 _HALVES = (torch.float16, torch.bfloat16)  # too few digits to be summed in
+_LARGE = 1 << 14  # elements of a gradient whose memory is worth a hook
 
 
 class Name(NamedTuple):
@@ -26,6 +31,13 @@ def _term(tensor: torch.Tensor, device: Device) -> Array:
     return device.put(imported(tensor.contiguous(), device))
 
 
+def _add_to(total: np.ndarray, p: torch.Tensor) -> None:
+    if p.grad is not None and not p.grad.is_sparse:
+        with np.errstate(all="ignore"):
+            total += imported(p.grad.float() if p.grad.dtype in _HALVES else p.grad)
+        p.grad = None
+
+
 class Gradients:
     """Sets the parameters' gradients aside, so that each shard starts from none."""
 
@@ -35,6 +47,21 @@ class Gradients:
         self.earlier = [p.grad for p in self.trained.values()]
         for p in self.trained.values():
             p.grad = None
+
+    @contextlib.contextmanager
+    def added_early(self, left: Terms) -> Iterator[None]:
+        """Around a backward pass that reaches each parameter once: add large gradients to `left`.
+
+        They are the sums that would follow anyway. But each gradient is still in the cache, and the
+        next one reuses its memory, where a whole new set would be faulted in page by page.
+        """
+        with contextlib.ExitStack() as hooks:
+            for name, p in self.trained.items():
+                total = left.get(Name("gradient", name)) if p.numel() >= _LARGE else None
+                if p.is_cpu and isinstance(total, np.ndarray):
+                    hook = partial(_add_to, total)
+                    hooks.enter_context(p.register_post_accumulate_grad_hook(hook))
+            yield
 
     def take(self) -> Terms:
         terms: Terms = {}

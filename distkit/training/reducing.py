@@ -71,7 +71,7 @@ def reduce_shards(fn: Callable[..., Any], *tensors: Any, op: str = "sum") -> Any
             held.enter_context(torch_single_threaded())
         if not arguments.layout:
             (slot,) = slots(mesh, replicated(()))
-            return job.rebuilt(slot.device.call(job.terms, slot))
+            return job.rebuilt(slot.device.call(job.terms, slot, {}))
         totals = Totals(_OP, mesh, len(job.counts), job.combine_of).run(job.terms)
     job.share_containers()
     return job.rebuilt(totals)
@@ -97,7 +97,7 @@ class _Job:
     def _runs(self, shard: int) -> bool:
         return bool(self.counts[shard]) or (shard == 0 and not any(self.counts))
 
-    def terms(self, slot: Slot) -> Terms:
+    def terms(self, slot: Slot, _: Terms) -> Terms:
         if not self._runs(slot.index):
             return {}
         given = self.arguments.of_shard(slot, lambda array: read_only(slot.device.put(array)))

@@ -19,6 +19,9 @@ from distkit.storage.sharded import Slot, ragged, slots
 # What one shard contributes, by name: Python numbers, and C-ordered arrays that may be overwritten.
 # A name that a shard lacks counts as nothing.
 Terms = dict[Any, Any]
+# Makes a shard's terms. It is also shown those that they will be added to next, if it runs after
+# them. It may add a term there itself, and leave it out of its result.
+TermsOf = Callable[[Slot, Terms], Terms]
 _Form = tuple[tuple[int, ...], np.dtype] | None  # an array's shape and dtype; None for a number
 
 
@@ -30,7 +33,7 @@ class Totals:
         self.slots, self.device = slots(mesh, ragged(count)), mesh.devices[0]
         self._held: dict[Subtree, Terms] = {}
 
-    def run(self, terms_of: Callable[[Slot], Terms], in_turn: bool = False) -> Terms:
+    def run(self, terms_of: TermsOf, in_turn: bool = False) -> Terms:
         """The totals, with arrays on the mesh's first device. An error is raised on every rank.
 
         Devices work side by side, each on arrays of its own. With `in_turn` the first does it all.
@@ -44,13 +47,13 @@ class Totals:
         totals = evaluate((0, self.count), numbers, lambda a, b: self._merged(self.device, a, b))
         return totals | self._settle({name: form for name, form in forms.items() if form})
 
-    def _fold_all(self, terms_of: Callable[[Slot], Terms], in_turn: bool) -> tuple[Any, Any]:
+    def _fold_all(self, terms_of: TermsOf, in_turn: bool) -> tuple[Any, Any]:
         """Combine what this rank can. Returns the forms, and the numbers, which travel whole."""
         tasks = []
         for device, own in groupby(self.slots, lambda s: self.device if in_turn else s.device):
             shards = [slot.index for slot in own]
             trees = subtrees((0, self.count), range(shards[0], shards[-1] + 1))
-            tasks += [(device, (tree, device, terms_of)) for tree in trees]
+            tasks += [(device, (tree, device, terms_of, {})) for tree in trees]
         results = self.device.run(self._fold, tasks, True)
         self._held = {task[1][0]: terms for task, terms in zip(tasks, results)}
         forms: dict[Any, _Form] = {}
@@ -61,10 +64,12 @@ class Totals:
             for tree, terms in self._held.items()
         }
 
-    def _fold(self, tree: Subtree, device: Device, terms_of: Callable[[Slot], Terms]) -> Terms:
+    def _fold(self, tree: Subtree, device: Device, terms_of: TermsOf, left: Terms) -> Terms:
         if tree[1] - tree[0] == 1:
-            return terms_of(self.slots[tree[0] - self.slots[0].index])
-        return self._merged(device, *[self._fold(half, device, terms_of) for half in halves(tree)])
+            return terms_of(self.slots[tree[0] - self.slots[0].index], left)
+        first, second = halves(tree)
+        left = self._fold(first, device, terms_of, {})
+        return self._merged(device, left, self._fold(second, device, terms_of, left))
 
     def _merged(self, device: Device, left: Terms, right: Terms) -> Terms:
         # As between ranks: which sums one device makes depends on the mesh.

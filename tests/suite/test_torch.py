@@ -81,6 +81,33 @@ def test_gradients_and_buffers_follow_the_tree():
     assert torch.equal(model.mask, torch.tensor([0.1, -torch.inf]))
 
 
+@pytest.mark.parametrize("form", ["plain", "bfloat16", "reentrant", "sparse"])
+def test_large_gradients_follow_the_tree(form):
+    """They are added as they appear, where that changes no bit."""
+    from torch.utils.checkpoint import checkpoint
+
+    model = made(lambda: nn.Linear(128, 128, bias=False))
+    model.to(torch.bfloat16 if form == "bfloat16" else torch.float32)
+    weight, counts, rows = model[0].weight, [3, 2, 1, 0, 2, 4, 1], np.tile(X, 32)
+
+    def loss(x):
+        x = x.to(weight.dtype).requires_grad_()
+        if form == "sparse":
+            return (F.embedding(torch.arange(len(x)), weight, sparse=True) * x).sum()
+        for _ in range(2):
+            x = checkpoint(model, x, use_reentrant=True) if form == "reentrant" else model(x)
+        return x.square().sum()
+
+    terms = []
+    for x in torch.tensor(rows).split(counts):
+        loss(x).backward()
+        terms.append(weight.grad.to_dense().float() if len(x) else None)
+        weight.grad = None
+    dk.torch.DataParallel(model).backward(loss, *split(rows, counts=counts), reduction="sum")
+    assert torch.equal(weight.grad.to_dense(), tree_sum(terms).to(weight.dtype))
+    assert weight.grad.is_sparse == (form == "sparse")
+
+
 def test_parameters_that_some_shards_use_or_none():
     model = made(linear, lambda: nn.BatchNorm1d(4), linear)
     twin = copy.deepcopy(model)
@@ -234,3 +261,20 @@ def test_a_datasets_error_reaches_every_rank():
         list(dk.torch.batches({0: 0, 1: 1, 3: 3}, batch_size=3))
     with pytest.raises(TypeError, match="map-style"):
         dk.torch.batches(iter([1]), batch_size=1)
+
+
+def test_a_schedule_of_stages_resumes(shared_tmp):
+    schedulers = torch.optim.lr_scheduler
+
+    def schedule():
+        optimizer = torch.optim.SGD(linear().parameters(), 1.0)
+        stages = [schedulers.ConstantLR(optimizer), schedulers.MultiStepLR(optimizer, [1], 0.5)]
+        optimizer.step()
+        return schedulers.SequentialLR(optimizer, stages, [2])
+
+    dk.save_checkpoint(shared_tmp / "schedule", schedule().state_dict())
+    resumed = schedule()
+    resumed.load_state_dict(dk.load_checkpoint(shared_tmp / "schedule"))
+    for _ in range(3):
+        resumed.step()
+    assert resumed.get_last_lr() == [0.5]
