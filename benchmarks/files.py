@@ -14,6 +14,7 @@ Zarr's default compression and the same chunks.
 """
 
 import argparse
+import ctypes
 import os
 import re
 import shutil
@@ -68,6 +69,7 @@ def h5py_load(path):
 
 def timed(mesh, action):
     """Seconds until the last rank is done, and this rank's peak memory in bytes meanwhile."""
+    ctypes.CDLL(None).malloc_trim(0)  # what the other side has freed is no part of this peak
     Path("/proc/self/clear_refs").write_text("5")
     mesh.barrier()
     start = time.perf_counter()
