@@ -111,6 +111,13 @@ def test_the_launcher_does_not_profile_its_rehearsal(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.npy", "job.toml"]
 
 
+def test_should_stop_has_a_row(tmp_path):
+    """It is often a step's first collective call, and so the place where ranks wait."""
+    done = launch(tmp_path, "import distkit as dk\ndk.should_stop()\n", "--profile", "out")
+    assert done.returncode == 0, done.stderr
+    assert "train.py,2,should_stop,1," in (tmp_path / "out/lines.csv").read_text()
+
+
 def test_a_folder_that_cannot_be_made_is_refused_first(tmp_path):
     done = launch(tmp_path, "print('ran')", "--profile", "train.py/out")
     assert (done.returncode, done.stdout) == (2, "")

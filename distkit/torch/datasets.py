@@ -14,6 +14,7 @@ from distkit.mesh import Mesh, get_mesh
 from distkit.nests import Path, hollow, leaves, map_leaves
 from distkit.ops.core.arguments import is_supported
 from distkit.ops.core.calls import note
+from distkit.profiling.recorder import timed
 from distkit.storage.sharded import Slot, compute, slots
 from distkit.tensors import Tensor
 from distkit.torch.seeding import COLLATION, SAMPLE, borrowed_generators
@@ -120,6 +121,10 @@ class DatasetBatches(Iterator[Any]):
         if not self._firsts:
             self._loaded = iter(())  # which ends the workers
             raise StopIteration
+        return self.next_batch()
+
+    @timed
+    def next_batch(self) -> Any:
         mesh, rows, self._firsts = self._mesh, self._plan.rows(self._firsts[0]), self._firsts[1:]
         note(mesh, _OP, rows=rows)
         batch = _Batch(mesh, balanced((len(rows),), 0, mesh.num_shards))

@@ -17,6 +17,7 @@ from distkit.ops.core.on_disk import OnDisk, for_the_check, is_on_disk
 from distkit.ops.core.operands import mesh_of
 from distkit.ops.indexing.reading import take
 from distkit.ops.splitting import cut
+from distkit.profiling.recorder import timed
 from distkit.storage.sharded import Slot, compute
 from distkit.tensors import Tensor
 from distkit.training.epochs import Epoch
@@ -85,6 +86,10 @@ class Batches(Iterator[tuple[Any, ...]]):
     def __next__(self) -> tuple[Any, ...]:
         if not self._firsts:
             raise StopIteration
+        return self.next_batch()
+
+    @timed
+    def next_batch(self) -> tuple[Any, ...]:
         rows, self._firsts = self._plan.rows(self._firsts[0]), self._firsts[1:]
         note(self._mesh, "batches", rows=rows)
         return _each(lambda source: self._batch(source, rows), self._sources)

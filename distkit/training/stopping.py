@@ -2,11 +2,13 @@
 
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.core.calls import note
+from distkit.profiling.recorder import timed
 from distkit.transports.process import preemption
 
 _STOP = 0x5709  # the signature of its round
 
 
+@timed
 def should_stop(*, mesh: Mesh | None = None) -> bool:
     """Whether the job has been asked to stop, by SIGTERM or SIGUSR1 to the launcher or any rank.
 

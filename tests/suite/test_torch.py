@@ -278,3 +278,10 @@ def test_a_schedule_of_stages_resumes(shared_tmp):
     for _ in range(3):
         resumed.step()
     assert resumed.get_last_lr() == [0.5]
+
+
+@pytest.mark.parametrize("module", [dk, dk.torch])
+def test_loading_a_batch_shows_in_a_profile(module):
+    with dk.profile() as profile:
+        list(module.batches(np.arange(5), batch_size=2))
+    assert {row["calls"] for row in profile.rows if row["op"] == "next_batch"} == {3}
