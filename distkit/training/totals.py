@@ -49,7 +49,7 @@ class Totals:
 
     def _fold_all(self, terms_of: TermsOf, in_turn: bool) -> tuple[Any, Any]:
         """Combine what this rank can. Returns the forms, and the numbers, which travel whole."""
-        tasks = []
+        tasks: list[tuple[Device, tuple[Any, ...]]] = []
         for device, own in groupby(self.slots, lambda s: self.device if in_turn else s.device):
             shards = [slot.index for slot in own]
             trees = subtrees((0, self.count), range(shards[0], shards[-1] + 1))
