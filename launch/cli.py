@@ -66,6 +66,7 @@ def main() -> None:
 )
 @click.option("--check", type=_limited("check"), help="What ranks compare as they run.")
 @click.option("--transport", type=_limited("transport"), help="How GPUs exchange data.")
+@click.option("--fuse/--no-fuse", default=None, help="Run chains of elementwise ops in one pass.")
 @click.option(
     "--threads",
     type=_limited("threads"),

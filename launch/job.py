@@ -31,6 +31,7 @@ class Options:
     timeout: float | None = None
     check: str | None = None
     transport: str | None = None
+    fuse: bool | None = None
     threads: int | None = None
     bind: str | None = None
     hosts: str | None = None

@@ -226,3 +226,10 @@ def test_another_mpis_launcher_on_path_is_passed_over_and_refused_if_named(shell
         f"{sys.prefix}/bin/mpiexec "
     )
     shell.refuse("-n", "2", "--mpiexec", other, "report.py", says=["MPICH", "Open MPI", "Fix:"])
+
+
+def test_fusion_is_turned_off_by_the_job_file_and_on_again_by_the_flag(shell):
+    shell.write("fuse.py", "import distkit as dk; print(dk.get_mesh().fuse)")
+    shell.write("job.toml", '[launch]\nfuse = false\n[job]\nscript = "fuse.py"')
+    assert shell.succeed("job.toml").stdout == "False\n"
+    assert shell.succeed("--fuse", "job.toml").stdout == "True\n"

@@ -78,7 +78,7 @@ def test_an_array_that_only_the_call_stack_holds_stays_as_it_was():
     # From Python 3.14 on, an argument may borrow its caller's reference without being counted.
     def write(x, held):
         x += 1
-        return [block.max(initial=0) for block in held]
+        return [host(block).max(initial=0) for block in held]
 
     x = dk.zeros(8)
     block = x._data.blocks[0]
