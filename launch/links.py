@@ -10,6 +10,7 @@ import resource
 import secrets
 import selectors
 import socket
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,7 @@ from distkit.launch.launchers.hosts import address_of, host_of, is_loopback
 from distkit.launch.outcome import Outcome
 
 _LONGEST_MESSAGE = 1 << 16
+_LAST_WORDS_SECONDS = 1
 
 
 @dataclass(eq=False)
@@ -86,6 +88,15 @@ class Links:
             elif key.data:
                 self._read(key.data)
         return any(key.data and key.data.rank is not None for key in ready)
+
+    def drain(self) -> None:
+        """Hear the last words. A killed rank's link can close a moment after its launcher ends."""
+        deadline = time.monotonic() + (0 if self.command.is_direct else _LAST_WORDS_SECONDS)
+        while any(peer.rank is not None and not peer.has_ended for peer in self._peers):
+            if not self.listen(max(deadline - time.monotonic(), 0)):
+                break
+        while self.listen(0):
+            pass
 
     def close(self) -> None:
         for peer in list(self._peers):

@@ -101,8 +101,7 @@ class _Run:
             self.take_signals(signals)
             self._heed_ranks()
             self._reap()
-        while self.links.listen(0):
-            pass
+        self.links.drain()
         self.outcome.returncode = self.process.returncode
         if self.is_direct:
             self.outcome.end(0, self.process.returncode)

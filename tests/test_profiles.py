@@ -143,11 +143,19 @@ def test_each_moment_is_charged_once_and_to_the_users_line():
     assert 0.06 <= outer["compute"] <= sum(row["compute"] for row in p.rows) <= elapsed
 
 
-def test_peak_memory_sees_a_temporary():
-    with dk.profile() as p:
-        dk.arange(3)
-        held = dk.ones(2**23).astype("f4")
-    assert rows_of(p, "ones")[0]["peak"] - rows_of(p, "arange")[0]["peak"] >= held.size * 7
+def test_peak_memory_sees_a_temporary(tmp_path):
+    """In a new process, which has no freed memory to use again."""
+    script = """
+        import numpy as np, distkit as dk
+        x = dk.ones(3, split=0)
+        with dk.profile() as p:
+            dk.arange(3)
+            dk.map_shards(lambda a: a * np.ones(2**24).sum(), x)
+        peaks = {row["op"]: row["peak"] for row in p.rows}
+        assert 120 < (peaks["map_shards"] - peaks["arange"]) / 2**20 < 140, peaks
+    """
+    done = run_script(script, tmp_path)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_long_profile_stays_bounded(monkeypatch, tmp_path):

@@ -86,6 +86,7 @@ def test_cupy_has_a_loop_wherever_the_stand_in_has(offered):
     lacking = set()
     for name in ufuncs.keys() - missing:
         theirs = [loop.split("->")[0] for loop in getattr(cupy, name).types]
+        theirs = [loop for loop in theirs if "E" not in loop]  # bfloat16, which NumPy lacks
         for loop in (loop.split("->")[0] for loop in ufuncs[name].types):
             if set(loop) <= set("?bBhHiIlLefdFD") and not any(
                 all(map(np.can_cast, loop, other)) for other in theirs

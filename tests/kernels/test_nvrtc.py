@@ -66,7 +66,7 @@ def chain_ptx(program, forms):
         nvrtc.destroyProgram(code)
 
 
-@pytest.mark.parametrize("dtype", map(np.dtype, ["float32", "float64"]))
+@pytest.mark.parametrize("dtype", [np.dtype("float32"), np.dtype("float64")])
 def test_chains_compile_and_do_not_contract(dtype):
     def step(ufunc):
         return steps.ufunc_step(ufunc, (dtype,) * ufunc.nin, True)
