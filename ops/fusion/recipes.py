@@ -8,7 +8,7 @@ import numpy as np
 
 from distkit.devices.base import Array, Device
 from distkit.layout.layouts import Shape, with_length
-from distkit.ops.fusion import cpu, gpu
+from distkit.ops.fusion import cpu, gpu, plain
 from distkit.ops.fusion.origins import ALL_ERRORS, raise_in_sum
 from distkit.ops.fusion.pending import Link, Segmented
 from distkit.ops.fusion.steps import Program
@@ -70,6 +70,10 @@ class Recipe:
         """On a CPU, the sums over `axes`, on which `out` has length 1. See sums.h."""
         if len(self.stretches) > 1 and self.axis in axes:
             return Recipe.of(self.device, self.array()).sum_into(out, axes, is_along)
+        first, *others = self.stretches
+        is_array = not (others or first.program) and first.inputs[0].shape == self.shape
+        if is_array and not is_along and plain.sum_of_rows(first.inputs[0], tuple(axes), out):
+            return out
         summed = sum(1 << axis for axis in axes)
         for stretch in self.stretches:
             shape = with_length(self.shape, self.axis, stretch.stop - stretch.start)
@@ -142,8 +146,10 @@ def _run(stretch: Stretch, out: Array, shape: Shape, summed: int, is_along: bool
     watched = ALL_ERRORS & ~4 if summed else 0  # a sum cannot underflow
     for link in stretch.links:
         watched |= link.watched
-    errors = cpu.run(stretch.program, stretch.inputs, out, shape, watched, summed, is_along)
-    if errors:
+    errors = None if summed else plain.lone_step(stretch.program, stretch.inputs, out)
+    if errors is None:
+        errors = cpu.run(stretch.program, stretch.inputs, out, shape, watched, summed, is_along)
+    if errors and any(errors):
         for link, own in zip(stretch.links, errors):
             # A step may run many times, but it warns once.
             fresh, link.watched = own & link.watched, link.watched & ~own

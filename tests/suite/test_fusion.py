@@ -159,7 +159,7 @@ def test_what_may_raise_runs_at_once():
 
 
 def test_a_late_failure_names_its_line(monkeypatch):
-    y, line = dk.ones(40) * 2, inspect.currentframe().f_lineno
+    y, line = (dk.ones(40) + 0) * 2, inspect.currentframe().f_lineno
 
     def fail(*args):
         raise MemoryError
@@ -260,3 +260,12 @@ def test_shifted_slices_move_only_their_edges(axis, mesh):
     assert peak_of(run) < 1.3 * u.local().nbytes + 50_000
     assert mesh.transport.bytes_sent - before <= 5 * a[0].nbytes
     assert_same(stencil(u), stencil(a))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("shape", [(2100, 130), (70, 61, 64), (90_001, 3), (5, 60_000)])
+def test_rows_are_summed_in_one_order_by_numpy_and_by_the_engine(shape, dtype):
+    a = np.random.default_rng(0).normal(size=shape).astype(dtype)
+    a[..., 0], a[0, ..., 1] = -0.0, -np.nan
+    x, axes = dk.split_data(a, 1), tuple(range(len(shape) - 1))
+    assert x.sum(axes).numpy().tobytes() == (x * 1).sum(axes).numpy().tobytes()
