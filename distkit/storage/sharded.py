@@ -126,9 +126,14 @@ def per_block(
                 return first.run(kernel, tasks, heavy)
         return first.run(kernel, tasks, heavy)
     except Exception as error:
-        if layout.num_shards:
-            mesh.transport.fail(error)
+        _tell_others(mesh, layout, error)
         raise
+
+
+def _tell_others(mesh: Mesh, layout: Layout, error: Exception) -> None:
+    """Work on a replicated array fails on every rank by itself."""
+    if layout.num_shards:
+        mesh.transport.fail(error)
 
 
 def _largest(layout: Layout, operands: tuple[Any, ...]) -> int:
@@ -145,10 +150,22 @@ def compute(
     uses_blas: bool = False,
 ) -> Sharded:
     """The array whose blocks `kernel` returns, cast to `dtype`; see `per_block`."""
-    blocks = per_block(mesh, layout, kernel, *operands, heavy=heavy, uses_blas=uses_blas)
+    here = slots(mesh, layout)
+    if len(here) == 1 and here[0].xp is np and not uses_blas:
+        # One block on a CPU: dealing out the work would take longer than a small op does.
+        args = [here[0]]
+        try:
+            for operand in operands:
+                args.append(operand.blocks[0] if isinstance(operand, Sharded) else operand)
+            blocks = [kernel(*args)]
+        except Exception as error:
+            _tell_others(mesh, layout, error)
+            raise
+    else:
+        blocks = per_block(mesh, layout, kernel, *operands, heavy=heavy, uses_blas=uses_blas)
     for block in blocks:
         if block.dtype != dtype or not block.ndim:
-            blocks = [as_block(*pair, dtype) for pair in zip(slots(mesh, layout), blocks)]
+            blocks = [as_block(*pair, dtype) for pair in zip(here, blocks)]
             break
     return Sharded(mesh, layout, dtype, blocks)
 

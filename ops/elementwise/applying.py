@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, Shape, broadcast_shape
+from distkit.layout.layouts import Layout, broadcast_shape
 from distkit.mesh import Mesh
 from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.broadcasting import aligned_for_chain, aligned_layout, broadcast_layout
@@ -24,7 +24,7 @@ from distkit.ops.fusion.bounds import expect_reuse
 from distkit.ops.fusion.chains import recipes
 from distkit.ops.fusion.pending import is_pending
 from distkit.ops.fusion.recipes import write
-from distkit.storage.sharded import Kernel, Sharded, Slot, compute, slots
+from distkit.storage.sharded import Kernel, Slot, compute
 from distkit.tensors import Tensor
 
 # Left as they are, so that NumPy promotes them as it would on one array.
@@ -75,7 +75,6 @@ class _Plan(NamedTuple):
     kernel: Kernel
     aligned: tuple[Any, ...]  # the layout that each tensor among the inputs must have
     moves: bool  # whether any has another
-    ufunc: Any  # that the kernel calls, if it does nothing else
 
 
 @planned
@@ -86,8 +85,7 @@ def _plan(op: Elementwise, into: Layout | None, *inputs: Any) -> _Plan:
     layouts = [own for own, _ in pairs if type(own) is Layout]
     layout = into or broadcast_layout(layouts)
     wanted = tuple(aligned_layout(own, layout) if type(own) is Layout else own for own, _ in pairs)
-    ufunc = op.fused if op.takes_out and op.fused is getattr(np, op.name, None) else None
-    return _Plan(layout, dtype, kernel, wanted, wanted != inputs[::2], ufunc)
+    return _Plan(layout, dtype, kernel, wanted, wanted != inputs[::2])
 
 
 @planned
@@ -100,7 +98,11 @@ def _resolve(op: Elementwise, *kinds: Any) -> tuple[np.dtype, Kernel]:
     with np.errstate(all="ignore"):
         dtype, call = checked_dtype(op.call(np, None, *samples).dtype), op.call
 
+    ufunc = op.fused if op.fused is getattr(np, op.name, None) else None
+
     def into_new(slot: Slot, *blocks: Any) -> Array:
+        if ufunc and slot.xp is np:
+            return ufunc(*blocks, out=np.empty(slot.shape, dtype))
         return call(slot.xp, slot.device.empty(slot.shape, dtype), *blocks)
 
     def as_made(slot: Slot, *blocks: Any) -> Array:
@@ -178,25 +180,9 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
         result = chained(op.fused, mesh, plan.layout, plan.dtype, operands)
         if result and tracked and needs_grad(*inputs):
             expect_reuse(result)
-    elif plan.ufunc and len(here := slots(mesh, plan.layout)) == 1 and here[0].xp is np:
-        result = _on_one_block(mesh, plan, here[0].shape, operands)
     if result is None:
         result = compute(mesh, plan.layout, plan.dtype, plan.kernel, *operands)
     return recorded(op.name, inputs, result) if tracked else Tensor(result)
-
-
-def _on_one_block(mesh: Mesh, plan: _Plan, shape: Shape, operands: list[Any]) -> Sharded:
-    """`compute`, without the layers of calls that take longer than a small op itself."""
-    try:
-        for position, operand in enumerate(operands):
-            if isinstance(operand, Sharded):
-                operands[position] = operand.blocks[0]
-        block = plan.ufunc(*operands, out=np.empty(shape, plan.dtype))
-    except Exception as error:
-        if plan.layout.num_shards:
-            mesh.transport.fail(error)
-        raise
-    return Sharded(mesh, plan.layout, plan.dtype, [block])
 
 
 def apply_into(

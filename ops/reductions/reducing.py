@@ -60,7 +60,8 @@ class Reduction:
 
 
 def _shaped(slot: Slot, kernel: Kernel, *blocks: Any) -> Array:
-    return slot.xp.ascontiguousarray(kernel(slot, *blocks)).reshape(slot.shape)
+    result = slot.xp.ascontiguousarray(kernel(slot, *blocks))
+    return result if result.shape == slot.shape else result.reshape(slot.shape)
 
 
 _plan = planned(Reduction)

@@ -53,7 +53,7 @@ def _exactly(divisor: Any, dtype: np.dtype) -> Any:
 
 
 def _add_block(slot: Slot, block: Array, axes: Shape, dtype: np.dtype) -> Array:
-    if overlaps(block):
+    if not block.flags.c_contiguous and overlaps(block):
         return window_sum(slot.device, block, axes, dtype)
     return block_sum(slot.xp, block, axes, dtype)
 
@@ -64,19 +64,27 @@ def _add_large(slot: Slot, block: Any, axes: Shape, dtype: np.dtype, split: int 
     return large_sum(slot.device, block, axes, dtype, split)
 
 
+def _total(data: Sharded, over: Reduction, dtype: np.dtype, divisor: int) -> Sharded:
+    wide = accumulator(dtype)
+    if data.layout.mean_block < sizes.LARGE:
+        total = over.run(wide, "add", _add_block, data, over.axes, wide)
+    else:
+        split = over.source.split
+        total = over.run(wide, "add", _add_large, reducible(data), over.axes, wide, split)
+    return total if divisor == 1 and wide == dtype else divided(total, divisor, dtype)
+
+
 def summed(x: Tensor, over: Reduction, dtype: np.dtype, divisor: int = 1) -> Tensor:
-    """The sum, over `divisor`. Its adjoint is a broadcast, which takes no memory."""
-    wide, own, split = accumulator(dtype), x._data.dtype, over.source.split
-
-    def add(data: Sharded) -> Sharded:
-        if data.layout.mean_block < sizes.LARGE:
-            total = over.run(wide, "add", _add_block, data, over.axes, wide)
-        else:
-            total = over.run(wide, "add", _add_large, reducible(data), over.axes, wide, split)
-        return divided(total, divisor, dtype)
-
+    """The sum, over `divisor`."""
     if x._node is None:
-        return Tensor(add(x._data))
+        return Tensor(_total(x._data, over, dtype, divisor))
+    return _recorded_sum(x, over, dtype, divisor)
+
+
+def _recorded_sum(x: Tensor, over: Reduction, dtype: np.dtype, divisor: int) -> Tensor:
+    """The adjoint is a broadcast, which takes no memory."""
+    wide, own = accumulator(dtype), x._data.dtype
+    add = functools.partial(_total, over=over, dtype=dtype, divisor=divisor)
 
     def share(slot: Slot, grad: Array) -> Array:
         device, each = slot.device, over.widened(grad, slot.shape)
