@@ -33,6 +33,7 @@ def test_three_ranks():
 
 
 @pytest.mark.mpi
+@pytest.mark.ci_only
 def test_two_ranks_of_two_devices():
     run_suite(2, "cpu,cpu")
 
