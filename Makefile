@@ -9,6 +9,9 @@ NEWEST := .venv-newest
 OLDEST := .venv-oldest
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard ops/kernels/*.c ops/kernels/*.h ops/fusion/*.c ops/fusion/*.h distkit/transports/agreement/*.c)
 
+# Tests start thousands of processes. Without cached bytecode, each would compile NumPy anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-more test-openmpi test-openmpi4 test-network test-newest test-oldest test-slow lint reference bench gpu-check clean
 
 run: $(VENV)/.run

@@ -37,7 +37,7 @@ def slice_plan(source: Layout, box: Box, reverses: bool, gathers: bool = False) 
 
     Ranges of under two elements are equal whatever their step, hence the flag.
     """
-    shape, axis = tuple(map(len, box)), source.split
+    box, shape, axis = _tidy(box), tuple(map(len, box)), source.split
     if axis is None or gathers:
         target = replicated(shape)
     elif reverses:
@@ -56,22 +56,23 @@ def ascending(rows: range) -> range:
     return rows if rows.step > 0 else rows[::-1]
 
 
-def tidy(box: Box) -> Box:
+def _tidy(box: Box) -> Box:
     """Without the steps, which may be huge, of ranges too short to use them."""
-    if min(map(len, box), default=2) > 1:
-        return box
     return tuple(rows if len(rows) > 1 else ascending(rows) for rows in box)
 
 
 def sliced(x: Tensor, box: Box, gathers: bool = False) -> Tensor:
-    reverses = x.split is not None and box[x.split].step < 0
+    layout = x._data.layout
+    reverses = layout.split is not None and box[layout.split].step < 0
+    if x._node is None:
+        return Tensor(exchange(slice_plan(layout, box, reverses, gathers), [x._data]))
     if is_windows(x) and recording.get():
         x = _sliced_windows(x, tuple(map(ascending, box)))
         box = tuple(
             kept[:: 1 if rows.step > 0 else -1] for kept, rows in zip(full_box(x.shape), box)
         )
     layout = x._data.layout
-    plan = slice_plan(layout, tidy(box), reverses, gathers)
+    plan = slice_plan(layout, box, reverses, gathers)
     if x._node is None or x._node.takes is not Takes.TOTAL or not plan.stays:
         return move(plan, [x])
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distkit.devices.arrays import to_host
-from distkit.devices.base import Array, Device, Task
+from distkit.devices.base import Array, Copy, Device, Task
 from distkit.devices.workers import in_parallel
 
 # glibc hands freed memory back to the system unless it has seen a larger block freed, so a loop
@@ -41,6 +41,13 @@ class Cpu(Device):
 
     def copy(self, target: Array, source: Array) -> None:
         target[...] = self.put(source)
+
+    def copy_all(self, copies: Sequence[Copy], heavy: bool) -> None:
+        if heavy:
+            super().copy_all(copies, heavy)
+            return
+        for _, target, source in copies:
+            target[...] = to_host(source)
 
     def synchronize(self) -> None:
         """NumPy's calls are finished when they return."""

@@ -42,7 +42,8 @@ def exchange(plan: Plan, sources: Sequence[Sharded]) -> Sharded:
         mesh.transport.check(work.digest)
         tally.moved = plan
         job.communicate()
-    job.add_up()
+    if plan.adds:
+        job.add_up()
     return Sharded(mesh, plan.target, job.dtype, job.blocks)
 
 
@@ -110,28 +111,25 @@ class _Job:
         return block
 
     def copy_local(self) -> None:
-        if self.parts and not self.plan.adds:
-            copies = [
-                (slot.device, block[move.given], part)
-                for slot, block, parts in self.parts
-                for move, part in parts
-            ]
-            devices = self.mesh.devices
-            if not self.plan.target.num_shards and devices[0].kind == "cpu":
-                # One block would keep one thread busy, but any thread can write to it.
-                count = len(copies)
-                copies = [
-                    (devices[i * len(devices) // count], *c[1:]) for i, c in enumerate(copies)
-                ]
-            devices[0].copy_all(copies, self.plan.target.size >= PARALLEL_SIZE)
+        if self.plan.adds or not self.parts:
+            return
+        copies, devices = [], self.mesh.devices
+        for slot, block, parts in self.parts:
+            for move, part in parts:
+                copies.append((slot.device, block[move.given], part))
+        if not self.plan.target.num_shards and devices[0].kind == "cpu":
+            # One block would keep one thread busy, but any thread can write to it.
+            count = len(copies)
+            copies = [(devices[i * len(devices) // count], *c[1:]) for i, c in enumerate(copies)]
+        devices[0].copy_all(copies, self.plan.target.size >= PARALLEL_SIZE)
 
     def add_up(self) -> None:
-        if self.parts and self.plan.adds:
+        if self.parts:
             tasks = [(part[0].device, part) for part in self.parts]
             self.mesh.devices[0].run(_add_parts, tasks, self.plan.target.size >= PARALLEL_SIZE)
 
     def communicate(self) -> None:
-        if counts := self._all_gather_counts():
+        if self.plan.target.is_replicated and (counts := self._all_gather_counts()):
             self.copy_local()
             self.mesh.transport.all_gather(self.blocks[0].reshape(-1), counts)
             return
@@ -143,7 +141,7 @@ class _Job:
     def _all_gather_counts(self) -> list[int] | None:
         """Each rank's elements, if the plan is MPI's all-gather: runs of one flat array."""
         source, target = self.plan.sources[0], self.plan.target
-        if source.split is None or not target.is_replicated or source.spans.overlap:
+        if source.split is None or source.spans.overlap:
             return None
         if math.prod(source.shape[: source.split]) != 1 or self.plan != copy_plan(source, target):
             return None

@@ -1,5 +1,6 @@
 """One mesh's link to its other ranks."""
 
+import operator
 import os
 import pickle
 from collections.abc import Callable, Sequence
@@ -22,6 +23,7 @@ from distkit.transports.tally import tally
 
 T = TypeVar("T")
 _SHARE, _DEAL = 1, 4  # signatures
+_nbytes = operator.attrgetter("nbytes")
 
 _forked: list[bool] = []  # not empty in a forked child; asking for the pid is a system call
 os.register_at_fork(after_in_child=lambda: _forked.append(True))
@@ -107,7 +109,8 @@ class MpiTransport(Transport):
     def transfer(
         self, sends: Messages, receives: Messages, meanwhile: Callable[[], Any] = _nothing
     ) -> None:
-        self._count(sum(array.nbytes for arrays in sends.values() for array in arrays))
+        for arrays in sends.values():
+            self._count(sum(map(_nbytes, arrays)))
         self._carry(self.carrier.transfer, sends, receives, self._wait, meanwhile)
 
     def all_gather(self, flat: Array, counts: Sequence[int]) -> None:
@@ -157,7 +160,7 @@ class MpiTransport(Transport):
         tally.sent += sent
 
     def _wait(self, done: Callable[[], Any]) -> Any:
-        return self.control.watch.wait(done, self._timeout, may_sleep=False)
+        return done() or self.control.watch.wait(done, self._timeout, may_sleep=False)
 
     def _carry(self, action: Callable[..., T], *args: Any) -> T:
         try:

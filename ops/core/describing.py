@@ -69,7 +69,11 @@ def describe(value: Any, whole: bool, budget: int = SAMPLE) -> Any:
     if type(value) in _SCALARS:
         return value
     if type(value) is slice:
-        return tuple(_describe_each((value.start, value.stop, value.step), whole, SAMPLE))
+        bounds = value.start, value.stop, value.step
+        is_plain = _SCALARS.issuperset(map(type, bounds))
+        return bounds if is_plain else tuple(_describe_each(bounds, whole, SAMPLE))
+    if type(value) is tuple and len(value) <= budget:  # as an index is
+        return _describe_each(value, whole, budget // (len(value) or 1) + 4)
     if isinstance(value, np.ndarray):
         dtype = value.dtype
         values = _values(value, whole) if dtype.char in _NUMBER_CODES else None
@@ -92,7 +96,10 @@ def _describe_list(items: Sequence[Any], whole: bool, budget: int) -> Any:
 def _describe_each(items: Sequence[Any], whole: bool, budget: int) -> list[Any]:
     if _SCALARS.issuperset(map(type, items)):
         return list(items)
-    return [describe(item, whole, budget) for item in items]
+    described = []
+    for item in items:
+        described.append(describe(item, whole, budget))
+    return described
 
 
 def _describe_other(value: Any, whole: bool) -> Any:

@@ -171,10 +171,7 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
         return apply(op, *prepare(inputs, mesh_of(inputs)), into=into)
     plan = _plan(op, into, *key)
     if plan.moves or is_lent:
-        inputs = tuple(
-            realigned(x, to) if type(x) is Tensor else x for x, to in zip(inputs, plan.aligned)
-        )
-        operands = [x._data if type(x) is Tensor else x for x in inputs]
+        inputs, operands = _realign(inputs, plan.aligned)
     result = None
     if plan.layout.mean_block >= sizes.LARGE:
         result = chained(op.fused, mesh, plan.layout, plan.dtype, operands)
@@ -183,6 +180,17 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
     if result is None:
         result = compute(mesh, plan.layout, plan.dtype, plan.kernel, *operands)
     return recorded(op.name, inputs, result) if tracked else Tensor(result)
+
+
+def _realign(inputs: Sequence[Any], layouts: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
+    """The inputs with their tensors in `layouts`, and the operands that those give."""
+    moved, operands = [], []
+    for x, layout in zip(inputs, layouts):
+        if type(x) is Tensor and (x._data.layout is not layout or x._data.is_lent):
+            x = realigned(x, layout)
+        moved.append(x)
+        operands.append(x._data if type(x) is Tensor else x)
+    return tuple(moved), operands
 
 
 def apply_into(

@@ -31,7 +31,7 @@ def lone_step(program: Program, inputs: Sequence[np.ndarray], out: np.ndarray) -
         if ufunc:
             ufunc(*operands, out=out)
         else:
-            np.copyto(out, *operands, casting="unsafe")
+            np.copyto(out, operands[0], casting="unsafe")
     return errors
 
 

@@ -1,5 +1,6 @@
 """`x[...] = value`. The value is aligned to the target, and the target stays in its layout."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape
-from distkit.layout.plans import full_box
+from distkit.layout.plans import Box, full_box
+from distkit.mesh import Mesh
 from distkit.ops.core.broadcasting import aligned, aligned_for_chain, check_broadcast, spread
 from distkit.ops.core.calls import collective
 from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
@@ -30,8 +32,8 @@ from distkit.ops.indexing.parsing import Selection, parse
 from distkit.ops.indexing.points import Points, points_shape
 from distkit.ops.indexing.reading import boxed, final_order, point_indices
 from distkit.ops.shape.axes import inverse, permuted, regrouped
-from distkit.ops.slicing import ascending, local_boxes, slice_plan, sliced, tidy
-from distkit.storage.sharded import Kernel, Sharded, Slot, copied
+from distkit.ops.slicing import ascending, local_boxes, slice_plan, sliced
+from distkit.storage.sharded import Kernel, Sharded, Slot, copied, slots
 from distkit.tensors import Tensor
 
 
@@ -61,11 +63,11 @@ def setitem(x: Tensor, index: Any, value: Any) -> None:
 class _Region:
     """A selection's box within a tensor's shards, for a box that moves no data when cut out."""
 
-    def __init__(self, x: Tensor, selection: Selection) -> None:
+    def __init__(self, mesh: Mesh, within: Layout, selection: Selection) -> None:
         self.selection = selection
-        plan = slice_plan(x._data.layout, tidy(selection.box), False)
-        self.places = local_boxes(plan, x.mesh)
-        axis = None if x.split is None else selection.sources.index(x.split)
+        plan = slice_plan(within, selection.box, False)
+        self.places = local_boxes(plan, mesh)
+        axis = None if within.split is None else selection.sources.index(within.split)
         self.layout: Layout = plan.target.reshaped(selection.shape, axis)
 
     def write(
@@ -81,10 +83,11 @@ class _Region:
 
         The value's gradient is `read` from the box of the result's; `x`'s is zero where written.
         """
+        parts = slots(x._data.mesh, self.layout)
 
         def on_region(slot: Slot, block: Array, *args: Any) -> None:
             if slot.index in self.places:
-                shape = self.layout.block_shape(slot.index)
+                shape = parts[slot.position].shape
                 kernel(slot, block[self.places[slot.index]].reshape(shape), *args)
 
         def cleared(grad: Sharded) -> Sharded:
@@ -119,31 +122,52 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
 
 
 def _assign_box(x: Tensor, selection: Selection, value: Tensor) -> None:
-    value, axes = _fitted(value, selection.shape), tuple(range(x.ndim))
-    if (sources := selection.sources) != axes:
+    if value._data.layout.shape != selection.shape:
+        value = _fitted(value, selection.shape)
+    region, is_reversed, is_most = _box_plan(x._data.mesh, x._data.layout, selection.box)
+    if (sources := selection.sources) != (axes := region.selection.sources):
         value = as_tensor(value, borrow=True)
         if value.split is not None and sources[value.split] is None:
             value = value.gather()
         shape = tuple(value.shape[sources.index(i)] if i in sources else 1 for i in axes)
         value = regrouped(value, shape, None if value.split is None else sources[value.split])
-    # Reverse the value rather than the target, whose rows then stay in their shards.
-    ways = [-1 if rows.step < 0 and n > 1 else 1 for rows, n in zip(selection.box, value.shape)]
-    if -1 in ways:
-        value = sliced(value, tuple(rows[::way] for rows, way in zip(full_box(value.shape), ways)))
-    box = tuple(map(ascending, selection.box))
-    region = _Region(x, Selection(box, tuple(map(len, box)), axes, {}, 0))
-
-    def kernel(slot: Slot, part: Array, new: Any) -> None:
-        write(part, new)
-
-    value = spread(aligned_for_chain(value, region.layout), region.layout)
-    is_most = 2 * region.layout.size > x.size and all(rows.step == 1 for rows in box)
+    if is_reversed:
+        value = _reversed_like(value, selection.box)
+    value = aligned_for_chain(value, region.layout)
+    if value._data.layout is not region.layout:
+        value = spread(value, region.layout)
     if is_most and is_large(region.layout):
         # If the value reads `x`, as a stencil's does, it goes straight to new memory.
-        region.write(x, value, kernel, lambda new: (recipes(new),), unchanged, region.around)
+        region.write(x, value, _fill, _as_recipes, unchanged, region.around)
     else:
         reclaim(x)
-        region.write(x, value, kernel, lambda new: (recipes(new),), unchanged)
+        region.write(x, value, _fill, _as_recipes, unchanged)
+
+
+@functools.lru_cache(maxsize=512)
+def _box_plan(mesh: Mesh, within: Layout, box: Box) -> tuple[_Region, bool, bool]:
+    """The region in rising order; whether `box` has another; whether it is most of the tensor."""
+    rising = tuple(map(ascending, box))
+    selection = Selection(rising, tuple(map(len, box)), tuple(range(len(box))), {}, 0)
+    region = _Region(mesh, within, selection)
+    is_most = 2 * region.layout.size > within.size and all(rows.step == 1 for rows in rising)
+    return region, rising != box, is_most
+
+
+def _reversed_like(value: Tensor, box: Box) -> Tensor:
+    """Reverse the value rather than the target, whose rows then stay in their shards."""
+    ways = [-1 if rows.step < 0 and n > 1 else 1 for rows, n in zip(box, value.shape)]
+    if -1 not in ways:
+        return value
+    return sliced(value, tuple(rows[::way] for rows, way in zip(full_box(value.shape), ways)))
+
+
+def _fill(slot: Slot, part: Array, new: Any) -> None:
+    write(part, new)
+
+
+def _as_recipes(new: Any) -> tuple[Any, ...]:
+    return (recipes(new),)
 
 
 def _assign_points(x: Tensor, selection: Selection, value: Tensor) -> None:
@@ -157,7 +181,7 @@ def _assign_points(x: Tensor, selection: Selection, value: Tensor) -> None:
         _assign_points(part, within, value)
         _assign_box(x, selection, part)
         return
-    region, lone = _Region(x, selection), lone_mask(selection)
+    region, lone = _Region(x.mesh, x._data.layout, selection), lone_mask(selection)
     if not lone:
         _put(x, region, value)
     elif value.ndim:

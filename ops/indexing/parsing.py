@@ -1,6 +1,7 @@
 """NumPy's rules for `x[...]`, reduced to a box and some index arrays."""
 
 import operator
+from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,17 +37,16 @@ class Selection(NamedTuple):
 
 
 def parse(x: Tensor, index: Any) -> Selection:
-    """Loops use the same few slices again and again, so their selections are kept."""
+    """Loops use the same few indices again and again, so their selections are kept."""
     given = index if isinstance(index, tuple) else (index,)
-    key: list[Any] = [x._data.layout.shape]
+    key: list[Any] = []
     for entry in given:
-        if type(entry) is not slice:
-            return _parsed(x, given)
-        key += entry.start, entry.stop, entry.step
+        # The first word tells a slice from the others.
+        key += (0, entry.start, entry.stop, entry.step) if type(entry) is slice else (1, entry)
     # By type, since 1.0 equals 1 and is no index.
-    if not _PLAIN_BOUNDS.issuperset(map(type, key[1:])):
+    if not _PLAIN_WORDS.issuperset(map(type, key)):
         return _parsed(x, given)
-    found = _known.get(whole := tuple(key))
+    found = _known.get(whole := (x._data.layout.shape, *key))
     if found is None:
         if len(_known) >= PLANS_KEPT:
             _known.clear()
@@ -54,7 +54,7 @@ def parse(x: Tensor, index: Any) -> Selection:
     return found
 
 
-_PLAIN_BOUNDS = frozenset({int, type(None)})
+_PLAIN_WORDS = frozenset({int, NoneType, EllipsisType})
 _known: dict[tuple[Any, ...], Selection] = {}
 
 

@@ -51,10 +51,12 @@ def as_selection(x: Tensor) -> Tensor:
 def getitem(x: Tensor, index: Any) -> Tensor:
     selection = parse(x, index)
     result = boxed(x, selection)
+    if not selection.arrays:
+        return as_selection(result)
     if lone := lone_mask(selection):
         result = masked(result, *lone)
         result = permuted(result, moved_axis(result.ndim, lone[0], selection.place))
-    elif selection.arrays:
+    else:
         order, indices = point_indices(selection)
         if _repeats_a_table(result, indices, order[0]) and selection.place == order[0]:
             return as_selection(Tensor(Lookup(result._data, indices[0]._data, order[0])))
@@ -74,11 +76,12 @@ def boxed(x: Tensor, selection: Selection) -> Tensor:
     """The first step of a selection. An integer on the split axis gives a replicated result."""
     if type(x._data) is Lookup and selection[:2] == (full_box(x.shape), x.shape):
         return snapshot(x)  # xarray indexes one axis at a time, also those that it keeps whole
-    keeps_split = x.split is not None and x.split in selection.sources
-    part = sliced(x, selection.box, gathers=not keeps_split)
-    if selection.sources == tuple(range(x.ndim)):
+    layout = x._data.layout
+    keeps_split = layout.split is not None and layout.split in selection.sources
+    part = sliced(x, selection.box, not keeps_split)
+    if selection.sources == tuple(range(layout.ndim)):
         return part
-    axis = selection.sources.index(x.split) if keeps_split else None
+    axis = selection.sources.index(layout.split) if keeps_split else None
     return regrouped(part, selection.shape, axis)
 
 

@@ -1,5 +1,6 @@
 """Moves arrays between ranks over MPI, in chunks of bounded size."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distkit.devices.base import Array
-from distkit.devices.dtypes import as_portable
+from distkit.devices.dtypes import BFLOAT16_CODE, as_portable
 
 Messages = Mapping[int, Sequence[Array]]  # by the other rank, in an order that both sides know
 Wait = Callable[[Callable[[], Any]], Any]
@@ -47,6 +48,9 @@ class HostCarrier:
         self, sends: Messages, receives: Messages, wait: Wait, meanwhile: Callable[[], Any]
     ) -> None:
         """Send and fill the given arrays; `meanwhile` runs once the first chunks are under way."""
+        if self._is_brief(sends, receives):
+            self._at_once(sends, receives, wait, meanwhile)
+            return
         lanes = [*self._lanes(receives, self._receive), *self._lanes(sends, self._send)]
         null = self.mpi.REQUEST_NULL
         requests = [next(lane, null) for lane in lanes]
@@ -74,6 +78,38 @@ class HostCarrier:
     def copy(self, target: Array, source: Array) -> None:
         """Pack a chunk into a buffer, or unpack one; finished on return."""
         target[...] = source
+
+    def _is_brief(self, sends: Messages, receives: Messages) -> bool:
+        """Whether these are a few host arrays, which together are no larger than a chunk."""
+        count = nbytes = 0
+        for arrays in (*sends.values(), *receives.values()):
+            for array in arrays:
+                if type(array) is not np.ndarray or array.dtype.char == BFLOAT16_CODE:
+                    return False
+                count, nbytes = count + 1, nbytes + array.nbytes
+        return count <= _DIRECT_LANES and nbytes <= self.chunk_bytes
+
+    def _at_once(
+        self, sends: Messages, receives: Messages, wait: Wait, meanwhile: Callable[[], Any]
+    ) -> None:
+        """The same messages without lanes, which take longer to set up than a halo to travel."""
+        comm, byte, requests, staged = self.comm, self.mpi.BYTE, [], []
+        for peer, arrays in sends.items():
+            for array in arrays:
+                if array.size:
+                    requests.append(comm.Isend((np.ascontiguousarray(array), byte), peer))
+        for peer, arrays in receives.items():
+            for array in arrays:
+                landing = array
+                if not array.flags.c_contiguous:
+                    landing = np.empty(array.shape, array.dtype)
+                    staged.append((array, landing))
+                if array.size:
+                    requests.append(comm.Irecv((landing, byte), peer))
+        meanwhile()
+        wait(functools.partial(self.mpi.Request.Testall, requests))
+        for array, landing in staged:
+            array[...] = landing
 
     def _lanes(
         self, messages: Messages, lane: Callable[[Iterable[Array], int], Iterator[Any]]
