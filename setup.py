@@ -41,7 +41,7 @@ setup(
     packages=sorted(PACKAGES),
     package_dir=FOLDERS,
     ext_modules=[
-        *map(extension, ["random", "window"]),
+        *map(extension, ["random", "sweep", "window"]),
         extension("engine", "ops/fusion"),
         extension("board", "distkit/transports/agreement"),
     ],

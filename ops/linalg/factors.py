@@ -1,6 +1,7 @@
 """Contracting two arrays on one device, over labelled axes."""
 
 import functools
+import itertools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -27,10 +28,10 @@ class Factor(NamedTuple):
         return dict(zip(self.labels, self.array.shape))
 
     def arranged(self, labels: Sequence[Hashable]) -> Array:
-        return self.array.transpose([self.labels.index(label) for label in labels])
+        return self.array.transpose(tuple(map(self.labels.index, labels)))
 
     def cut(self, tile: dict[Hashable, slice]) -> "Factor":
-        index = (*(tile.get(label, slice(None)) for label in self.labels), ...)
+        index = (*map(tile.get, self.labels, itertools.repeat(slice(None))), ...)
         return Factor(self.array[index], self.labels)
 
     def spread(self, xp: Any, lengths: dict[Hashable, int]) -> Array:

@@ -20,6 +20,7 @@ from distkit.ops.reductions.reducing import Reduction, reduction
 from distkit.ops.shape.axes import reblocked
 from distkit.ops.windows.extrema import RULES, counter, extreme_of, hits, place_of, ties_of
 from distkit.ops.windows.gradients import is_windows, reduction_gradient
+from distkit.ops.windows.pooling import pooled_gradient
 from distkit.storage.sharded import Sharded, Slot, accumulator, copied
 from distkit.storage.terms import settle
 from distkit.tensors import Tensor
@@ -61,12 +62,16 @@ def _extreme(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
             # All ties lie in one block, so they are counted on the way.
             rule = functools.partial(RULES[name], merge="add", tags=counter(over.count))
             factors = (reblocked(a, over.kept) for a in (Tensor(best), grad))
-            return reduction_gradient(
-                _to_winners, rule, of_windows, Tensor(data), *factors, prepare=shared
-            )
+            return to_winners(rule, factors, counts_ties=True, prepare=shared)
         ties = Tensor(copied(over.run(INDEX, "add", count, data, best), accumulator(grad.dtype)))
         factors = (reblocked(a, over.kept) for a in (Tensor(best), grad / ties))
-        return reduction_gradient(_to_winners, RULES[name], of_windows, Tensor(data), *factors)
+        return to_winners(RULES[name], factors, counts_ties=False)
+
+    def to_winners(rule: Any, factors: Any, counts_ties: bool, **options: Any) -> Tensor:
+        shortcut = functools.partial(pooled_gradient, counts_ties=counts_ties)
+        return reduction_gradient(
+            _to_winners, rule, of_windows, Tensor(data), *factors, shortcut=shortcut, **options
+        )
 
     of_windows = is_windows(x)
     return record(best, (x, vjp))

@@ -9,6 +9,7 @@ from distkit.devices.base import Array, Device
 from distkit.devices.dtypes import INEXACT
 from distkit.layout.layouts import with_length
 from distkit.ops.windows.halving import Halving, State, by_strides, has_short_rows
+from distkit.ops.windows.pooling import pooled
 from distkit.ops.windows.strided import overlaps, parts
 
 
@@ -85,6 +86,8 @@ def counter(limit: int) -> np.dtype:
 
 def extreme_of(device: Device, name: str, x: Array, axes: Sequence[int]) -> Array:
     """`x.min(axes)` or `x.max(axes)`, by `name`; with or without the reduced axes."""
+    if (best := pooled(name, x, axes)) is not None:
+        return best
     if not (found := _halving(device, x, axes)):
         return getattr(x, name)(axis=axes)
     halving, flips = found

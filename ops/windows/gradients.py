@@ -76,11 +76,13 @@ def reduction_gradient(
     x: Tensor,
     *others: Tensor,
     prepare: Callable[..., Sequence[Array]] = lambda _, *blocks: blocks,
+    shortcut: Callable[..., Array | None] = lambda *_: None,
 ) -> Tensor:
     """A gradient for `x` that is `formula(xp, x, *others)`, which `rule` gets to by halving.
 
     The others have the layout of the reduction's result, with the reduced axes kept.
     `prepare(slot, *blocks)` does for `formula` what `rule` does on its own way.
+    `shortcut(blocks, shape, windows)` may know a quicker way than halving.
     """
     if needs_grad(x, *others):
         gradient: Tensor = formula(dk, x, *others)
@@ -89,6 +91,8 @@ def reduction_gradient(
     dtype = np.result_type(data.dtype, *(operand.dtype for operand in operands))
 
     def halved(slot: Slot, blocks: Sequence[Array], *target: Any) -> Array | None:
+        if (total := shortcut(blocks, *target)) is not None:
+            return total
         adjoint = rule(slot.xp, working_dtype(dtype))
         return gradient_by_halving(slot.device, adjoint, blocks, *target)
 

@@ -70,10 +70,14 @@ class _Half(NamedTuple):
     terms: int
 
 
+class _Step(NamedTuple):
+    left: _Half
+    right: _Half
+    spent: list[int]  # the states that no later step reads
+
+
 @functools.lru_cache(maxsize=256)
-def _steps(
-    shape: Shape, stages: tuple[_Stage, ...], may_repeat: bool = False
-) -> list[tuple[_Half, _Half]]:
+def _steps(shape: Shape, stages: tuple[_Stage, ...], may_repeat: bool = False) -> list[_Step]:
     """The pairs to join, in turn, for a tile of `shape`.
 
     An odd term out is set aside and joined at the end, unless both halves `may_repeat` it.
@@ -100,10 +104,16 @@ def _steps(
             whole = join(cut(whole, axis, 0, *rows), cut(whole, axis, shift, *rows))
         whole = whole if odd is None else join(whole, odd)
         shape = with_length(shape, axis, math.ceil(span / step))
-    return steps
+    last_uses = {half.state: number for number, pair in enumerate(steps) for half in pair}
+    return [
+        _Step(*pair, [state for state, last in last_uses.items() if last == number])
+        for number, pair in enumerate(steps)
+    ]
 
 
 def _part(state: State, part: Tile) -> State:
+    if len(state) == 1:
+        return (state[0][part],)
     return tuple([x if x is None else x[part] for x in state])
 
 
@@ -169,7 +179,7 @@ class Halving:
             flows = {len(steps): rule.seed(states[len(steps)], *(x[tile] for x in given))}
             for number in range(len(steps), 0, -1):
                 flow, whole = flows.pop(number), states.pop(number)
-                for state, part, _ in steps[number - 1]:
+                for state, part, _ in steps[number - 1][:2]:
                     onward = rule.back(flow, whole, _part(states[state], part))
                     if state not in flows:
                         kinds = onward if state else onward[:1]
@@ -177,7 +187,7 @@ class Halving:
                     for place, values in zip(_part(flows[state], part), onward):
                         place += values
             # Where its operands' orders differ, NumPy loops in the order of their axes.
-            order = self._order(terms.shape) or range(terms.ndim)
+            order = _order(self.device, self.stages, terms.shape) or range(terms.ndim)
             place = total[under].transpose(*order)
             # Reading new zeros before writing them would fault each page in twice.
             is_new = all(self.results[stage.axis] == 1 for stage in self.stages)
@@ -205,34 +215,31 @@ class Halving:
                     sides[axis] = math.ceil(sides[axis] / 2)
         return sides
 
-    def _order(self, shape: Shape) -> list[int]:
-        """For a tile with short rows, the order in which its other axes make one long row."""
-        staged = sorted({stage.axis for stage in self.stages})
-        others = [axis for axis in range(len(shape)) if axis not in staged]
-        row, new_row = math.prod(shape[staged[-1] :]), math.prod(shape[axis] for axis in others)
-        return (
-            staged + others if self.device.kind == "cpu" and row < min(SHORT_ROW, new_row) else []
-        )
-
     def _arranged(self, x: Array) -> Array:
         """`x`, or a copy that lies in memory in `_order`."""
-        if not (order := self._order(x.shape)):
+        if not (order := _order(self.device, self.stages, x.shape)):
             return x
         return x.transpose(order).copy().transpose([order.index(i) for i in range(x.ndim)])
 
 
-def _run(
-    rule: Rule, terms: State, steps: list[tuple[_Half, _Half]], keep: bool
-) -> dict[int, State]:
+@functools.lru_cache(maxsize=256)
+def _order(device: Device, stages: tuple[_Stage, ...], shape: Shape) -> list[int]:
+    """For a tile with short rows, the order in which its other axes make one long row."""
+    staged = sorted({stage.axis for stage in stages})
+    others = [axis for axis in range(len(shape)) if axis not in staged]
+    row, new_row = math.prod(shape[staged[-1] :]), math.prod(shape[axis] for axis in others)
+    return staged + others if device.kind == "cpu" and row < min(SHORT_ROW, new_row) else []
+
+
+def _run(rule: Rule, terms: State, steps: list[_Step], keep: bool) -> dict[int, State]:
     """The last state, and the earlier ones if `keep`."""
     states = {0: terms}
-    last_uses = {half.state: number for number, pair in enumerate(steps, 1) for half in pair}
-    for number, (left, right) in enumerate(steps, 1):
+    for number, (left, right, spent) in enumerate(steps, 1):
         halves = _part(states[left.state], left.part), _part(states[right.state], right.part)
         states[number] = rule.join(*halves, (left.terms, right.terms))
-        for state in {left.state, right.state}:
-            if not keep and last_uses[state] == number:
-                del states[state]
+        del halves
+        for state in () if keep else spent:
+            del states[state]
     return states
 
 

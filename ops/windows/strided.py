@@ -10,6 +10,7 @@ import numpy as np
 from distkit.devices.base import Array, Device
 from distkit.layout.layouts import Shape
 from distkit.layout.plans import Tile
+from distkit.ops.kernels.window import Window
 
 # Elements expanded at a time: what stays in a CPU's cache, and what is worth a GPU's launch.
 PART_SIZE = {"cpu": 1 << 16, "cuda": 1 << 24}
@@ -17,6 +18,14 @@ PART_SIZE = {"cpu": 1 << 16, "cuda": 1 << 24}
 
 def restrided(xp: Any, x: Array, shape: Any, strides: Any) -> Array:
     return xp.lib.stride_tricks.as_strided(x, tuple(shape), tuple(strides))
+
+
+def windows_of(xp: Any, x: Array, shape: Shape, windows: Sequence[Window]) -> Array:
+    """The view, of `shape`, whose last axes run along `windows` of `x`."""
+    strides = [*x.strides, *(x.strides[window.axis] for window in windows)]
+    for window in windows:
+        strides[window.axis] *= window.step
+    return restrided(xp, x, shape, strides)
 
 
 def _moving_axes(x: Array) -> list[int]:

@@ -20,6 +20,7 @@ from distkit.ops.core.recording import gradient_form, record
 from distkit.ops.kernels.window import Window
 from distkit.ops.shape.axes import inverse, permuted
 from distkit.ops.windows.gradients import Unexpanded
+from distkit.ops.windows.strided import windows_of
 from distkit.storage.sharded import Slot, accumulator, compute
 from distkit.tape import Takes
 from distkit.tensors import Tensor
@@ -48,11 +49,7 @@ def _windowed_shape(shape: Shape, windows: Windows) -> Shape:
 
 
 def _view(slot: Slot, block: Array, windows: Windows) -> Array:
-    strides = block.strides
-    for axis, _, step in windows:
-        strides = with_length(strides, axis, strides[axis] * step)
-    strides += tuple(block.strides[window.axis] for window in windows)
-    return slot.xp.lib.stride_tricks.as_strided(block, slot.shape, strides)
+    return windows_of(slot.xp, block, slot.shape, windows)
 
 
 def _viewed(x: Tensor, layout: Layout, windows: Windows) -> Tensor:
