@@ -29,7 +29,7 @@ from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Slot, compute, copied
 from distkit.tensors import Tensor
 
-_UNSET = object()
+_UNSET, _ZERO = object(), object()
 
 
 def new_layout(op: str, mesh: Mesh, shape: Any, split: int | None) -> Layout:
@@ -63,12 +63,11 @@ def tensor(
 
 def _filled(mesh: Mesh, layout: Layout, dtype: Any, value: Any) -> Tensor:
     """Filled with `value`, or left as it is allocated if that is `_UNSET`."""
-    if value is _UNSET:
+    if value is _UNSET or value is _ZERO:
         dtype = checked_dtype(dtype)
         # Replicated values must agree between ranks, even those that were never set.
-        return Tensor(
-            compute(mesh, layout, dtype, Slot.zeros if layout.is_replicated else Slot.empty, dtype)
-        )
+        blank = Slot.zeros if value is _ZERO or layout.is_replicated else Slot.empty
+        return Tensor(compute(mesh, layout, dtype, blank, dtype))
     value = lend(value, mesh, dtype)
     check_broadcast("full", value.shape, layout.shape)
     dtype = value.dtype if dtype is None else checked_dtype(dtype)
@@ -110,7 +109,7 @@ def zeros(
     device: Any = None,
 ) -> Tensor:
     """A tensor of zeros."""
-    return _new("zeros", shape, 0.0, dtype, split, requires_grad, device)
+    return _new("zeros", shape, _ZERO, dtype, split, requires_grad, device)
 
 
 @op
@@ -177,7 +176,7 @@ def zeros_like(
     device: Any = None,
 ) -> Tensor:
     """`zeros` in the layout of `x`. With another `shape`, the same axis is split."""
-    return _like(x, 0, dtype, shape, requires_grad, device)
+    return _like(x, _ZERO, dtype, shape, requires_grad, device)
 
 
 @op

@@ -9,7 +9,9 @@ import numpy as np
 
 from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
+from distkit.layout.layouts import Layout
 from distkit.layout.spans import Spans
+from distkit.mesh import Mesh
 from distkit.storage.sharded import Sharded, Slot, compute, per_block, ragged, slots
 
 _ROUTE = 3  # the signature of a routed exchange
@@ -126,6 +128,31 @@ class Leg:
         return block.reshape(math.prod(block.shape[:axes]), *block.shape[axes:])
 
 
+def known_leg(
+    mesh: Mesh, points: np.ndarray, grid: Layout, column: int, spans: Spans
+) -> tuple[Leg, Sharded]:
+    """A route's one leg, and its points as their owners see them, found without a message.
+
+    Every rank has all the `points`, one to a row. The askers hold them as `grid`, split on axis 0.
+    """
+    layout = ragged(len(spans))
+    owners = np.searchsorted(spans.bounds[1], points[:, column], side="right")
+    counts = np.multiply(grid.spans.counts, math.prod(grid.shape[1:]))
+    askers = np.repeat(np.arange(len(spans)), counts)
+
+    def by_owner(slot: Slot) -> Array:
+        return slot.device.put(np.argsort(owners[askers == slot.index], kind="stable"))
+
+    def own(slot: Slot) -> Array:
+        return slot.device.put(points[owners == slot.index])
+
+    here = slots(mesh, layout)
+    asked = [_tally(np.bincount(owners[askers == slot.index])) for slot in here]
+    owned = [_tally(np.bincount(askers[owners == slot.index])) for slot in here]
+    order = compute(mesh, layout, np.dtype(np.intp), by_owner)
+    return Leg(order, grid.ndim, asked, owned), compute(mesh, layout, points.dtype, own)
+
+
 def carry_runs(data: Sharded, out: list[Counts], into: list[Counts]) -> Sharded:
     """Each local vector sends consecutive runs to the shards `out`, and joins those from `into`."""
     return _carry(data, (), list(map(_runs, out)), list(map(_runs, into)))
@@ -177,8 +204,11 @@ def _sort_by_owner(
         counts = HOST.put(xp.bincount(owners))
     # Shard numbers fit 16 bits, for which NumPy's stable sort takes linear time.
     order = xp.argsort(owners.astype(np.uint16), kind="stable")
-    listed = [(int(owner), int(counts[owner])) for owner in np.flatnonzero(counts)]
-    return order if kept is None else kept[order], listed
+    return order if kept is None else kept[order], _tally(counts)
+
+
+def _tally(counts: np.ndarray) -> Counts:
+    return [(int(other), int(counts[other])) for other in np.flatnonzero(counts)]
 
 
 def _runs(counts: Counts) -> list[_Run]:

@@ -21,6 +21,8 @@ RUN = 128
 PAIRWISE = 8192
 # NumPy's inner loop reaches its full speed on rows of this many bytes.
 ROW_BYTES = 4096
+# NumPy adds fewer neighbours than this one after another.
+SHORT_ROW = 8
 
 _DOUBLE = {"f": np.dtype(np.float64), "F": np.dtype(np.complex128)}
 
@@ -43,6 +45,8 @@ class _Cut(NamedTuple):
 def block_sum(xp: Any, x: Array, axes: Shape, dtype: np.dtype) -> Array:
     """`x.sum(axes, dtype)`, with an error that does not grow with the number of terms."""
     cut = None
+    if x.size > SHORT and xp is np and _has_short_rows(x, axes, dtype):
+        return _by_columns(x)
     if x.size > SHORT and dtype.char in _DOUBLE:
         # CuPy adds contiguous rows in a tree. Nothing is assumed of its order in any other view.
         cut = _cut(x.shape, x.strides, axes, isinstance(x, np.ndarray) or x.flags.c_contiguous)
@@ -56,6 +60,20 @@ def block_sum(xp: Any, x: Array, axes: Shape, dtype: np.dtype) -> Array:
     if cut.covered < x.shape[cut.axis]:
         total += block_sum(xp, x[(*before, slice(cut.covered, None))], axes, dtype)
     return total.astype(dtype)
+
+
+def _has_short_rows(x: Array, axes: Shape, dtype: np.dtype) -> bool:
+    """Whether NumPy would take longer to start each row's sum than to add it, as for channels."""
+    is_plain = axes == (x.ndim - 1,) and x.dtype == dtype and dtype.char in "fd"
+    return is_plain and x.shape[-1] < SHORT_ROW and x.size >= SHORT * x.shape[-1]
+
+
+def _by_columns(x: Array) -> Array:
+    """In NumPy's order, from zero."""
+    total = np.add(x[..., 0], 0, order="C")
+    for column in range(1, x.shape[-1]):
+        total += x[..., column]
+    return total
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,26 +1,32 @@
 """Reading and writing at the points that index arrays and masks name."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from distkit.devices.base import Array
+from distkit.devices.cpu import HOST
 from distkit.layout.layouts import Layout, Shape, balanced, replicated, split_layout
 from distkit.layout.spans import spans_of
+from distkit.mesh import Mesh
 from distkit.ops.core.broadcasting import broadcast_layout, spread
+from distkit.ops.core.calls import note
 from distkit.ops.core.movement import relayout
 from distkit.ops.core.recording import gradient_form, linear
 from distkit.ops.indexing.parsing import out_of_bounds
 from distkit.ops.shape.reshaping import ravel
 from distkit.storage.deferred import blockwise
-from distkit.storage.route import Leg, Route
+from distkit.storage.route import LEG_BYTES, Leg, Route, known_leg
 from distkit.storage.sharded import Sharded, Slot, accumulator, compute, copied, per_block, ragged
 from distkit.storage.summing import add_at
 from distkit.tensors import Tensor
 
 INDEX = np.dtype(np.intp)
+_KNOWN_POINTS = 1024  # every shard looks through all of them
 
 
 def true_positions(mask: Tensor) -> list[Tensor]:
@@ -66,6 +72,8 @@ def points_shape(indices: Sequence[Tensor]) -> Shape:
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:
+    if len(set(shapes)) == 1:
+        return shapes[0]
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
@@ -87,7 +95,7 @@ class Points:
         self, source: Layout, indices: Sequence[Tensor], in_order: bool = False, itemsize: int = 0
     ) -> None:
         self.source, self.mesh = source, indices[0].mesh
-        self.route: Route | None = None
+        self.legs: list[Leg] = []
         grid, self.layout = _layouts(source, indices, in_order)
         # As the shards of `source` see them; but as the askers do if there are several legs.
         self.coordinates = _stacked([spread(index, grid) for index in indices], source.shape)
@@ -96,9 +104,9 @@ class Points:
             row = itemsize * math.prod(source.shape[len(indices) :])
             point_bytes = row + len(indices) * INDEX.itemsize if itemsize else None
             needed = self._last_writes if in_order else None
-            self.route = Route(self.coordinates, source.split, source.spans, point_bytes, needed)
-            self.held_in = ragged(source.num_shards)
-            if len(self.route.legs) == 1:
+            route = Route(self.coordinates, source.split, source.spans, point_bytes, needed)
+            self.legs, self.held_in = route.legs, ragged(source.num_shards)
+            if len(self.legs) == 1:
                 self.coordinates = self.to_owners(self.coordinates)
 
     def _last_writes(self, xp: Any, coordinates: Array) -> Array:
@@ -106,20 +114,20 @@ class Points:
         return _survivors(xp, columns, self.source.shape)
 
     def to_owners(self, values: Sharded) -> Sharded:
-        if not self.route:
+        if not self.legs:
             return values
-        (leg,) = self.route.legs
+        (leg,) = self.legs
         return leg.to_owners(values)
 
-    def _legs(self, route: Route) -> Iterator[tuple[Leg, Sharded]]:
+    def _legs(self) -> Iterator[tuple[Leg, Sharded]]:
         """Each leg, with its points as their owners see them."""
-        for leg in route.legs:
-            yield leg, leg.to_owners(self.coordinates) if len(route.legs) > 1 else self.coordinates
+        for leg in self.legs:
+            yield leg, leg.to_owners(self.coordinates) if len(self.legs) > 1 else self.coordinates
 
     def index(self, slot: Slot, coordinates: Array) -> tuple[Array, ...]:
         """The points as an index into a block of the source."""
         columns = [coordinates[..., axis] for axis in range(coordinates.shape[-1])]
-        if self.route and self.source.split is not None:
+        if self.legs and self.source.split is not None:
             columns[self.source.split] = (
                 columns[self.source.split] - self.source.spans.starts[slot.index]
             )
@@ -144,11 +152,11 @@ class Points:
                 self.mesh, self.held_in, data.dtype, kernel, data, coordinates, heavy=heavy
             )
 
-        if not self.route:
+        if not self.legs:
             return found(self.coordinates)
         blank = Slot.zeros if survivors_only else Slot.empty
         result = compute(self.mesh, self.layout, data.dtype, blank, data.dtype)
-        for leg, coordinates in self._legs(self.route):
+        for leg, coordinates in self._legs():
             leg.to_askers(found(coordinates), result)
         return result
 
@@ -185,12 +193,47 @@ class Points:
 
         layout, dtype = gradient_form(self.source, values.dtype, self.layout)
         wide = accumulator(dtype)
-        if not self.route:
+        if not self.legs:
             return blockwise(self.mesh, layout, dtype, from_zeros, self.coordinates, values)
         total = compute(self.mesh, layout, wide, Slot.zeros, wide)
-        for leg, coordinates in self._legs(self.route):
+        for leg, coordinates in self._legs():
             per_block(self.mesh, layout, kernel, total, coordinates, leg.to_owners(values))
         return total if wide == dtype else copied(total, dtype)
+
+
+class _KnownPoints(Points):
+    """A few points that every rank knows, such as sensors, on the split axis. For reading only.
+
+    Each rank finds their route alone, so it can keep that for the next turn of a loop.
+    """
+
+    def __init__(self, mesh: Mesh, source: Layout, shape: Shape, columns: bytes) -> None:
+        assert source.split is not None
+        points = np.frombuffer(columns, INDEX).reshape(-1, math.prod(shape)).T
+        points = points % source.shape[: points.shape[1]]
+        grid = balanced(shape, 0, source.num_shards)
+        leg, self.coordinates = known_leg(mesh, points, grid, source.split, source.spans)
+        self.source, self.mesh, self.legs, self.held_in = source, mesh, [leg], leg.layout
+        self.layout = grid.reshaped(shape + source.shape[points.shape[1] :], 0)
+
+
+_known_points = functools.lru_cache(maxsize=32)(_KnownPoints)
+
+
+def _points_to_read(x: Sharded, indices: Sequence[Tensor]) -> Points:
+    source, shape = x.layout, points_shape(indices)
+    is_routed = source.split is not None and source.split < len(indices)
+    is_known = all(index._data.layout.is_replicated for index in indices)
+    values = math.prod(shape + source.shape[len(indices) :])
+    is_few = 0 < math.prod(shape) <= _KNOWN_POINTS and values * x.dtype.itemsize <= LEG_BYTES
+    if not (is_routed and is_known and is_few):
+        return Points(source, indices, itemsize=x.dtype.itemsize)
+    columns = np.empty((len(indices), *shape), INDEX)
+    for column, index in zip(columns, indices):
+        column[...] = HOST.put(index._data.blocks[0])
+    # The check only samples an index, and ranks that differ would wait for each other's rows.
+    note(x.mesh, "index", checksum=xxh3_64_intdigest(columns))
+    return _known_points(x.mesh, source, shape, columns.tobytes())
 
 
 def _layouts(source: Layout, indices: Sequence[Tensor], in_order: bool) -> tuple[Layout, Layout]:
@@ -249,8 +292,8 @@ def _survivors(xp: Any, index: tuple[Array, ...], shape: Shape) -> Array:
 
 def pick(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
     """`x[*indices]` for checked indices. Picking from the split axis gives a balanced result."""
-    points = Points(x._data.layout, indices, itemsize=x.dtype.itemsize)
+    points = _points_to_read(x._data, indices)
     result = linear(x, points.read, points.scatter_add)
-    if not points.route:
+    if not points.legs:
         return result
     return relayout(result, balanced(result.shape, result.split, x._data.layout.num_shards))

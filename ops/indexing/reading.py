@@ -50,9 +50,9 @@ def as_selection(x: Tensor) -> Tensor:
 @as_view
 def getitem(x: Tensor, index: Any) -> Tensor:
     selection = parse(x, index)
-    result = boxed(x, selection)
     if not selection.arrays:
-        return as_selection(result)
+        return as_selection(boxed(x, selection))
+    result = x if _keeps_all(x, selection) else boxed(x, selection)
     if lone := lone_mask(selection):
         result = masked(result, *lone)
         result = permuted(result, moved_axis(result.ndim, lone[0], selection.place))
@@ -65,6 +65,11 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     return as_selection(result)
 
 
+def _keeps_all(x: Tensor, selection: Selection) -> bool:
+    """Whether the first step changes nothing. Its gradient would still be a pass over `x`."""
+    return selection[:3] == (full_box(x.shape), x.shape, tuple(range(x.ndim)))
+
+
 def _repeats_a_table(x: Tensor, indices: list[Tensor], axis: int) -> bool:
     """Whether one vector of indices makes a replicated result that is much larger than `x`."""
     rows, *others = indices
@@ -74,7 +79,7 @@ def _repeats_a_table(x: Tensor, indices: list[Tensor], axis: int) -> bool:
 
 def boxed(x: Tensor, selection: Selection) -> Tensor:
     """The first step of a selection. An integer on the split axis gives a replicated result."""
-    if type(x._data) is Lookup and selection[:2] == (full_box(x.shape), x.shape):
+    if type(x._data) is Lookup and _keeps_all(x, selection):
         return snapshot(x)  # xarray indexes one axis at a time, also those that it keeps whole
     layout = x._data.layout
     keeps_split = layout.split is not None and layout.split in selection.sources

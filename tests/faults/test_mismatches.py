@@ -22,6 +22,11 @@ CASES = {
     "NumPy scalar": ("(x * np.float32(odd)).sum()", "rank 2: 1.0 at", "rank 1: 0.0 at"),
     "keyword": ("x.sum(keepdims=True) if odd else x.sum()", "`keepdims`", "2: True", "1: False"),
     "slice": ("x[odd:].sum()", "`index`", "rank 2: slice(1, None, None)"),
+    "one index": (
+        "i = np.zeros(999, int); i[5] = 11 * odd; x[dk.tensor(i)]",
+        "index:",
+        "`checksum`",
+    ),
     "root": ("x.numpy(root=odd)", "numpy:", "`root`", "rank 2: 1 at"),
     "seed": ("dk.seed(odd); dk.normal(shape=9, split=0).sum()", "2: {'seed': 1, ", DRAWS),
     "draws": (

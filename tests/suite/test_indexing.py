@@ -55,6 +55,22 @@ def test_repeated_indices_add_their_gradients():
             assert x.grad.tolist() == [[2, 0], [0, 0], [0, 0], [8, 5]]
 
 
+@pytest.mark.parametrize("count", [1, 7, 2000])
+def test_the_same_points_again_and_then_others(count):
+    rng = np.random.default_rng(count)
+    for x in layouts(A):
+        rows, columns = rng.integers(-20, 20, (count, 1)), rng.integers(-10, 10, 2)
+        for shift in (0, 0, 1):
+            columns[0] = (columns[0] + shift) % 10
+            weights, expected = rng.integers(9, size=(count, 2, 5)), np.zeros(A.shape)
+            np.add.at(expected, (rows, columns), weights)
+            x.requires_grad_().grad = None
+            picked = x[rows, columns]
+            picked.backward(weights)
+            assert_same(picked, A[rows, columns])
+            assert_same(x.grad, expected)
+
+
 def test_an_index_out_of_range_raises_on_every_rank():
     for x in layouts(np.zeros((4, 2))):
         for rows in layouts(np.array([0, 1, 2, 4])):

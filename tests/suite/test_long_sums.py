@@ -24,6 +24,14 @@ def test_sums_along_an_outer_axis(value, split):
     assert x.sum(0).dtype == x.cumsum(0).dtype == value.dtype
 
 
+@pytest.mark.parametrize("width", [1, 2, 7, 8])
+def test_short_rows_have_numpys_bits(width):
+    a = np.random.default_rng(width).normal(size=(3000, 2 * width)).astype("float32")
+    a[0] = -0.0
+    for index in (np.s_[:, :width], np.s_[:, ::2]):
+        assert dk.split_data(a)[index].sum(1).numpy().tobytes() == a[index].sum(1).tobytes()
+
+
 def test_var_and_logsumexp():
     a = np.tile(np.float32([[280.1, 0.3], [279.4, 1.4]]), (ROWS, 1))
     x, exact = dk.split_data(a), a.astype(float)
