@@ -83,7 +83,7 @@ gpu-check:
 	$(PYTHON) tests/gpu/check.py $(if $(WHEELS),--wheels "$(WHEELS)")
 
 clean:
-	rm -rf .venv .venv-* build dist out ops/kernels/*.so distkit/transports/agreement/*.so *.egg-info
+	rm -rf .venv .venv-* build dist out ops/*/*.so distkit/transports/agreement/*.so *.egg-info
 
 # $(call install,extras): make the target's venv and install this checkout into it.
 # Compiling every module of PyTorch would take longer than the rest of the install.
