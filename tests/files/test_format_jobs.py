@@ -57,16 +57,13 @@ def survivor(path, options):
     return "old" if is_old else "new"
 
 
-# Copies the folder before each change to it, which is what a kill at that moment would leave.
-@pytest.mark.ci_only
-@pytest.mark.filterwarnings("ignore:Consolidated metadata")
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_every_moment_of_a_save(scenario, tmp_path, monkeypatch):
-    path, options = prepare(scenario, tmp_path / "out")
-    numbers, replace = itertools.count(), os.replace
+def moments(path, save, monkeypatch):
+    """Copies of `path` around each change by `save`: what a kill at that moment would leave."""
+    copies, replace = [], os.replace
 
     def copy():
-        assert run(["cp", "-a", path.parent, tmp_path / str(next(numbers))]).returncode == 0
+        copies.append(path.parent.with_name(str(len(copies))) / path.name)
+        assert run(["cp", "-a", path.parent, copies[-1].parent]).returncode == 0
 
     def watched(source, target):
         is_visible = ".distkit-tmp" not in str(target) and not str(source).endswith(".partial")
@@ -76,10 +73,41 @@ def test_every_moment_of_a_save(scenario, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "replace", watched)
-        dk.save(path, dk.split_data(NEW), **options)
-    found = [survivor(tmp_path / str(n) / path.name, options) for n in range(next(numbers))]
+        save()
+    return copies
+
+
+def assert_old_then_new(found):
     assert (found[0], found[-1]) == ("old", "new")
     assert found == sorted(found, reverse=True)
+
+
+@pytest.mark.ci_only
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_every_moment_of_a_save(scenario, tmp_path, monkeypatch):
+    path, options = prepare(scenario, tmp_path / "out")
+    copies = moments(path, lambda: dk.save(path, dk.split_data(NEW), **options), monkeypatch)
+    assert_old_then_new([survivor(copy, options) for copy in copies])
+
+
+def kill_a_rank(rank, call, word, save, folder):
+    """Run the statement `save` on 2 ranks; one dies at its first `call` that ends in `word`."""
+    source = f"""
+        import os
+        import numpy as np
+        import distkit as dk
+
+        def fatal(*args, call=os.{call}):
+            return os.kill(os.getpid(), 9) if str(args[-1]).endswith({word!r}) else call(*args)
+
+        if dk.init().rank == {rank}:
+            os.{call} = fatal
+        {save}
+    """
+    done = run_script(source, folder, 2)
+    assert done.returncode != 0
+    assert "Traceback" not in done.stderr
 
 
 @pytest.mark.mpi
@@ -95,22 +123,55 @@ def test_every_moment_of_a_save(scenario, tmp_path, monkeypatch):
 )
 def test_a_rank_killed_during_a_save(scenario, rank, call, word, tmp_path):
     path, options = prepare(scenario, tmp_path / "out")
-    source = f"""
-        import os
-        import numpy as np
-        import distkit as dk
-
-        def fatal(*args, call=os.{call}):
-            return os.kill(os.getpid(), 9) if str(args[-1]).endswith({word!r}) else call(*args)
-
-        if dk.init().rank == {rank}:
-            os.{call} = fatal
-        dk.save({str(path)!r}, dk.split_data(np.array({NEW.tolist()})), **{options})
-    """
-    done = run_script(source, tmp_path, 2)
-    assert done.returncode != 0
-    assert "Traceback" not in done.stderr
+    save = f"dk.save({str(path)!r}, dk.split_data(np.array({NEW.tolist()})), **{options})"
+    kill_a_rank(rank, call, word, save, tmp_path)
     assert survivor(path, options) == "old"
+
+
+def dataset_of(rows, wrap=np.asarray):
+    variables = {"a": (("time", "x"), wrap(rows)), "b": ("time", wrap(rows[:, 0]))}
+    return xr.Dataset(variables, {"time": rows[:, 1]}, {"rows": len(rows)})
+
+
+def prepare_dataset(path):
+    path.parent.mkdir(exist_ok=True)
+    dk.xarray.save(path, dataset_of(OLD, dk.split_data))
+    return path
+
+
+def surviving_dataset(path):
+    """Which dataset opens whole. xarray agrees after that, and the next save tidies up."""
+    found = dk.xarray.open_dataset(path)
+    is_old = found.attrs["rows"] == len(OLD)
+    expected = dataset_of(OLD if is_old else NEW)
+    assert_array_equal(found.a.data.numpy(), expected.a)
+    xr.testing.assert_identical(xr.load_dataset(path), expected)
+    prepare_dataset(path)
+    assert os.listdir(path.parent) == [path.name]
+    return "old" if is_old else "new"
+
+
+@pytest.mark.ci_only
+@pytest.mark.parametrize("name", ["x.zarr", "x.nc"])
+def test_every_moment_of_a_dataset_save(name, tmp_path, monkeypatch):
+    path, new = prepare_dataset(tmp_path / "out" / name), dataset_of(NEW, dk.split_data)
+    copies = moments(path, lambda: dk.xarray.save(path, new), monkeypatch)
+    assert_old_then_new([surviving_dataset(copy) for copy in copies])
+
+
+@pytest.mark.mpi
+@pytest.mark.ci_only
+@pytest.mark.parametrize(
+    ("name", "rank", "call", "word"),
+    [("x.zarr", 0, "replace", "x.zarr"), ("x.nc", 1, "fsync", "")],
+)
+def test_a_rank_killed_during_a_dataset_save(name, rank, call, word, tmp_path):
+    path = prepare_dataset(tmp_path / "out" / name)
+    dataset_of(NEW).to_netcdf(tmp_path / "new.nc")
+    save = f"dk.xarray.save({str(path)!r}, dk.xarray.open_dataset('new.nc'))"
+    kill_a_rank(rank, call, word, save, tmp_path)
+    assert path.exists() == (name == "x.nc")  # the store was caught between its two renames
+    assert surviving_dataset(path) == "old"
 
 
 def test_a_load_starts_again_if_the_store_is_replaced_under_it(tmp_path, monkeypatch):
