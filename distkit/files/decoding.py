@@ -17,7 +17,9 @@ _NAMES = ("scale_factor", "add_offset", *_MARKERS, "_Unsigned")
 
 def coding_of(attrs: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes that say how to decode, in one form whichever library has read them."""
-    return {name: _plain(attrs[name]) for name in _NAMES if name in attrs}
+    coding = {name: _plain(attrs[name]) for name in _NAMES if name in attrs}
+    # netCDF has no bool, so xarray stores bytes with this note.
+    return coding | ({"dtype": "bool"} if str(_plain(attrs.get("dtype"))) == "bool" else {})
 
 
 def _plain(value: Any) -> Any:

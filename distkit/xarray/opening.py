@@ -1,6 +1,7 @@
 """`open_dataset`: xarray decodes, and each rank reads its own part."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from distkit.files.access import Access, path_text
 from distkit.files.arrays import fingerprint, read_shards
 from distkit.files.extras import needed
-from distkit.files.formats import hdf5_reading, netcdf, table, zarr_folders, zarr_reading
+from distkit.files.formats import hdf5, hdf5_reading, netcdf, table, zarr_folders, zarr_reading
 from distkit.files.reading import Source
 from distkit.files.versions import load_one_version
 from distkit.files.writing import text_digest
@@ -69,7 +70,11 @@ def _open(path: str, split: Any, options: dict[str, Any], held: contextlib.ExitS
     else:
         os.stat(path)
         table.NETCDF.require_libraries()
+        if os.path.isdir(path):
+            raise OSError(errno.EISDIR, "this is a folder, but no Zarr store")
         if not netcdf.is_classic(path):
+            if not hdf5.is_hdf5_at(path):
+                raise ValueError("not a netCDF file or a Zarr store")
             hdf5_reading.hold(path, held)
         defaults = {"engine": "netcdf4"}
     with _damage_reported(path):

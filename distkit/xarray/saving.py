@@ -1,5 +1,6 @@
 """`save`: xarray writes what is whole on rank 0, and then the ranks add their shards."""
 
+import functools
 import os
 import warnings
 from collections.abc import Hashable
@@ -11,7 +12,6 @@ from xxhash import xxh3_64_hexdigest
 
 from distkit.files.access import Access, naming, path_text
 from distkit.files.entries import Entry, checked_chunks
-from distkit.files.extras import needed
 from distkit.files.formats import hdf5, netcdf, zarr_folders, zarr_reading, zarr_writing
 from distkit.files.formats.table import NETCDF, ZARR, Format, format_for
 from distkit.files.writing import note_save, text_digest
@@ -20,10 +20,7 @@ from distkit.ops.core.calls import note
 from distkit.ops.core.operands import mesh_of
 from distkit.profiling.recorder import timed
 from distkit.tensors import Tensor
-
-# The keys of an encoding that say what stored numbers mean, and so hold in every format.
-_CF_KEYS = {"dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}
-_CF_KEYS |= {"units", "calendar", "char_dim_name", "_Encoding"}
+from distkit.xarray.encoding import encoded, library, portable, require_fit, with_true_sign
 
 
 @timed
@@ -35,7 +32,7 @@ def save(path: Any, dataset: Any, *, zarr_format: int | None = None) -> None:
     Args:
         zarr_format: 2 or 3; by default the store's, or 3 for a new one.
     """
-    xarray, path = needed("xarray", "distkit.xarray"), path_text("save", path)
+    xarray, path = library(), path_text("save", path)
     if isinstance(dataset, xarray.DataArray):
         dataset = dataset.to_dataset()
     if not isinstance(dataset, xarray.Dataset):
@@ -47,14 +44,17 @@ def save(path: Any, dataset: Any, *, zarr_format: int | None = None) -> None:
         # This names each variable's coordinates in its attributes.
         variables, attrs = xarray.conventions.encode_dataset_coordinates(dataset)
         for variable in variables.values():
-            variable.encoding = _with_true_sign(variable.encoding)
+            variable.encoding = with_true_sign(variable.encoding)
         split = {name: v for name, v in variables.items() if type(v.data) is Tensor}
         entries = [_entry(form, name, split[name]) for name in sorted(split, key=str)]
         whole = {name: v for name, v in variables.items() if name not in split}
         rest = xarray.Dataset(whole, attrs=attrs)
-    unlimited = [dim for dim in dataset.encoding.get("unlimited_dims", ()) if dim in rest.dims]
+    unlimited = [dim for dim in dataset.dims if dim in _unlimited(dataset)]
     with Access(mesh, "save", path) as access:
         access.everywhere(form.require_libraries)
+        for entry in entries:
+            name = str(entry.dataset)
+            access.everywhere(functools.partial(require_fit, name, split[name], entry.dtype))
         target = access.keep(lambda: os.path.realpath(path))
         draft = form.stage(access, target)
         if form is ZARR:
@@ -75,7 +75,7 @@ def _note(mesh: Mesh, path: str, dataset: Any, zarr_format: int | None) -> None:
     note(mesh, "save", path=path, zarr_format=zarr_format, **labels)
     for name in names if mesh.transport.journal else ():
         variable = dataset.variables[name]
-        coding = sorted(_portable(variable.encoding).items())
+        coding = sorted(portable(variable.encoding).items())
         about = text_digest((variable.dims, sorted(variable.attrs.items()), coding))
         if type(variable.data) is Tensor:
             note_save(path, variable.data, variable=str(name), attrs=about)
@@ -98,20 +98,9 @@ def _format(path: str, zarr_format: int | None) -> Format:
     return form
 
 
-def _portable(encoding: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in encoding.items() if key in _CF_KEYS}
-
-
-def _with_true_sign(encoding: dict[str, Any]) -> dict[str, Any]:
-    """xarray writes `_Unsigned` only beside a fill value; without it, 255 would come back as -1."""
-    has_marker = any(encoding.get(key) is not None for key in ("_FillValue", "missing_value"))
-    if has_marker or not {"_Unsigned", "dtype"} <= encoding.keys():
-        return encoding
-    changed, stored = dict(encoding), np.dtype(encoding["dtype"])
-    kind = "u" if changed.pop("_Unsigned") == "true" else "i"
-    return changed | {
-        "dtype": np.dtype(f"{kind}{stored.itemsize}") if stored.kind in "iu" else stored
-    }
+def _unlimited(dataset: Any) -> Any:
+    dims = dataset.encoding.get("unlimited_dims") or ()
+    return [dims] if isinstance(dims, str) else dims
 
 
 def _entry(form: Format, name: Hashable, variable: Any) -> Entry:
@@ -119,7 +108,7 @@ def _entry(form: Format, name: Hashable, variable: Any) -> Entry:
         raise ValueError(f"{name!r} cannot name a stored variable; rename it")
     encoding = variable.encoding
     try:
-        sample = _encoded(variable, np.zeros((0,) * variable.ndim, variable.dtype))
+        sample = encoded(name, variable, np.zeros((0,) * variable.ndim, variable.dtype))
     except ValueError as error:
         raise ValueError(
             f"{name!r} cannot be encoded; mend or drop its encoding: {error}"
@@ -132,7 +121,7 @@ def _entry(form: Format, name: Hashable, variable: Any) -> Entry:
 
     def encode(values: np.ndarray) -> np.ndarray:
         with warnings.catch_warnings(action="ignore"):  # the sample has given them
-            return np.asarray(_encoded(variable, values))
+            return np.asarray(encoded(name, variable, values))
 
     return Entry(
         variable.data._data,
@@ -146,17 +135,11 @@ def _entry(form: Format, name: Hashable, variable: Any) -> Entry:
     )
 
 
-def _encoded(variable: Any, values: np.ndarray) -> Any:
-    xarray = needed("xarray", "distkit.xarray")
-    part = xarray.Variable(variable.dims, values, variable.attrs, _portable(variable.encoding))
-    return xarray.conventions.encode_cf_variable(part)
-
-
 def _write_zarr(access: Access, draft: str, rest: Any, entries: list[Entry], version: int) -> None:
     def start() -> None:
         # Another store's codecs and chunks need not suit this version of the format.
         for variable in rest.variables.values():
-            variable.encoding = _portable(variable.encoding)
+            variable.encoding = portable(variable.encoding)
         with zarr_reading.damage_reported():
             rest.to_zarr(draft, mode="w", zarr_format=version, consolidated=False)
         for entry in entries:
@@ -173,8 +156,12 @@ def _write_netcdf(
 ) -> None:
     @netcdf.damage_reported()
     def start() -> None:
-        rest.to_netcdf(draft, engine="netcdf4", unlimited_dims=unlimited)
+        known = [dim for dim in unlimited if dim in rest.dims]
+        rest.to_netcdf(draft, engine="netcdf4", unlimited_dims=known)
         with netcdf.opened(draft, "a") as file:
+            for dim in unlimited:
+                if dim not in known:
+                    file.createDimension(dim, None)
             for entry in entries:
                 netcdf.create(file, entry)
 

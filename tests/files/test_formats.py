@@ -163,6 +163,116 @@ def test_unsigned_values_keep_their_sign(shared_tmp):
     assert dataset["data"].encoding["_Unsigned"] == "true"
 
 
+@pytest.mark.parametrize("name", ["y.nc", "y.zarr"])
+def test_bounds_and_grid_mapping_stay_linked(shared_tmp, name):
+    original = xr.Dataset(
+        {"t": ("time", [1.0, 2.0], {"grid_mapping": "crs"}), "crs": 0},
+        {"time": ("time", [0, 1], {"bounds": "ends"})},
+    ).assign(ends=(("time", "side"), [[0, 1], [1, 2]]))
+    once(lambda: original.to_netcdf(shared_tmp / "x.nc"))
+    dataset = dk.xarray.open_dataset(shared_tmp / "x.nc", decode_coords="all")
+    dk.xarray.save(shared_tmp / name, dataset)
+    xr.testing.assert_identical(xr.load_dataset(shared_tmp / name), original)
+
+
+@pytest.mark.parametrize("dims", ["time", {"time"}])
+def test_a_dimension_without_coordinates_stays_unlimited(shared_tmp, dims):
+    dataset = xr.Dataset({"t": (("time", "y", "x"), dk.split_data(CUBE))})
+    dataset.encoding["unlimited_dims"] = dims
+    dk.xarray.save(shared_tmp / "x.nc", dataset)
+    found = xr.load_dataset(shared_tmp / "x.nc")
+    assert found.encoding["unlimited_dims"] == {"time"}
+    assert_array_equal(found.t, CUBE)
+
+
+@pytest.mark.filterwarnings("ignore:saving variable")
+@pytest.mark.parametrize(
+    ("encoding", "fitting", "beyond"),
+    [
+        ({"scale_factor": -0.5, "add_offset": 9.0, "_FillValue": 0}, [73, np.nan, -54.5], -55.0),
+        ({"_Unsigned": "true", "_FillValue": np.int8(-1)}, [0.0, 254.0], -2.0),
+        ({}, [-128.0, 127.0], np.nan),
+        ({}, [-128, 127], 128),
+    ],
+)
+def test_values_that_the_packing_cannot_hold(shared_tmp, encoding, fitting, beyond):
+    def save(values):
+        data = dk.split_data(np.array(values))
+        variable = xr.Variable("time", data, encoding={"dtype": "int8", **encoding})
+        dk.xarray.save(shared_tmp / "x.nc", xr.Dataset({"t": variable}))
+
+    save(fitting)
+    with pytest.raises(ValueError, match=rf"x\.nc.*'t' has the value {beyond}.*drop_encoding"):
+        save([*fitting, beyond])
+    assert_array_equal(xr.load_dataset(shared_tmp / "x.nc").t, fitting)
+
+
+def test_what_is_not_in_a_netcdf_file(shared_tmp):
+    path = shared_tmp / "x.nc"
+    dk.save(path, CUBE, dims=["time", "y", "x"])
+    with pytest.raises(ValueError, match="no dataset 'time'; the file holds 'data'"):
+        dk.load(path, dataset="time")
+    with pytest.raises(ValueError, match=r"x\.nc.*group not found: sea"):
+        dk.xarray.open_dataset(path, group="sea")
+    with pytest.raises(IsADirectoryError, match="no Zarr store"):
+        dk.xarray.open_dataset(shared_tmp)
+    once(lambda: path.write_text("<html>Please log in</html>"))
+    with pytest.raises(ValueError, match=r"x\.nc.*not a netCDF file"):
+        dk.xarray.open_dataset(path)
+
+
+def test_decode_gives_bools_as_xarray_does(shared_tmp):
+    once(lambda: weather().to_netcdf(shared_tmp / "x.nc"))
+    same(dk.load(shared_tmp / "x.nc", dataset="wet", decode=True), weather().wet.values)
+
+
+@pytest.mark.parametrize("rounding", ["least_significant_digit", "significant_digits"])
+def test_a_replaced_netcdf_variable_is_not_rounded(shared_tmp, rounding):
+    def write():
+        with netCDF4.Dataset(shared_tmp / "x.nc", "w") as file:
+            file.createDimension("x", 7)
+            file.createVariable("t", "f8", ["x"], **{rounding: 1})[:] = 0
+
+    once(write)
+    dk.save(shared_tmp / "x.nc", dk.split_data(np.arange(7) / 7))
+    assert_array_equal(xr.load_dataset(shared_tmp / "x.nc").t, np.arange(7) / 7)
+
+
+@pytest.mark.filterwarnings("ignore:.*unsupported datatype")
+def test_a_save_loses_no_variable_that_netcdf_passes_over(shared_tmp):
+    def add_opaque():
+        with h5py.File(path, "a") as file:
+            file["header"] = np.void(b"abc")
+
+    path = shared_tmp / "x.nc"
+    dk.save(path, CUBE, dataset="a")
+    once(add_opaque)
+    with pytest.raises(ValueError, match="beside 'header'"):
+        dk.save(path, CUBE, dataset="a")
+    with h5py.File(path) as file:
+        assert file["header"][()].tobytes() == b"abc"
+
+
+def test_what_a_netcdf_file_cannot_hold(shared_tmp):
+    path = shared_tmp / "x.nc"
+    once(lambda: netCDF4.Dataset(path, "w", format="NETCDF3_CLASSIC").close())
+    with pytest.raises(ValueError, match="classic netCDF file has no int64"):
+        dk.save(path, np.int64([1]))
+    with pytest.raises(ValueError, match=r"x\.nc.*-999"):
+        dk.save(path, np.int8([1]), attrs={"_FillValue": -999})
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_xarray_still_opens_a_group_after_a_save_without_dims(shared_tmp, version):
+    path, original = shared_tmp / "x.zarr", weather()[["height"]]
+    once(lambda: original.to_zarr(path, zarr_format=version))
+    dk.save(path, dk.split_data(np.arange(3)), dataset="a")
+    for name in ("zarr.json", "b/.zattrs", "b\\c"):
+        with pytest.raises(ValueError, match="choose another name"):
+            dk.save(path, CUBE, dataset=name)
+    xr.testing.assert_identical(xr.load_dataset(path), original.assign(a=("a_dim_0", [0, 1, 2])))
+
+
 def test_ranks_must_agree_on_what_one_of_them_writes(shared_tmp, mesh):
     if not mesh.transport.journal:
         pytest.skip("needs several ranks")

@@ -181,14 +181,25 @@ def dataset_names(file: Any) -> list[str]:
     return list(found.values())
 
 
+def _arrays(file: Any) -> list[str]:
+    return [name for name in dataset_names(file) if not _is_bare_dimension(file[name])]
+
+
+@damage_reported()
+def variable_names(path: str) -> set[str]:
+    """Every dataset of the file, by the name that netCDF would give it."""
+    with opened(path, "r") as file:
+        return {name.replace(_NOT_A_COORDINATE, "") for name in _arrays(file)}
+
+
 def _find(file: Any, name: str | None) -> Any:
     if name:
         group, own = posixpath.split(name)
         found = file.get(posixpath.join(group, _NOT_A_COORDINATE + own), file.get(name))
-        if isinstance(found, library().Dataset):
+        # netCDF's placeholder for a dimension without coordinates would read as zeros.
+        if isinstance(found, library().Dataset) and not _is_bare_dimension(found):
             return found
-    names = dataset_names(file)
-    names = [each for each in names if not _is_bare_dimension(file[each])] or names
+    names = _arrays(file)
     data = [each for each in names if not file[each].is_scale]
     return file[choose_dataset(data if name is None and len(data) == 1 else names, name)]
 

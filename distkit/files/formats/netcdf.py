@@ -13,12 +13,16 @@ from distkit.files.access import Access
 from distkit.files.attributes import carried_over, is_packed, warn_of_packing
 from distkit.files.entries import DEFAULT_DATASET, Entry, member_names
 from distkit.files.extras import needed
-from distkit.files.formats import hdf5, netcdf_classic
+from distkit.files.formats import hdf5, hdf5_reading, netcdf_classic
 from distkit.files.reading import Source, choose_dataset
 from distkit.files.staging import has_content, sync
 from distkit.files.tiles import full_tile, tiles
 from distkit.files.writing import own_tiles
 from distkit.layout.plans import Tile
+
+# With one of these attributes, the library rounds whatever is written to the variable.
+_ROUNDING = ("least_significant_digit", "_Quantize")
+_CLASSIC_TYPES = ("int8", "int16", "int32", "float32", "float64")
 
 
 @contextlib.contextmanager
@@ -26,10 +30,12 @@ def damage_reported() -> Iterator[None]:
     """The library's own errors have negative numbers, or none."""
     try:
         yield
-    except (OSError, RuntimeError, AttributeError, LookupError, TypeError) as error:
-        if (getattr(error, "errno", None) or 0) > 0:
+    except (OSError, RuntimeError, AttributeError, LookupError, TypeError, OverflowError) as error:
+        number = getattr(error, "errno", None)
+        if isinstance(number, int) and number > 0:
             raise
-        reason = getattr(error, "strerror", None) or error
+        # xarray reports a missing group with its text in the number's place.
+        reason = number if isinstance(number, str) else getattr(error, "strerror", None) or error
         raise ValueError(f"netCDF cannot use the file: {reason}") from None
 
 
@@ -117,9 +123,11 @@ def _start(base: str, draft: str, entry: Entry) -> tuple[str, bool]:
     if exists:
         # netCDF cannot delete a variable, so the file is written anew without it.
         with opened(base) as old, opened(draft + ".new", "w", format=old.data_model) as new:
+            _require_all_seen(base, old)
             old_dims = old[name].dimensions
             if entry.attrs is None:
                 kept = carried_over(old[name].__dict__, np.dtype(old[name].dtype), entry.dtype)
+                kept = {key: kept[key] for key in kept if not key.startswith(_ROUNDING)}
                 entry = replace(entry, attrs=kept)
             _copy_group(old, new, old[name])
         shutil.move(draft + ".new", draft)
@@ -128,6 +136,20 @@ def _start(base: str, draft: str, entry: Entry) -> tuple[str, bool]:
     with opened(draft, "a" if has_content(draft) else "w") as file:
         create(file, entry, old_dims if len(old_dims) == len(entry.shape) else ())
     return name, is_packed(kept)
+
+
+def _cannot_copy(name: str) -> ValueError:
+    return ValueError(
+        f"a variable cannot be replaced beside {name!r}, which has a user-defined type; "
+        "save under a new name, or to another file"
+    )
+
+
+def _require_all_seen(path: str, file: Any) -> None:
+    """The library passes over variables of types that it lacks, so a copy would lose them."""
+    if file.disk_format == "HDF5":
+        for name in sorted(hdf5_reading.variable_names(path) - _variables(file).keys()):
+            raise _cannot_copy(name)
 
 
 def _copy_group(old: Any, new: Any, dropped: Any) -> None:
@@ -146,10 +168,7 @@ def _copy_group(old: Any, new: Any, dropped: Any) -> None:
 
 def _copy_variable(old: Any, group: Any) -> None:
     if old.dtype is not str and not isinstance(old.datatype, np.dtype):
-        raise ValueError(
-            f"a variable cannot be replaced beside {old.name!r}, which has a user-defined type; "
-            "save under a new name, or to another file"
-        )
+        raise _cannot_copy(old.name)
     attrs, filters = dict(old.__dict__), old.filters() or {}
     chunks = old.chunking() if isinstance(old.chunking(), list) else None
     options = {
@@ -168,6 +187,12 @@ def _copy_variable(old: Any, group: Any) -> None:
 
 def create(file: Any, entry: Entry, old_dims: tuple[str, ...] = ()) -> None:
     """Define the variable, and those of its groups and dimensions that the file lacks."""
+    has_all_types = file.data_model in ("NETCDF4", "NETCDF3_64BIT_DATA")
+    if not has_all_types and entry.dtype.name not in _CLASSIC_TYPES:
+        raise ValueError(
+            f"a classic netCDF file has no {entry.dtype.name}; convert it with astype to one of "
+            f"{', '.join(_CLASSIC_TYPES)}, or save to a new file"
+        )
     parent, name = posixpath.split(entry.dataset or "")
     group, dims = file.createGroup(parent) if parent else file, []
     for axis, length in enumerate(entry.shape):

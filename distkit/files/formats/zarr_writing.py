@@ -30,9 +30,17 @@ from distkit.ops.indexing.reading import getitem
 from distkit.storage.sharded import Sharded, slots
 from distkit.tensors import Tensor
 
+_RESERVED = {*folders.METADATA, ".zattrs", ".zmetadata"}
+
+
+def _check_name(name: str) -> None:
+    if "\\" in name or _RESERVED.intersection(name.split("/")):
+        raise ValueError(f"{name!r} has a meaning of its own in Zarr; choose another name")
+
 
 def survey(target: str, dataset: str | None) -> tuple[str, bool]:
     """The array to write, which is "" if it is the store itself, and whether it exists."""
+    _check_name(dataset or "")
     folders.require_replaceable(target)
     if dataset is None and folders.is_group(target):
         arrays = reading.arrays_in(reading.opened(target))
@@ -64,6 +72,10 @@ def write_draft(access: Access, target: str, draft: str, entry: Entry) -> None:
                 new = replace(new, attrs=kept)
             if entry.dims is None and old.ndim == len(entry.shape):
                 new = replace(new, dims=reading.dims_of(old))
+        if name and new.dims is None and DIMENSIONS not in (new.attrs or {}):
+            # xarray refuses a whole group if one of its arrays has no names.
+            own = name.rpartition("/")[2]
+            new = replace(new, dims=tuple(f"{own}_dim_{i}" for i in range(len(entry.shape))))
         create(draft, new)
         return name, is_packed(kept)
 
@@ -83,6 +95,7 @@ def version_for(target: str, name: str, wanted: int | None) -> int:
 
 def create(store: str, entry: Entry) -> None:
     """Make the array, without chunks, and with names and `_FillValue` where xarray seeks them."""
+    _check_name(entry.dataset or "")
     attrs, options = dict(entry.attrs or {}), dict[str, Any]()
     marker = attrs.get("_FillValue")
     if entry.zarr_format == 2 and entry.dims is not None:
