@@ -29,6 +29,8 @@ from distkit.launch.outcome import Outcome
 _PATIENCE, _PATIENCE_WITH_RESTARTS = 900, 20
 _START_SECONDS = 120  # with min_ranks: Hydra waits for ever for a host that it cannot reach
 _ECHO_SECONDS = 1  # `timeout` sends its signal twice, which is not a second Ctrl-C
+# Hydra kills the other ranks when one leaves by `os._exit`, even after `MPI.Finalize()`.
+_FAREWELL_SECONDS = 1  # for them to finish as well
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
 _USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 
@@ -86,7 +88,7 @@ class _Run:
         # grace short. But only the terminal's own group can read the keyboard.
         self.shares_group = self.is_direct or _in_foreground()
         self.process = _start(links, output, self.shares_group)
-        self.signalled_at = self.kill_at = math.inf
+        self.signalled_at = self.kill_at = self.farewell_at = self.wake_at = math.inf
         self.start_by = time.monotonic() + _START_SECONDS if options.min_ranks else math.inf
 
     def follow(self, signals: int) -> None:
@@ -97,6 +99,7 @@ class _Run:
                     self.outcome.miss(self.links.command.ranks, _START_SECONDS)
                 self._kill()
                 continue
+            deadline = min(deadline, self.wake_at)
             self.links.listen(None if deadline == math.inf else deadline - time.monotonic())
             self.take_signals(signals)
             self._heed_ranks()
@@ -108,6 +111,8 @@ class _Run:
         elif not self.links.command.is_local and self.outcome.hosts.keys() - self.outcome.finished:
             # Open MPI 5 can exit with 0 after it has lost a host.
             self.outcome.returncode = self.process.returncode or 1
+        elif self.process.returncode == signal.SIGKILL and self._all_finished():
+            self.outcome.returncode = 0  # only keepers were killed
 
     def take_signals(self, signals: int) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -132,6 +137,7 @@ class _Run:
     def _heed_ranks(self) -> None:
         outcome = self.outcome
         if outcome.was_killed:
+            self.wake_at = math.inf
             self.links.release(only_together=False)
             return
         if outcome.rank_was_terminated and not outcome.ending_signal:
@@ -141,7 +147,14 @@ class _Run:
         elif outcome.has_lost_rank:
             # `mpiexec` nearly always ends the job sooner.
             self._kill_in(max(self.grace, CLEAN_UP_SECONDS))
-        self.links.release(only_together=bool(outcome.ending_signal))
+        if outcome.finished:
+            self.farewell_at = min(self.farewell_at, time.monotonic() + _FAREWELL_SECONDS)
+        lingers = time.monotonic() < self.farewell_at and not outcome.has_lost_rank
+        self.wake_at = self.farewell_at if lingers else math.inf
+        self.links.release(only_together=bool(outcome.ending_signal) or lingers)
+
+    def _all_finished(self) -> bool:
+        return len(self.outcome.finished) == self.links.command.ranks
 
     def _kill_in(self, seconds: float) -> None:
         self.kill_at = min(self.kill_at, time.monotonic() + seconds)

@@ -158,6 +158,22 @@ def test_lines_are_whole_labelled_and_not_held_back(shell):
     assert sorted(lines) == sorted(expected)
 
 
+def test_a_rank_that_skips_its_clean_up_does_not_cut_the_others_short(shell):
+    shell.write(
+        "hasty.py",
+        """
+        import os, time
+        from mpi4py import MPI
+        rank = MPI.COMM_WORLD.rank
+        MPI.Finalize()
+        time.sleep(0.1 * rank)
+        print("done", rank)
+        os._exit(0)
+        """,
+    )
+    assert "done 1" in shell.succeed("-n", "2", "hasty.py").stdout
+
+
 def test_logs_per_rank(shell):
     shell.write(
         "talk.py",
