@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.ops.fusion import chains
+from distkit.ops.fusion import chains, sizes
 from distkit.profiling import log, recorder
 from support.ranks import ROOT, run, run_script
 
@@ -217,7 +217,7 @@ def test_deferred_work_is_charged_to_the_lines_that_made_it(finish, monkeypatch)
     monkeypatch.setattr(recorder, "time", SimpleNamespace(perf_counter=lambda: now[0], time=float))
     monkeypatch.setattr(chains, "traced", lambda *a: now.insert(0, now[0] + 6) or traced(*a))
     with dk.init(["cpu"], num_shards=1, fuse=True, set_default=False):
-        x = dk.ones(2**16, split=0)
+        x = dk.ones(sizes.LARGE, split=0)
         with dk.profile() as p:
             y = dk.exp(x)
             y = y + 1

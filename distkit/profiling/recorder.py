@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import resource
 import sys
 import threading
@@ -183,8 +184,8 @@ def _line(code: CodeType, offset: int) -> int:
 class _Memory:
     """The process's resident memory. Tracing each allocation would slow the job severalfold."""
 
-    # Too short a time to fill much memory, and so not worth two system calls.
-    BRIEF = 2e-4
+    # Too short a time to fill much memory, and so not worth asking the system.
+    BRIEF = 1e-3
 
     def __init__(self) -> None:
         self.highest = self.held = 0
@@ -197,16 +198,18 @@ class _Memory:
         if self.unseen < self.BRIEF:
             return self.held
         before, self.unseen = self.highest, 0.0
-        self.highest = self.held = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         if sys.platform == "linux":
-            self.highest *= 1024
-            self.held = int(os.pread(_statm(os.getpid()), 64, 0).split()[1]) * _PAGE
+            # `getrusage` would count the record of the program that started this one.
+            found = _RESIDENT.findall(os.pread(_status(os.getpid()), 1 << 16, 0))
+            self.highest, self.held = (1024 * int(kibibytes) for kibibytes in found)
+        else:
+            self.highest = self.held = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return self.highest if self.highest > before else self.held
 
 
-_PAGE = resource.getpagesize()
+_RESIDENT = re.compile(rb"\nVm(?:HWM|RSS):\s*(\d+)")
 
 
 @functools.cache
-def _statm(pid: int) -> int:
-    return os.open(f"/proc/{pid}/statm", os.O_RDONLY)
+def _status(pid: int) -> int:
+    return os.open(f"/proc/{pid}/status", os.O_RDONLY)
