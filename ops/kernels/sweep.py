@@ -32,6 +32,6 @@ def sweep_into(target: np.ndarray, values: np.ndarray) -> None:
     """Add `values`, of the same shape and dtype, with no floating-point warnings.
 
     An element that lies in several of the windows `target` gets a term from each, in an order
-    that the shapes and strides fix.
+    that the shapes and strides fix. A sum that is NaN has the bits of `np.nan`.
     """
     _sweep.sweep(cpu_kernel(), True, target, values)

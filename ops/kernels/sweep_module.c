@@ -1,6 +1,8 @@
 /* The extension `_sweep`: copies or adds one strided array into another. See sweep.py. */
 #include "dispatch.h"
 
+#include <math.h>
+
 typedef long long i64;
 
 #define MAX_AXES 67 /* NumPy's limit, and three that may stand in for a row and its rows */
@@ -9,22 +11,27 @@ typedef long long i64;
 typedef struct { i64 length, to, from; } axis; /* the strides are in bytes */
 typedef void plane_fn(int adds, int size, char *to, const char *from, axis rows, axis row);
 
-#define ROWS(T, update, to_step, from_step, hint)                           \
-    for (i64 r = 0; r < rows.length; r++, to += rows.to, from += rows.from) \
-        _Pragma(hint) for (i64 i = 0; i < row.length; i++)                  \
-            *(T *)(to + i * (to_step)) update *(const T *)(from + i * (from_step));
+#define COPY(T, old, new) old = new
+/* Which of two NaNs a sum passes on is the compiler's choice for each loop, so none comes through. */
+#define ADD(T, old, new) T sum = old + new; old = sum == sum ? sum : (T)NAN
+
+#define ROWS(T, UPDATE, to_step, from_step, hint)                                        \
+    for (i64 r = 0; r < rows.length; r++, to += rows.to, from += rows.from)              \
+        _Pragma(hint) for (i64 i = 0; i < row.length; i++) {                             \
+            UPDATE(T, *(T *)(to + i * (to_step)), *(const T *)(from + i * (from_step))); \
+        }
 
 /* Strides that the compiler knows become vector loads. */
-#define BY_STRIDES(T, update)                                                                  \
-    if (row.to == size && row.from == size) ROWS(T, update, sizeof(T), sizeof(T), "GCC ivdep") \
-    else ROWS(T, update, row.to, row.from, "GCC unroll 8")
+#define BY_STRIDES(T, UPDATE)                                                                  \
+    if (row.to == size && row.from == size) ROWS(T, UPDATE, sizeof(T), sizeof(T), "GCC ivdep") \
+    else ROWS(T, UPDATE, row.to, row.from, "GCC unroll 8")
 
 #define PLANE_FOR(path, target)                                                                \
     target static void path(int adds, int size, char *to, const char *from, axis rows, axis row) { \
-        if (size == 4 && adds) { BY_STRIDES(float, +=) }                                       \
-        else if (size == 4) { BY_STRIDES(float, =) }                                           \
-        else if (adds) { BY_STRIDES(double, +=) }                                              \
-        else { BY_STRIDES(double, =) }                                                         \
+        if (size == 4 && adds) { BY_STRIDES(float, ADD) }                                      \
+        else if (size == 4) { BY_STRIDES(float, COPY) }                                        \
+        else if (adds) { BY_STRIDES(double, ADD) }                                             \
+        else { BY_STRIDES(double, COPY) }                                                      \
     }
 
 PLANE_FOR(portable, )
@@ -64,9 +71,14 @@ static void walk(plane_fn *plane, int adds, int size, char *to, const char *from
         walk(plane, adds, size, to + i * axes->to, from + i * axes->from, axes + 1, count - 1);
 }
 
+/* A dtype may spell out the machine's own byte order, as one does after `newbyteorder()`. */
+static int has_format(const Py_buffer *x, const char *format) {
+    return !strcmp(x->format + (x->format[0] == (PY_LITTLE_ENDIAN ? '<' : '>')), format);
+}
+
 static PyObject *run(cpu_path path, int adds, const Py_buffer *to, const Py_buffer *from) {
     const char *format = to->itemsize == 4 ? "f" : "d";
-    int fits = to->ndim == from->ndim && !strcmp(to->format, format) && !strcmp(from->format, format);
+    int fits = to->ndim == from->ndim && has_format(to, format) && has_format(from, format);
     for (int i = 0; fits && i < to->ndim; i++) fits = to->shape[i] == from->shape[i];
     if (!fits) return PyErr_Format(PyExc_ValueError, "needs float arrays of one shape and dtype");
     axis axes[MAX_AXES];
