@@ -49,11 +49,13 @@ def install_and_run(requirement, folder):
     noise = np.load(work / "windows.npy") - np.lib.stride_tricks.sliding_window_view(signal, 4)
     assert 0 < np.abs(noise).max() < 0.01
 
-    # The C extension and the header that NVRTC compiles must have come along.
+    # The C extensions and the header that NVRTC compiles must have come along.
     where = "import distkit.ops.kernels as kernels; print(kernels.__path__[0])"
     kernels = folder / succeed(*bare, venv / "bin/python", "-c", where, cwd=work).strip()
     assert kernels.is_relative_to(venv)
-    assert {".so", ".h", ".cu"} <= {path.suffix for path in kernels.iterdir()}
+    assert {".h", ".cu"} <= {path.suffix for path in kernels.iterdir()}
+    built = {path.name.split(".")[0] for path in kernels.glob("*.so")}
+    assert built == {"_random", "_sweep", "_window"}
 
 
 def test_a_wheel_built_from_the_sdist(tmp_path):
