@@ -100,6 +100,7 @@ def patch_product(device: Device, windows: Factor, other: Factor, wanted: Labels
             place += product
         else:
             place[...] = product
+        del patch, product  # or two tiles would be held at once
     if order == wanted:
         return recast(device, result.array, dtype)
     return device.clone(result.arranged(wanted), dtype)
@@ -122,7 +123,8 @@ def added_product(
         product = by_matmul(device.xp, *a.cut(where), *b.cut(where), matrices.order)
         if is_short and can_sweep(product):
             sweep_into(target.cut(where).arranged(matrices.order), product)
-            continue
-        tile = tuple(where[name] for name in wanted)
-        add_tile(device, total, Factor(product, matrices.order).arranged(wanted), tile, windows)
+        else:
+            tile = tuple(where[name] for name in wanted)
+            add_tile(device, total, Factor(product, matrices.order).arranged(wanted), tile, windows)
+        del product
     return total

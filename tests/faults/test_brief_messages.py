@@ -16,7 +16,7 @@ MIXED = Job("""
 
     def few(sender):
         # Too large for MPI to send before it is asked for, which shows a buffer freed early.
-        a = np.arange(24_000.0).reshape(-1, 6) + sender
+        a = np.arange(3600.0).reshape(-1, 6) + sender
         return [a, a[:0], a[::-1, 1::2], a[3, 4, ...], a.T, np.broadcast_to(a[0] > 2, (5, 6))]
 
     def landing(a, gap):
@@ -25,6 +25,7 @@ MIXED = Job("""
     extras = {
         "nothing": [],
         "large": [np.arange(300_000.0)],
+        "strided": [np.arange(40_000.0).reshape(200, 200).T],
         "many": [np.full(3, number) for number in range(300)],
         "bfloat16": [np.arange(9).astype(bfloat16())],
     }
@@ -35,7 +36,7 @@ MIXED = Job("""
             receives = {peer: [landing(a, gap) for a in wanted[peer]] for peer in wanted}
             calls = []
             mesh.barrier()
-            mesh.transport.transfer(sends, receives, lambda: calls.append(np.ones(24_000)))
+            mesh.transport.transfer(sends, receives, lambda: calls.append(np.ones(3600)))
             assert len(calls) == 1
             for peer, arrays in wanted.items():
                 assert all(map(np.array_equal, receives[peer], arrays)), (name, gap)
@@ -46,5 +47,5 @@ MIXED = Job("""
 @running(MIXED)
 def test_brief_messages_meet_brief_ones_and_chunked_ones(job):
     job.assert_clean()
-    always = ["bfloat16", "large", "many", "nothing"]
-    assert job.told("at once") == {0: always, 1: ["nothing"], 2: ["nothing"]}
+    always = ["bfloat16", "large", "many", "nothing", "strided"]
+    assert job.told("at once") == {0: always, 1: ["nothing"], 2: ["nothing", "strided"]}

@@ -20,6 +20,7 @@ COLLECTIVE_BYTES = (1 << 31) - 1
 _DIRECT_LANES = 256  # chunks under way to or from one rank, when none needs a buffer
 _STAGED_LANES = 3
 _KEPT_BUFFERS = 16
+_BRIEF_COPIES = 1 << 17  # bytes of strided arrays that may be packed all at once
 
 
 def chunks(array: Array, limit: int = CHUNK_BYTES) -> Iterator[Array]:
@@ -81,13 +82,14 @@ class HostCarrier:
 
     def _is_brief(self, sends: Messages, receives: Messages) -> bool:
         """Whether these are a few host arrays, which together are no larger than a chunk."""
-        count = nbytes = 0
+        count = nbytes = copies = 0
         for arrays in (*sends.values(), *receives.values()):
             for array in arrays:
                 if type(array) is not np.ndarray or array.dtype.char == BFLOAT16_CODE:
                     return False
                 count, nbytes = count + 1, nbytes + array.nbytes
-        return count <= _DIRECT_LANES and nbytes <= self.chunk_bytes
+                copies += 0 if array.flags.c_contiguous else array.nbytes
+        return count <= _DIRECT_LANES and nbytes <= self.chunk_bytes and copies <= _BRIEF_COPIES
 
     def _at_once(
         self, sends: Messages, receives: Messages, wait: Wait, meanwhile: Callable[[], Any]
