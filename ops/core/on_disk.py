@@ -9,6 +9,7 @@ from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, with_length
 from distkit.mesh import Mesh
 from distkit.ops.core.arguments import checked_dtype
+from distkit.ops.core.hdf5_needs import require_sources
 from distkit.storage.sharded import Sharded, Slot, slots
 from distkit.tensors import Tensor
 
@@ -39,6 +40,8 @@ class OnDisk:
 
     def __init__(self, mesh: Mesh, array: Any) -> None:
         self.mesh, self.array = mesh, array
+        if getattr(array, "is_virtual", False):
+            mesh.transport.together(lambda: require_sources(array, type(array.file)))
         # What it gives may differ from what it stores: unpacked, or with more axes.
         empty = np.asanyarray(array[:0])
         self.shape: Shape = (int(array.shape[0]), *empty.shape[1:])

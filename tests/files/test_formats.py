@@ -368,6 +368,10 @@ def test_hdf5_as_it_is_written(shared_tmp):
         same(dk.load(path, dataset=name, split=2), CUBE)
     same(dk.load(path, dataset="pairs"), np.array([1 + 2j, 3 + 4j]))
     same(dk.load(path, dataset="empty"), np.zeros((3, 0), np.float32))
+    with h5py.File(path) as file:
+        same(dk.split_data(file["virtual"]), CUBE)
     once((shared_tmp / "part.h5").unlink)
     with pytest.raises(FileNotFoundError, match=r"part\.h5"):
         dk.load(path, dataset="virtual")
+    with h5py.File(path) as file, pytest.raises(FileNotFoundError, match=r"part\.h5"):
+        dk.split_data(file["virtual"])

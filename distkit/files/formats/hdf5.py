@@ -13,13 +13,14 @@ from distkit.files.access import Access
 from distkit.files.attributes import carried_over, is_packed, warn_of_packing
 from distkit.files.entries import DEFAULT_DATASET, Entry
 from distkit.files.formats.hdf5_opening import damage_reported, library, opened, refuse_own_writer
-from distkit.files.formats.hdf5_reading import Hdf5Source, dataset_names, register_filters
+from distkit.files.formats.hdf5_reading import Hdf5Source, dataset_names
 from distkit.files.reading import choose_dataset
 from distkit.files.staging import has_content, sync
 from distkit.files.tiles import even_step, full_tile, shifted, tile_shape, tiles
 from distkit.files.writing import check_appendable, own_tiles
 from distkit.layout.layouts import Layout, Shape, balanced, with_length
 from distkit.layout.plans import Tile
+from distkit.ops.core.hdf5_needs import register_filters
 from distkit.ops.indexing.reading import getitem
 from distkit.storage.exchange import relaid
 from distkit.storage.sharded import Sharded

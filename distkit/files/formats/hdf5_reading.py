@@ -1,9 +1,6 @@
 """HDF5 datasets as h5py, netCDF-4 and MATLAB write them."""
 
 import contextlib
-import errno
-import importlib
-import os
 import posixpath
 from typing import Any
 
@@ -14,11 +11,11 @@ from distkit.files.reading import Source, choose_dataset
 from distkit.files.tiles import extent, full_tile
 from distkit.layout.layouts import Shape
 from distkit.layout.plans import Tile
+from distkit.ops.core.hdf5_needs import absent_filters, require_sources
 
 _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 _NOT_A_COORDINATE = "_nc4_non_coord_"  # precedes a variable's name if a dimension has it too
 _MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "u1", "char": "u2"}
-_FILTERS = {307: "BZip2", 32001: "Blosc", 32004: "LZ4", 32008: "Bitshuffle", 32015: "Zstandard"}
 
 
 class Hdf5Source(Source):
@@ -36,7 +33,7 @@ class Hdf5Source(Source):
             with damage_reported():
                 self.read_values(tile, out)
         except ValueError:
-            if absent := _absent_filters(self.dataset):
+            if absent := absent_filters(self.dataset):
                 raise _filter_error(self.dataset, absent) from None
             raise
 
@@ -113,59 +110,11 @@ def _is_bare_dimension(dataset: Any) -> bool:
     return isinstance(label, bytes) and label.startswith(_BARE_DIMENSION)
 
 
-def _absent_filters(dataset: Any) -> list[str]:
-    creation = dataset.id.get_create_plist()
-    filters = map(creation.get_filter, range(creation.get_nfilters()))
-    return [
-        f"{_FILTERS.get(code) or name.decode(errors='replace')} ({code})"
-        for code, _, _, name in filters
-        if not library().h5z.filter_avail(code)
-    ]
-
-
 def _filter_error(dataset: Any, absent: list[str]) -> ValueError:
     return ValueError(
         f"dataset {dataset.name!r} needs the filter {' and '.join(absent)}, which HDF5 lacks here; "
         "hdf5plugin has the common ones: pip install hdf5plugin"
     )
-
-
-def register_filters(dataset: Any) -> None:
-    if _absent_filters(dataset):
-        with contextlib.suppress(ImportError):
-            importlib.import_module("hdf5plugin")
-
-
-def _require_sources(dataset: Any, above: tuple[Any, ...] = ()) -> None:
-    """HDF5 gives fill values for each source of a virtual dataset that it cannot open."""
-    if dataset in above:
-        raise ValueError(f"the virtual dataset {dataset.name!r} is its own source")
-    register_filters(dataset)
-    creation = dataset.id.get_create_plist()
-    maps = range(creation.get_virtual_count() if dataset.is_virtual else 0)
-    sources = {(creation.get_virtual_filename(i), creation.get_virtual_dsetname(i)) for i in maps}
-    for file_name, name in sorted(sources):
-        if "%b" in file_name + name:
-            continue  # a series of sources, which ends where they do
-        file_name, name = file_name.replace("%%", "%"), name.replace("%%", "%")
-        path = _source_path(dataset, file_name)
-        with opened(path, "r") if path else contextlib.nullcontext({}) as file:
-            if name not in file:
-                reason = f"the virtual dataset {dataset.name!r} lacks its source"
-                raise OSError(errno.ENOENT, f"{reason}, {name!r} in '{file_name}'")
-            _require_sources(file[name], (*above, dataset))
-
-
-def _source_path(dataset: Any, name: str) -> str | None:
-    """The first of the places in which HDF5 looks that has the file."""
-    own = str(dataset.file.filename)
-    if name == ".":
-        return own
-    home = os.path.dirname(os.path.abspath(own))
-    prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", home).split(":")
-    folders = [*filter(None, prefixes), home, "", os.path.dirname(os.path.realpath(own))]
-    first, rest = ([name], os.path.basename(name)) if os.path.isabs(name) else ([], name)
-    return next(filter(os.path.isfile, first + [os.path.join(at, rest) for at in folders]), None)
 
 
 def dataset_names(file: Any) -> list[str]:
@@ -209,14 +158,14 @@ def hold(path: str, held: contextlib.ExitStack) -> None:
     """For another library's reading: wait for the file's lock, and refuse missing sources."""
     file = held.enter_context(opened(path, "r"))
     for name in dataset_names(file):
-        _require_sources(file[name])
+        require_sources(file[name], opened)
 
 
 @damage_reported()
 def open_array(path: str, name: str | None, held: contextlib.ExitStack) -> Hdf5Source:
     dataset = _find(held.enter_context(opened(path, "r")), name)
     plain = Hdf5Source(dataset)
-    _require_sources(dataset)
+    require_sources(dataset, opened)
     if dataset.attrs.get("MATLAB_empty"):
         return _MatlabEmpty(dataset)
     if dataset.dtype.subdtype:
