@@ -232,7 +232,7 @@ def _points_to_read(x: Sharded, indices: Sequence[Tensor]) -> Points:
     for column, index in zip(columns, indices):
         column[...] = HOST.put(index._data.blocks[0])
     # The check only samples an index, and ranks that differ would wait for each other's rows.
-    note(x.mesh, "index", checksum=xxh3_64_intdigest(columns))
+    note(x.mesh, "index", checksum=xxh3_64_intdigest(columns.data))
     return _known_points(x.mesh, source, shape, columns.tobytes())
 
 
