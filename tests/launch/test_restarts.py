@@ -26,8 +26,9 @@ FAILING = """
 
 
 def said(result):
+    # Open MPI 5 can leave a NUL after the last line of its own report.
     return re.findall(
-        r"^distkit: (rank \d .*[^:\n]|.*restarting.*|no answer.*)$", result.stderr, re.M
+        r"^\0?distkit: (rank \d .*[^:\n]|.*restarting.*|no answer.*)$", result.stderr, re.M
     )
 
 
