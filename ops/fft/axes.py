@@ -24,9 +24,11 @@ def transformed(x: Tensor, steps: list[Step]) -> Tensor:
     halves = _is_worth_halving(x, steps)
     if halves:
         steps[0] = steps[0]._replace(kind="rfft")
-    for step in steps:
+    for number, step in enumerate(steps):
+        # After a move, a new result takes the memory that the move's source has left free.
+        is_spent = number > 0 and not _is_cut(x, step.axis)
         x = _with_whole_axis(x, step.axis)
-        x = across_shards(x, step) if _is_cut(x, step.axis) else on_lines(x, step)
+        x = across_shards(x, step) if _is_cut(x, step.axis) else on_lines(x, step, is_spent)
     if not halves:
         return relayout(x, target)
     x = move(_mirror_plan(x._data.layout, target, tuple(step.axis for step in steps)), [x])

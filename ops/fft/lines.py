@@ -49,15 +49,18 @@ def _adjoint(fft: Any, grad: Array, step: Step) -> Array:
     return result.real if kind == "rfft" else result
 
 
-def on_lines(x: Tensor, step: Step) -> Tensor:
-    """`step`, along an axis that is not cut."""
+def on_lines(x: Tensor, step: Step, is_spent: bool = False) -> Tensor:
+    """`step`, along an axis that is not cut. The blocks of an `x` that `is_spent` may be reused."""
     kind, points, axis, norm = step
     dtype = step.dtype(x.dtype)
+    # On the tape, `forward` may run again on other blocks.
+    in_place = is_spent and x._node is None and x.mesh.devices[0].kind == "cpu"
+    options = {"overwrite_x": True} if in_place else {}
 
     def forward(slot: Slot, block: Array) -> Array:
         if not block.size:
             return slot.zeros(dtype)
-        result = getattr(slot.device.fft, kind)(block, points, axis, norm)
+        result = getattr(slot.device.fft, kind)(block, points, axis, norm, **options)
         return slot.xp.ascontiguousarray(result)
 
     def backward(slot: Slot, grad: Array) -> Array:
