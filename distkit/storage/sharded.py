@@ -52,7 +52,8 @@ class Sharded:
     __slots__ = ("blocks", "copies", "dtype", "is_lent", "layout", "mesh", "summary")
 
     def __init__(self, mesh: Mesh, layout: Layout, dtype: np.dtype, blocks: list[Array]) -> None:
-        self.mesh, self.layout, self.dtype, self.blocks = mesh, layout, dtype, blocks
+        self.mesh, self.layout = mesh, layout
+        self.dtype, self.blocks = dtype, blocks
         self.copies: dict[Device, Array] | None = None
         # A replicated block that is the caller's own array, of any dtype, strides and device.
         # Only `exchange` reads one, and it copies just the rows that it needs.
@@ -157,10 +158,13 @@ def compute(
         try:
             for operand in operands:
                 args.append(operand.blocks[0] if isinstance(operand, Sharded) else operand)
-            blocks = [kernel(*args)]
+            block = kernel(*args)
         except Exception as error:
             _tell_others(mesh, layout, error)
             raise
+        if block.dtype is dtype and block.ndim:
+            return Sharded(mesh, layout, dtype, [block])
+        blocks = [block]
     else:
         blocks = per_block(mesh, layout, kernel, *operands, heavy=heavy, uses_blas=uses_blas)
     for block in blocks:

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.describing import describe, encode_call, user_frame
+from distkit.ops.core.describing import call_encoder, describe, encode_call, user_frame
 from distkit.profiling.recorder import next_recorder, recorders
 from distkit.tensors import Tensor
 from distkit.transports.agreement.journal import Signature
@@ -35,6 +35,7 @@ def collective(fn: F) -> F:
     not matter how a rank spells the call.
     """
     signature = _signature(fn)
+    encoded = call_encoder(signature)
 
     def traced(*args: Any, **kwargs: Any) -> Any:
         result = fn(*args, **kwargs)
@@ -42,7 +43,7 @@ def collective(fn: F) -> F:
         made = args[0] if result is None and args else result
         calls = traced_calls.get()
         if calls is not None and type(made) is Tensor and made._node is not None:
-            calls[made._node.number] = encode_call(signature, args, kwargs, False)
+            calls[made._node.number] = encoded(args, kwargs, False)
         return result
 
     @functools.wraps(fn)
@@ -60,7 +61,7 @@ def collective(fn: F) -> F:
         journal = mesh and mesh.transport.journal
         if not journal or journal.busy:
             return run(*args, **kwargs)
-        data = encode_call(signature, args, kwargs, mesh.check == "values")
+        data = encoded(args, kwargs, mesh.check == "values")
         journal.note(data, signature, user_frame(sys._getframe(1)))
         journal.busy = True
         try:

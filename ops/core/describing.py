@@ -10,7 +10,7 @@ the elements or, with `whole`, a checksum of them all.
 import functools
 import marshal
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import EllipsisType, FrameType, NoneType
 from typing import Any
 
@@ -31,6 +31,7 @@ from distkit.transports.carriers.host import chunks
 
 SAMPLE = 64  # elements of a replicated array or list that the default check compares
 
+_CALLS_KEPT = 256  # for each op
 _MARSHAL_VERSION = 2  # the last without back-references, so equal values give equal bytes
 _SCALARS = frozenset({NoneType, EllipsisType, bool, int, float, complex, str})
 _NUMBER_CODES = "?bBhHiIlLqQeEfdFD"  # "E" is bfloat16
@@ -53,6 +54,31 @@ def encode_call(
             at = names.index(name) - len(names)
             call[at] = value if type(value) in _SCALARS else describe(value, whole)
     return marshal.dumps(call, _MARSHAL_VERSION)
+
+
+def call_encoder(signature: Signature) -> Callable[[tuple[Any, ...], dict[str, Any], bool], bytes]:
+    """`encode_call` for one op. It remembers calls on split tensors and numbers alone."""
+    known: dict[tuple[Any, ...], bytes] = {}
+
+    def encoded(args: tuple[Any, ...], kwargs: dict[str, Any], whole: bool) -> bytes:
+        if kwargs:
+            return encode_call(signature, args, kwargs, whole)
+        key: tuple[Any, ...] = ()
+        for value in args:
+            kind = type(value)
+            if kind is Tensor and (data := value._data).layout.split is not None:
+                key += data.layout, data.dtype.char, value._node is None
+            elif kind is int or (kind is float and value):  # 0.0 equals -0.0
+                key += kind, value
+            else:
+                return encode_call(signature, args, kwargs, whole)
+        if (found := known.get(key)) is None:
+            if len(known) >= _CALLS_KEPT:
+                known.clear()
+            found = known[key] = encode_call(signature, args, kwargs, whole)
+        return found
+
+    return encoded
 
 
 def encode(value: Any, whole: bool) -> bytes:

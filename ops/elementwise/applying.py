@@ -15,7 +15,7 @@ from distkit.ops.core.broadcasting import aligned_for_chain, aligned_layout, bro
 from distkit.ops.core.fusing import chained
 from distkit.ops.core.movement import realigned
 from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
-from distkit.ops.core.planning import planned
+from distkit.ops.core.planning import PLANS_KEPT, planned
 from distkit.ops.core.recording import needs_grad
 from distkit.ops.core.writing import check_out, overwrite, owned_blocks, rebind
 from distkit.ops.elementwise.adjoints import recorded
@@ -77,7 +77,7 @@ class _Plan(NamedTuple):
     moves: bool  # whether any has another
 
 
-@planned
+@functools.lru_cache(maxsize=PLANS_KEPT)  # a number's type is in its `_kind` already
 def _plan(op: Elementwise, into: Layout | None, *inputs: Any) -> _Plan:
     """`inputs` has two entries for each: a tensor's layout and dtype, or a number's `_kind`."""
     pairs = list(zip(inputs[::2], inputs[1::2]))
@@ -102,7 +102,8 @@ def _resolve(op: Elementwise, *kinds: Any) -> tuple[np.dtype, Kernel]:
 
     def into_new(slot: Slot, *blocks: Any) -> Array:
         if ufunc and slot.xp is np:
-            return ufunc(*blocks, out=np.empty(slot.shape, dtype))
+            made = ufunc(*blocks, order="C")
+            return made if made.shape == slot.shape else np.broadcast_to(made, slot.shape).copy()
         return call(slot.xp, slot.device.empty(slot.shape, dtype), *blocks)
 
     def as_made(slot: Slot, *blocks: Any) -> Array:
@@ -151,8 +152,9 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
 
     Small ops in long loops spend their time here, hence the single pass.
     """
-    mesh, tracked, is_lent, operands = None, False, False, []
-    key: list[Any] = []
+    mesh, tracked, is_lent = None, False, False
+    operands = []
+    key: list[Any] = [op, into]
     for x in inputs:
         if type(x) is Tensor:
             data = x._data
@@ -161,7 +163,7 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
             tracked, is_lent = tracked or x._node is not None, is_lent or data.is_lent
             operands.append(data)
             key += data.layout, data.dtype
-        elif _is_scalar(x):
+        elif type(x) in _PYTHON_SCALARS or isinstance(x, _NUMPY_SCALARS):
             operands.append(x)
             key += _kind(x)
         else:
@@ -169,16 +171,16 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
             break
     if mesh is None:
         return apply(op, *prepare(inputs, mesh_of(inputs)), into=into)
-    plan = _plan(op, into, *key)
-    if plan.moves or is_lent:
-        inputs, operands = _realign(inputs, plan.aligned)
+    layout, dtype, kernel, wanted, moves = _plan(*key)
+    if moves or is_lent:
+        inputs, operands = _realign(inputs, wanted)
     result = None
-    if plan.layout.mean_block >= sizes.LARGE:
-        result = chained(op.fused, mesh, plan.layout, plan.dtype, operands)
+    if layout.mean_block >= sizes.LARGE:
+        result = chained(op.fused, mesh, layout, dtype, operands)
         if result and tracked and needs_grad(*inputs):
             expect_reuse(result)
     if result is None:
-        result = compute(mesh, plan.layout, plan.dtype, plan.kernel, *operands)
+        result = compute(mesh, layout, dtype, kernel, *operands)
     return recorded(op.name, inputs, result) if tracked else Tensor(result)
 
 

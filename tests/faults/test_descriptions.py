@@ -10,7 +10,7 @@ import pytest
 
 import distkit as dk
 from distkit.ops.core.calls import _signature
-from distkit.ops.core.describing import encode, encode_call
+from distkit.ops.core.describing import call_encoder, encode, encode_call
 from distkit.ops.core.operands import lend
 from distkit.transports.agreement.reports import _show
 
@@ -145,3 +145,15 @@ def test_spellings_of_one_call_agree():
     expected = ["op", 5, 0, "float64", False]
     assert encoded(5) == encoded(5, 0, dtype=np.float64) == encoded(axis=0, x=5) == expected
     assert encoded(5, 1, 2, 3, flag=True) == ["op", 5, 1, 2, 3, "float64", True]
+
+
+def test_a_remembered_call_is_not_taken_for_a_similar_one():
+    def op(x, y=None): ...
+
+    signature = _signature(op)
+    encoded, x = call_encoder(signature), dk.ones(4, split=0)
+    others = [x[1:], x.astype("f4"), x.copy().requires_grad_(), dk.ones(4), dk.zeros(4)]
+    calls = [(x, y) for y in (1, 1.0, True, 2, 0, 0.0, -0.0, x, *others)]
+    for args in calls * 2:
+        assert encoded(args, {}, False) == encode_call(signature, args, {}, False)
+    assert len({encoded(args, {}, False) for args in calls}) == len(calls)
