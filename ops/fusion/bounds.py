@@ -114,8 +114,8 @@ def release_readers(data: Sharded) -> None:
 
 
 def expect_reuse(data: Sharded) -> None:
-    """For a result on the tape, which the backward pass may compute again."""
-    if isinstance(data, Link) and data.step.is_slow:
+    """For a result on the tape, which the backward pass may compute again. A GPU can afford to."""
+    if isinstance(data, Link) and data.step.is_slow and data.mesh.devices[0].kind == "cpu":
         data.runs = MAX_RUNS
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distkit.ops.fusion import _engine
+from distkit.ops.kernels.cpu import cpu_kernel
 
 # The dtypes that copies.h converts, with the characters by which it knows them.
 CASTS = {
@@ -24,7 +25,7 @@ _EXACT = {
 }
 # The others that take about as long as to store a value and load it again.
 _QUICK = {"maximum", "minimum", "clip", "multiply"}
-_QUICK_IN_FLOAT32 = {"exp", "log", "tanh"}
+_QUICK_WITH_AVX512 = {"exp", "log", "tanh"}  # in float32
 # NumPy's loops for these change their method where an operand after the first does not vary.
 _BY_NUMBERS = frozenset({"power", "float_power", "clip"})
 
@@ -83,7 +84,8 @@ def ufunc_step(
     if name in _BY_NUMBERS and not by_numbers:
         return None
     is_square = name == "power" and by_two and dtype.kind == "f"
-    is_quick = name in _QUICK or (dtype == np.float32 and name in _QUICK_IN_FLOAT32)
+    is_wide = dtype == np.float32 and cpu_kernel() == "avx512"
+    is_quick = name in _QUICK or (is_wide and name in _QUICK_WITH_AVX512)
     is_slow = not (is_exact or is_square or is_quick)
     return Step(name, tuple(inputs), dtype, is_exact, loop, capsule, is_square, is_slow)
 
