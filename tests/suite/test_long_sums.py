@@ -25,7 +25,9 @@ def test_sums_along_an_outer_axis(value, split):
 
 
 @pytest.mark.parametrize("width", [1, 2, 7, 8])
-def test_short_rows_have_numpys_bits(width):
+def test_short_rows_have_numpys_bits(mesh, width):
+    if mesh.devices[0].kind != "cpu":
+        pytest.skip("a GPU adds in an order of its own")
     a = np.random.default_rng(width).normal(size=(3000, 2 * width)).astype("float32")
     a[0] = -0.0
     for index in (np.s_[:, :width], np.s_[:, ::2]):
