@@ -102,8 +102,8 @@ def _resolve(op: Elementwise, *kinds: Any) -> tuple[np.dtype, Kernel]:
 
     def into_new(slot: Slot, *blocks: Any) -> Array:
         if ufunc and slot.xp is np:
-            made = ufunc(*blocks, order="C")
-            return made if made.shape == slot.shape else np.broadcast_to(made, slot.shape).copy()
+            # With `order="C"` for `out`, NumPy 2.0.0 crashes on comparing with a huge integer.
+            return ufunc(*blocks, out=np.empty(slot.shape, dtype))
         return call(slot.xp, slot.device.empty(slot.shape, dtype), *blocks)
 
     def as_made(slot: Slot, *blocks: Any) -> Array:
