@@ -62,7 +62,7 @@ def tensor(
 
 
 def _filled(mesh: Mesh, layout: Layout, dtype: Any, value: Any) -> Tensor:
-    """Filled with `value`, or left as it is allocated if that is `_UNSET`."""
+    """Filled with `value`. For `_ZERO` and `_UNSET`, the allocation is all that is needed."""
     if value is _UNSET or value is _ZERO:
         dtype = checked_dtype(dtype)
         # Replicated values must agree between ranks, even those that were never set.

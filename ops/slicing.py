@@ -64,8 +64,6 @@ def _tidy(box: Box) -> Box:
 def sliced(x: Tensor, box: Box, gathers: bool = False) -> Tensor:
     layout = x._data.layout
     reverses = layout.split is not None and box[layout.split].step < 0
-    if x._node is None:
-        return Tensor(exchange(slice_plan(layout, box, reverses, gathers), [x._data]))
     if is_windows(x) and recording.get():
         x = _sliced_windows(x, tuple(map(ascending, box)))
         box = tuple(

@@ -98,8 +98,6 @@ def describe(value: Any, whole: bool, budget: int = SAMPLE) -> Any:
         bounds = value.start, value.stop, value.step
         is_plain = _SCALARS.issuperset(map(type, bounds))
         return bounds if is_plain else tuple(_describe_each(bounds, whole, SAMPLE))
-    if type(value) is tuple and len(value) <= budget:  # as an index is
-        return _describe_each(value, whole, budget // (len(value) or 1) + 4)
     if isinstance(value, np.ndarray):
         dtype = value.dtype
         values = _values(value, whole) if dtype.char in _NUMBER_CODES else None

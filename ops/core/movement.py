@@ -43,8 +43,6 @@ def relayout(x: Tensor, layout: Layout) -> Tensor:
         # The gradient's terms are summed straight into the shards: a reduce-scatter.
         edge = x, lambda grad: relayout(grad, source)
         return record(relaid(data, layout), edge, takes=Takes.TERMS)
-    if x._node is None:
-        return Tensor(exchange(copy_plan(source, layout), [data]))
     return move(copy_plan(source, layout), [x])
 
 

@@ -163,7 +163,7 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
             tracked, is_lent = tracked or x._node is not None, is_lent or data.is_lent
             operands.append(data)
             key += data.layout, data.dtype
-        elif type(x) in _PYTHON_SCALARS or isinstance(x, _NUMPY_SCALARS):
+        elif _is_scalar(x):
             operands.append(x)
             key += _kind(x)
         else:

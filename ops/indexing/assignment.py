@@ -133,9 +133,7 @@ def _assign_box(x: Tensor, selection: Selection, value: Tensor) -> None:
         value = regrouped(value, shape, None if value.split is None else sources[value.split])
     if is_reversed:
         value = _reversed_like(value, selection.box)
-    value = aligned_for_chain(value, region.layout)
-    if value._data.layout is not region.layout:
-        value = spread(value, region.layout)
+    value = spread(aligned_for_chain(value, region.layout), region.layout)
     if is_most and is_large(region.layout):
         # If the value reads `x`, as a stencil's does, it goes straight to new memory.
         region.write(x, value, _fill, _as_recipes, unchanged, region.around)
