@@ -1,5 +1,6 @@
 """`batches` for a map-style Dataset: each rank loads and collates its own shards."""
 
+import contextlib
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,6 +21,7 @@ from distkit.tensors import Tensor
 from distkit.torch.seeding import COLLATION, SAMPLE, borrowed_generators
 from distkit.training.epochs import Epoch
 from distkit.training.shards import PerShard
+from distkit.transports.process.workers import shelter, starting_workers
 
 _OP = "torch.batches"
 
@@ -111,8 +113,10 @@ class DatasetBatches(Iterator[Any]):
             num_workers=num_workers,
             collate_fn=_as_loaded,
             generator=torch.Generator(),  # else it would draw from the user's
+            worker_init_fn=shelter,
         )
-        self._loaded = iter(loader)
+        with starting_workers() if num_workers else contextlib.nullcontext():
+            self._loaded = iter(loader)
 
     def __len__(self) -> int:
         return len(self._firsts)

@@ -1,11 +1,14 @@
 """Turning SIGTERM and SIGUSR1 into a request to stop, which the program honours when it can."""
 
+import atexit
 import os
 import signal
 import threading
 from typing import Any
 
 from distkit.transports.process.notices import tell
+
+SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 
 
 class _Request:
@@ -36,10 +39,12 @@ def _listen() -> None:
             "should_stop: make the first call in the main thread, the only one in which Python "
             "can set signal handlers"
         )
-    for number in (signal.SIGTERM, signal.SIGUSR1):
+    for number in SIGNALS:
         _replaced[number] = signal.signal(number, _receive)
         # C libraries, unlike Python, may take an interrupted system call for an error.
         signal.siginterrupt(number, False)
+    # After a restart, the launcher has held a warning back for this moment.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR1])
     tell("polling")
 
 
@@ -50,11 +55,20 @@ def _receive(number: int, frame: object) -> None:
 
 
 def _forget() -> None:
-    """A forked worker never asks, and `multiprocessing` counts on SIGTERM to end it."""
-    for number, handler in _replaced.items():
-        if signal.getsignal(number) is _receive:
-            signal.signal(number, handler or signal.SIG_DFL)
+    """`multiprocessing` counts on SIGTERM to end a forked worker. SIGUSR1 stays harmless."""
+    if signal.getsignal(signal.SIGTERM) is _receive:
+        signal.signal(signal.SIGTERM, _replaced.get(signal.SIGTERM) or signal.SIG_DFL)
+    if signal.getsignal(signal.SIGUSR1) is _receive:
+        signal.signal(signal.SIGUSR1, _replaced.get(signal.SIGUSR1) or (lambda *_: None))
     _replaced.clear()
+
+
+@atexit.register
+def _ignore_to_the_end() -> None:
+    """Python drops its handlers long before it exits, and MPI is finalised after that."""
+    for number in _replaced:
+        if signal.getsignal(number) is _receive:
+            signal.signal(number, signal.SIG_IGN)
 
 
 os.register_at_fork(after_in_child=_forget)
