@@ -44,7 +44,8 @@ def diff(
         row = with_length(a.shape, axis, 1)
         a = dk.concat([part if part.ndim else part.broadcast_to(row) for part in parts], axis)
     difference = dk.not_equal if a.dtype == bool else dk.subtract
-    for _ in range(n):
+    # Once nothing is left, further rounds change nothing.
+    for _ in range(min(n, a.shape[axis] + 1)):
         a = difference(rows_of(a, axis, 1, None), rows_of(a, axis, None, -1))
     return a if n else snapshot(a)
 
