@@ -29,10 +29,19 @@ class Takes(enum.IntEnum):
     UNEXPANDED = 3  # likewise, and best not expanded, as for windows
 
 
+class Mark:
+    """When and where a value left the tape as a plain number: see ops/autograd/escapes.py."""
+
+    __slots__ = ("number", "place", "stands")
+
+    def __init__(self, number: int, place: str) -> None:
+        self.number, self.place, self.stands = number, place, True
+
+
 class Node:
     """How one result passes its gradient on. A leaf has no adjoint, and keeps what arrives."""
 
-    __slots__ = ("adjoint", "dtype", "leaf", "number", "parents", "takes")
+    __slots__ = ("adjoint", "dtype", "leaf", "marks", "number", "parents", "takes")
 
     def __init__(
         self,
@@ -46,6 +55,7 @@ class Node:
         self.dtype, self.parents, self.takes = dtype, parents, takes
         self.adjoint: Any = adjoint  # None once it is freed
         self.leaf = None if leaf is None else weakref.ref(leaf)
+        self.marks: tuple[Mark, ...] = ()
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from distkit.ops.autograd.escapes import refuse_marks
 from distkit.ops.autograd.graph import Graph
 from distkit.ops.autograd.leaves import as_gradient
 from distkit.ops.autograd.parts import Parts, added, totals
@@ -25,7 +26,10 @@ def backward(
     # A derivative may be infinite where the value was fine; as in PyTorch, that is no warning.
     with set_recording(bool(create_graph)), np.errstate(all="ignore"):
         seeds = [_seed("backward", x, grad)]
-        replay = _replay("backward", Graph([seeds[0][0]]), retain_graph, x, grad)
+        roots = [seeds[0][0]]
+        graph = Graph(roots)
+        refuse_marks("backward", graph, roots)
+        replay = _replay("backward", graph, retain_graph, x, grad)
         for leaf, total in _collect(replay.run(seeds)).items():
             owner = leaf.leaf() if leaf.leaf else None
             if owner is not None and owner._node is leaf:
@@ -67,7 +71,9 @@ def grad(
         seeds = [_seed("grad", *pair) for pair in zip(outputs, given)]
         # Nothing that is older than every input can lead to one.
         since = min(node.number for node in wanted) + 1
-        graph = Graph([node for node, _ in seeds], since, wanted)
+        roots = [node for node, _ in seeds]
+        graph = Graph(roots, since, wanted)
+        refuse_marks("grad", graph, roots)
         _require(wanted, graph.targets, allow_unused)
         found = _collect(_replay("grad", graph, retain_graph, outputs[0], grad).run(seeds))
     _require(wanted, found, allow_unused)

@@ -121,6 +121,8 @@ def rebind(x: Tensor, result: Tensor) -> Tensor:
         # The old history and gradient have another shape.
         is_leaf = x._node is not None and x._node.leaf
         node, grad = Node(result.dtype, leaf=x) if is_leaf else None, None
+    if node is not None and node.leaf and not recording.get():
+        node.marks = ()  # numbers that were taken from the old values are constants now
     # In one statement, which no signal's handler can split.
     x._data, x._node, x._grad = result._data, node, grad
     return x

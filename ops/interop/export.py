@@ -8,13 +8,18 @@ import numpy as np
 from distkit.devices.arrays import read_only
 from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
-from distkit.errors import warn
 from distkit.layout.layouts import replicated, rooted, with_length
+from distkit.ops.autograd.escapes import carries_gradient, mark
 from distkit.ops.core.arguments import checked_root
 from distkit.ops.core.calls import collective
 from distkit.storage.exchange import relaid
-from distkit.tape import can_replay, recording
 from distkit.tensors import Tensor
+
+_LOSES_GRADIENT = (
+    "a tensor that needs a gradient cannot become a plain array, through which none would flow. "
+    "Use distkit's ops (dk.stack for a list of tensors, map_shards with a vjp for another "
+    "library's function), or write x.detach(), x.item() or x.numpy() if the value is all you want."
+)
 
 
 def refuse_hidden_gather(what: str) -> TypeError:
@@ -40,20 +45,11 @@ def item(x: Tensor) -> Any:
     return (x._data.blocks[0] if x.split is None else x.numpy()).item()
 
 
-def _warn_of_lost_gradient(x: Tensor) -> None:
-    """For the conversions that other libraries make unasked."""
-    if x._node is not None and recording.get() and can_replay(x._node):
-        warn(
-            "a tensor that needs a gradient was converted to a plain array or number, so no "
-            "gradient flows through the result. Use distkit's ops (dk.stack for a list of "
-            "tensors, map_shards with a vjp for another library's function), or write "
-            "x.detach(), x.item() or x.numpy() if the value is all you want."
-        )
-
-
 def as_number(x: Tensor) -> Any:
+    """For `float` and `complex`, which other libraries call unasked."""
     value = item(x)
-    _warn_of_lost_gradient(x)
+    if x._node is not None and carries_gradient(x):
+        mark(x._node)
     return value
 
 
@@ -74,20 +70,20 @@ def as_array(x: Tensor, dtype: Any, copy: bool | None) -> np.ndarray:
         raise refuse_hidden_gather("Converting a split tensor to an array")
     if copy is False:
         raise ValueError("a tensor cannot become an array without a copy; see x.local_shards")
-    _warn_of_lost_gradient(x)
+    if carries_gradient(x):
+        # Not a TypeError, which libraries catch in order to try something else.
+        raise RuntimeError(_LOSES_GRADIENT)
     return np.asarray(x.numpy(), dtype)
-
-
-class _ExportError(BufferError, TypeError):
-    """The Array API asks for a BufferError, and programs that catch a TypeError keep working."""
 
 
 def as_capsule(x: Tensor, copy: bool | None, options: dict[str, Any]) -> Any:
     """DLPack, by which PyTorch reads other libraries' arrays: the copy that `as_array` gives."""
     if x.split is not None:
-        raise _ExportError(*refuse_hidden_gather("Exporting a split tensor").args)
+        raise BufferError(*refuse_hidden_gather("Exporting a split tensor").args)
     if copy is False:
         raise BufferError("a tensor cannot be exported without a copy; see x.local_shards")
+    if carries_gradient(x):
+        raise BufferError(_LOSES_GRADIENT)
     # NumPy 2.0 knows only some of the options.
     given = {name: value for name, value in options.items() if value is not None}
     return as_array(x, None, None).__dlpack__(**given)

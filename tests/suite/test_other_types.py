@@ -107,7 +107,7 @@ def test_torch_reads_a_copy_of_a_replicated_tensor():
     theirs = torch.as_tensor(x)
     theirs += 1
     assert (theirs.tolist(), x.tolist()) == ((SQUARE + 1).tolist(), SQUARE.tolist())
-    with pytest.raises(TypeError, match=r"x\.numpy\(\)"):
+    with pytest.raises(BufferError, match=r"x\.numpy\(\)"):
         torch.as_tensor(dk.split_data(x))
 
 
