@@ -19,7 +19,7 @@ from distkit.storage.buckets import buckets, is_own_bucket, packed, unpacked
 from distkit.storage.ordered import OrderedReduction
 from distkit.storage.sharded import accumulator
 from distkit.training.buffers import Buffer, arrays_of, entries_of, form_of, replicas_of
-from distkit.training.sharing import apart, write_back
+from distkit.training.sharing import Tie, apart, arrangement, ties, write_back
 from distkit.transports.agreement.journal import call_site
 from distkit.transports.agreement.reports import by_rank
 
@@ -33,6 +33,7 @@ class _Offer(NamedTuple):
     forms: list[str]
     nested: bool
     weights: list[float] | None
+    arrangement: list[Any]  # of the arrays that may share memory
 
 
 class _Bucket:
@@ -56,14 +57,18 @@ class _Bucket:
                 buffer.device.copy(buffer.array, part)
 
 
-def _buckets(op: str, mesh: Mesh, entries: list[list[Buffer]]) -> Iterator[_Bucket]:
+def _buckets(mesh: Mesh, entries: list[list[Buffer]]) -> Iterator[_Bucket]:
     """Take all of them: arrays that share memory get their results after the last."""
     kinds = [(entry[0].array.dtype, entry[0].device.kind) for entry in entries]
-    buffers = [buffer for entry in entries for buffer in entry]
+    buffers = _all_replicas(entries)
     separate, each = apart(buffers), len(entries[0]) if entries else 0
     for members in buckets(kinds, [entry[0].array.nbytes for entry in entries]):
         yield _Bucket(mesh, [separate[m * each : (m + 1) * each] for m in members])
-    write_back(op, buffers, separate)
+    write_back(buffers, separate)
+
+
+def _all_replicas(entries: list[list[Buffer]]) -> list[Buffer]:
+    return [buffer for entry in entries for buffer in entry]
 
 
 def _meet(op: str, mesh: Mesh, arrays: Any, weight: Any) -> tuple[list[list[Buffer]], list[_Offer]]:
@@ -78,12 +83,42 @@ def _meet(op: str, mesh: Mesh, arrays: Any, weight: Any) -> tuple[list[list[Buff
             None if weight is None else _weights(weight, len(mesh.devices) if nested else None)
         )
         forms = [f"{name} {form_of(entry[0])}".lstrip() for name, entry in zip(names, entries)]
-        return _Offer(forms, nested, weights)
+        return _Offer(forms, nested, weights, arrangement(_all_replicas(listed)))
 
     offers = mesh.transport.together(read)
     if any(o.forms != offers[0].forms or o.nested != offers[0].nested for o in offers):
         raise MismatchError(_difference(op, offers, mesh.transport.members))
     return entries, offers
+
+
+def _require_room(
+    op: str, mesh: Mesh, entries: list[list[Buffer]], offers: list[_Offer], root: int | None = None
+) -> None:
+    """Refuse arrays that share memory but would get different results.
+
+    Their results are sure to agree only if they are tied in the same way in all that is read:
+    every replica on every rank, or the first replica on `root`.
+    """
+    first = offers[0]
+    is_alike = all(offer.arrangement == first.arrangement for offer in offers)
+    if is_alike and not (first.nested and first.arrangement):
+        return
+
+    def find() -> tuple[set[Tie], list[set[Tie]]]:
+        return ties(_all_replicas(entries), len(entries[0])), list(map(ties, zip(*entries)))
+
+    written, each = zip(*mesh.transport.together(find))
+    read = [own for replicas in each for own in replicas] if root is None else [each[root][0]]
+    everywhere = set.intersection(*read)
+    for rank, own in zip(mesh.transport.members, written):
+        if lone := own - everywhere:
+            i, j = min(tie[:2] for tie in lone)
+            which = f"the elements of array {i}" if i == j else f"arrays {i} and {j}"
+            raise MismatchError(
+                f"{op}: {which} ({first.forms[i]}) share memory on rank {rank} at {call_site()}, "
+                "but not in the same way on every rank and device, so they cannot hold their "
+                "results. Give each its own memory, or tie them alike everywhere."
+            )
 
 
 def _weights(weight: Any, replicas: int | None) -> list[float]:
@@ -121,7 +156,7 @@ def all_reduce(
     `arrays` are NumPy, CuPy or DLPack arrays, such as PyTorch gradients, in a list or nested in
     mappings and dataclasses; small ones share messages. Every rank gets the same bytes. An entry of
     a list that is itself a list holds one replica per local device, and `weight` is then a list
-    too. Arrays may share memory, as tied weights do.
+    too. Arrays may share memory, as tied weights do, if they do so alike on every rank.
 
     Args:
         weight: for "mean", this rank's sample count. Weight 0 contributes nothing, not even NaN.
@@ -139,7 +174,8 @@ def all_reduce(
     total = sum(w for offer in offers for w in offer.weights or ())
     if weight is not None and not total:
         raise ValueError("all_reduce: every weight is zero, so there is no mean")
-    for bucket in _buckets("all_reduce", mesh, entries):
+    _require_room("all_reduce", mesh, entries, offers)
+    for bucket in _buckets(mesh, entries):
         reduction = OrderedReduction(
             mesh, placement, placement.num_devices, _COMBINE[op], bucket.device
         )
@@ -192,9 +228,10 @@ def broadcast(arrays: Any, root: int = 0, *, mesh: Mesh | None = None) -> None:
     """
     mesh = mesh or get_mesh()
     note(mesh, "broadcast", root=root)
-    entries, _ = _meet("broadcast", mesh, arrays, None)
+    entries, offers = _meet("broadcast", mesh, arrays, None)
     root = checked_root("broadcast", root, mesh)
-    for bucket in _buckets("broadcast", mesh, entries):
+    _require_room("broadcast", mesh, entries, offers, root)
+    for bucket in _buckets(mesh, entries):
         own = bucket.flat(0)
         flat = bucket.device.put(own)
         _send_down_tree(mesh, flat, root)

@@ -1,11 +1,26 @@
 """Arrays of one call that share memory, as tied weights and their gradients do."""
 
+import itertools
 from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
 
 from distkit.devices.arrays import address
 from distkit.devices.base import Array
-from distkit.errors import warn
 from distkit.training.buffers import Buffer
+
+Strides = tuple[int, ...]
+
+
+class Tie(NamedTuple):
+    """How two entries of a call lie in common memory. One entry twice overlaps itself."""
+
+    first: int
+    second: int
+    # From the first's address to the second's, and the strides of both. None for one array.
+    placing: tuple[int, Strides, Strides] | None
 
 
 def _extent(array: Array) -> tuple[int, int]:
@@ -18,18 +33,77 @@ def _extent(array: Array) -> tuple[int, int]:
     return start + below, start + above + array.itemsize
 
 
-def sharing(buffers: Sequence[Buffer]) -> list[int]:
-    """The positions of the buffers whose range of addresses meets another's."""
+def _strides(array: Array) -> Strides:
+    """Those that matter: an axis of one element may have any."""
+    return tuple(stride for length, stride in zip(array.shape, array.strides) if length > 1)
+
+
+def _repeats_itself(array: Array) -> bool:
+    """As the results of PyTorch's `expand` and `unfold` do."""
+    if array.flags.c_contiguous or not array.size:
+        return False
+    start, stop = _extent(array)
+    return 0 in _strides(array) or stop - start < array.nbytes
+
+
+def _clusters(buffers: Sequence[Buffer]) -> list[list[int]]:
+    """The positions of buffers that may share memory, grouped by their ranges of addresses."""
     # The host and all GPUs have one address space, so devices need not be told apart.
     extents = sorted((*_extent(b.array), i) for i, b in enumerate(buffers) if b.array.size)
-    found: set[int] = set()
-    end = furthest = 0
+    groups: list[list[int]] = []
+    end = 0
     for start, stop, position in extents:
-        if start < end:
-            found |= {position, furthest}
-        if stop > end:
-            end, furthest = stop, position
-    return sorted(found)
+        if start >= end:
+            groups.append([])
+        groups[-1].append(position)
+        end = max(end, stop)
+    return sorted(sorted(g) for g in groups if len(g) > 1 or _repeats_itself(buffers[g[0]].array))
+
+
+def sharing(buffers: Sequence[Buffer]) -> list[int]:
+    """The positions of the buffers that may share memory."""
+    return sorted(itertools.chain(*_clusters(buffers)))
+
+
+def arrangement(buffers: Sequence[Buffer]) -> list[tuple[int, int, int, Strides]]:
+    """Lists of buffers with one arrangement have the same `ties`, which take longer to find."""
+    arrays = [buffer.array for buffer in buffers]
+    return [
+        (i, group[0], address(arrays[i]) - address(arrays[group[0]]), _strides(arrays[i]))
+        for group in _clusters(buffers)
+        for i in group
+    ]
+
+
+def ties(buffers: Sequence[Buffer], replicas: int = 1) -> set[Tie]:
+    """Where `buffers` do share memory. Each entry is a run of `replicas` of them."""
+    found = set()
+    for group in _clusters(buffers):
+        outlines = [(i // replicas, _outline(buffers[i].array)) for i in group]
+        found |= {Tie(i, i, (0, _strides(a), ())) for i, a in outlines if _repeats_itself(a)}
+        for (i, a), (j, b) in itertools.combinations(outlines, 2):
+            if np.shares_memory(a, b) and ((placing := _placing(a, b)) or i != j):
+                found.add(Tie(i, j, placing))
+    return found
+
+
+def _outline(array: Array) -> np.ndarray:
+    """A NumPy array at the same addresses, also on a GPU. Its values are never read."""
+    interface = {
+        "version": 3,
+        "data": (address(array), True),
+        "shape": array.shape,
+        "strides": array.strides,
+        "typestr": f"|V{array.itemsize}",
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def _placing(a: np.ndarray, b: np.ndarray) -> tuple[int, Strides, Strides] | None:
+    offset = address(b) - address(a)
+    if not offset and a.shape == b.shape and _strides(a) == _strides(b):
+        return None
+    return offset, _strides(a), _strides(b)
 
 
 def apart(buffers: Sequence[Buffer]) -> list[Buffer]:
@@ -44,17 +118,7 @@ def apart(buffers: Sequence[Buffer]) -> list[Buffer]:
     return separate
 
 
-def write_back(op: str, buffers: Sequence[Buffer], separate: Sequence[Buffer]) -> None:
-    pairs = [(own, copy.array) for own, copy in zip(buffers, separate) if copy is not own]
-    for (array, device), result in pairs:
-        device.copy(array, result)
-    # Arrays can be tied on one rank and not on another. The last one written is surely intact.
-    if not all(device.call(_same, array, result) for (array, device), result in pairs[:-1]):
-        warn(
-            f"{op}: arrays that share memory on this rank have different results, and only the "
-            "last is kept. Give each its own memory, or tie them alike on every rank."
-        )
-
-
-def _same(a: Array, b: Array) -> bool:
-    return bool(((a == b) | ((a != a) & (b != b))).all())
+def write_back(buffers: Sequence[Buffer], separate: Sequence[Buffer]) -> None:
+    for own, copy in zip(buffers, separate):
+        if copy is not own:
+            own.device.copy(own.array, copy.array)

@@ -5,7 +5,7 @@ import pytest
 
 import distkit as dk
 from distkit.storage import ordered
-from support.arrays import assert_same, layouts
+from support.arrays import layouts
 from support.ranks import ROOT
 
 
@@ -170,11 +170,43 @@ def test_a_tensor_that_is_listed_twice_is_clipped_once():
         assert x.tolist() == pytest.approx([0.6, 0.8])
 
 
-def test_a_tie_on_one_rank_only_is_reported(mesh, recwarn):
-    a = np.zeros(3)
-    dk.all_reduce([a, np.ones(3) if mesh.rank else a])
-    warned = [w.filename for w in recwarn if "share memory" in str(w.message)]
-    assert warned == [__file__] * (mesh.rank == 0 and mesh.num_ranks > 1)
+@pytest.mark.parametrize("tie", ["twice", "transposed", "overlapping", "within"])
+def test_a_tie_on_one_rank_only_is_refused(mesh, tie):
+    if mesh.num_ranks == 1:
+        pytest.skip("needs several ranks")
+    arrays = TIES[tie](np.arange(6.0) + mesh.rank)
+    arrays = arrays if mesh.rank == 1 else [array.copy() for array in arrays]
+    before = [array.tolist() for array in arrays]
+    for call in dk.all_reduce, dk.broadcast:
+        with pytest.raises(dk.MismatchError, match=r"arrays 0 and 1 .* share memory on rank 1"):
+            call(arrays)
+    assert [array.tolist() for array in arrays] == before
+    dk.broadcast(arrays, root=1)
+    assert [a.tolist() for a in arrays] == [a.tolist() for a in TIES[tie](np.arange(1.0, 7))]
+
+
+def test_columns_of_one_array_are_not_tied(mesh):
+    columns = list(np.ones((2, 3)) if mesh.rank else np.ones((3, 2)).T)
+    dk.all_reduce(columns)
+    assert np.array_equal(columns, np.full((2, 3), mesh.num_ranks))
+
+
+def test_a_tie_on_one_device_only_is_refused():
+    mesh, (a, b, c) = dk.init(["cpu"] * 2), np.ones((3, 2))
+    for entries in [[a, b], [a, c]], [[a, b], [b, a]]:
+        with pytest.raises(dk.MismatchError, match="arrays 0 and 1"):
+            dk.all_reduce(entries)
+    dk.all_reduce([[a, b], [a, b]])
+    assert a.tolist() == b.tolist() == [mesh.num_devices] * 2
+
+
+def test_an_array_that_repeats_one_element(mesh):
+    repeated = np.lib.stride_tricks.as_strided(np.ones(1), (4,), (0,))
+    assert dk.clip_global_norm([repeated], 1) == 2
+    assert repeated.tolist() == pytest.approx([0.5] * 4)
+    if mesh.num_ranks > 1:
+        with pytest.raises(dk.MismatchError, match="the elements of array 0"):
+            dk.all_reduce([np.arange(4.0) if mesh.rank else repeated])
 
 
 def test_the_advice_for_a_missing_gradient_keeps_the_lists_alike():
@@ -213,11 +245,32 @@ def test_clipping_a_gradient():
     assert w.grad.tolist() == pytest.approx([0.5] * 4)
 
 
-def test_a_norm_that_is_not_finite_changes_nothing():
-    x = dk.split_data([1.0, np.inf])
-    with pytest.warns(RuntimeWarning, match="inf"):
-        assert dk.clip_global_norm([x], 1) == np.inf
-    assert_same(x, np.array([1.0, np.inf]))
+@pytest.mark.parametrize("bad", [np.inf, np.nan])
+def test_values_that_are_not_finite_cannot_be_clipped(bad):
+    values = np.array([1e200, bad])
+    for x in dk.split_data(values), values.copy():
+        with pytest.raises(ValueError, match="NaN" if np.isnan(bad) else "infinity"):
+            dk.clip_global_norm([x], 1)
+        np.testing.assert_equal(dk.clip_global_norm([x], 1, check_isfinite=False), bad)
+        np.testing.assert_array_equal(x.tolist(), values)
+
+
+@pytest.mark.parametrize("size", [1e-200, 1e150, 1e200, 4e307])
+@pytest.mark.parametrize("limit", [1.0, 1e-30])
+@pytest.mark.filterwarnings("error")
+def test_clipping_at_the_ends_of_float64(size, limit):
+    for first, second in (dk.split_data, np.array), (np.array, np.array), (dk.tensor, dk.tensor):
+        x, y = first([3 * size, 0]), second([4j * size])
+        assert dk.clip_global_norm([x, y], limit) == pytest.approx(5 * size, rel=1e-14, abs=0)
+        unit = limit / 5 if size > 1 else size * min(1, limit / 1e-8)
+        np.testing.assert_allclose(x.tolist() + y.tolist(), [3 * unit, 0, 4j * unit], rtol=1e-14)
+
+
+def test_clipping_refuses_a_tensor_with_a_history():
+    x = 2 * dk.ones(4, split=0, requires_grad=True)
+    with pytest.raises(RuntimeError, match="detach"):
+        dk.clip_global_norm([x], 1)
+    assert dk.clip_global_norm([x.detach()], 1) == 4
 
 
 def test_a_tiny_scale_is_not_rounded_to_float16():
