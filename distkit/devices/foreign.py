@@ -24,6 +24,16 @@ def is_torch_bfloat16(value: Any) -> bool:
     return is_torch(value) and value.dtype == sys.modules["torch"].bfloat16
 
 
+def torch_is_recording() -> bool:
+    """Whether PyTorch is loaded, and this thread is outside its `no_grad`."""
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.is_grad_enabled())
+
+
+def tracked_by_torch(value: Any) -> bool:
+    return is_torch(value) and value.requires_grad and torch_is_recording()
+
+
 def library_of(value: Any) -> str | None:
     """Which of "numpy", "cupy", "torch" and "jax" made this array; None for anything else."""
     if isinstance(value, np.ndarray):
@@ -47,6 +57,14 @@ def imported(value: Any, near: Device = HOST) -> Array:
     if value.is_cuda and near.kind == "cuda":
         return near.call(near.xp.from_dlpack, value.detach().resolve_conj().resolve_neg())
     return value.numpy(force=True)
+
+
+def weakly_typed(array: Any) -> Any:
+    """A JAX array as one that, like a Python number, takes the dtype of the arrays that it meets."""
+    import jax.numpy
+
+    # JAX has no public conversion, but an array that is filled with a Python number is weak.
+    return jax.numpy.full(array.shape, np.zeros((), array.dtype).item()).at[...].set(array)
 
 
 def exported(array: Array, library: str, device: Any = None) -> Any:

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
-from distkit.devices.foreign import imported, is_torch, torch_single_threaded
+from distkit.devices.foreign import imported, is_torch, torch_single_threaded, tracked_by_torch
 from distkit.layout.layouts import Layout, balanced, split_layout
 from distkit.mesh import Mesh, get_mesh
-from distkit.nests import Path, hollow, leaves, map_leaves
+from distkit.nests import Path, hollow, leaves, map_leaves, spelled
 from distkit.ops.core.arguments import is_supported
 from distkit.ops.core.calls import note
 from distkit.profiling.recorder import timed
@@ -181,6 +181,11 @@ class _Batch:
 
 
 def _plain(path: Path, value: Any) -> Any:
+    if tracked_by_torch(value):
+        raise RuntimeError(
+            f"{_OP}: {spelled('batch', path)} needs a gradient, but none would reach the dataset. "
+            "Put its detach() in the dataset, or compute it in the model."
+        )
     return imported(value) if is_torch(value) and value.layout == torch.strided else value
 
 

@@ -68,6 +68,7 @@ class DataParallel:
                 f"{_OP}: nothing in the batch is split; take it from dk.batches or "
                 "dk.torch.batches, or pass it through dk.split_data"
             )
+        arguments.refuse_gradients()
         arguments.align()
         _pin_threads(mesh)
         return _Step(self.model, loss_fn, arguments, reduction == "mean").run()

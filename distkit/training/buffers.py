@@ -11,7 +11,7 @@ from distkit.devices.base import Array, Device
 from distkit.devices.choose import choose_devices
 from distkit.devices.cpu import HOST
 from distkit.devices.dtypes import bfloat16
-from distkit.devices.foreign import is_torch_bfloat16
+from distkit.devices.foreign import is_torch, is_torch_bfloat16, tracked_by_torch
 from distkit.mesh import Mesh
 from distkit.nests import Path, is_record, leaves, spelled
 from distkit.ops.core.arguments import checked_dtype
@@ -45,6 +45,8 @@ def buffer_of(op: str, value: Any, mesh: Mesh) -> Buffer:
         raise TypeError(f"{op} works in place on NumPy, CuPy or DLPack arrays, not on Tensor")
     if np.ma.isMaskedArray(value):
         value = unmasked(value)
+    if is_torch(value):
+        _tell_autograd(op, value)
     if is_torch_bfloat16(value):
         # NumPy's DLPack lacks it.
         array, device = buffer_of(op, value.detach().view(sys.modules["torch"].int16), mesh)
@@ -58,6 +60,19 @@ def buffer_of(op: str, value: Any, mesh: Mesh) -> Buffer:
     if not getattr(value.flags, "writeable", True):
         raise ValueError(f"{op} works in place, but an array of shape {value.shape} is read-only")
     return Buffer(value, device)
+
+
+def _tell_autograd(op: str, tensor: Any) -> None:
+    """PyTorch sees no write through DLPack, and would give the gradient of the old values."""
+    if tracked_by_torch(tensor) and not tensor.is_leaf:
+        raise RuntimeError(
+            f"{op} works in place and has no gradient, but a PyTorch tensor of shape "
+            f"{tuple(tensor.shape)} has a history. Pass its detach().clone(), or call "
+            "backward first and pass the gradients."
+        )
+    if not tensor.is_inference():
+        # A backward pass that saved it then raises, as after PyTorch's own writes.
+        sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
 def _device_of(value: Any, mesh: Mesh) -> Device:

@@ -10,7 +10,15 @@ import numpy as np
 from distkit.devices import blas
 from distkit.devices.arrays import read_only
 from distkit.devices.base import Device
-from distkit.devices.foreign import exported, imported, library_of, torch_single_threaded
+from distkit.devices.dtypes import INEXACT
+from distkit.devices.foreign import (
+    exported,
+    imported,
+    library_of,
+    torch_is_recording,
+    torch_single_threaded,
+    weakly_typed,
+)
 from distkit.layout.layouts import replicated
 from distkit.mesh import Mesh
 from distkit.nests import Path, hollow, leaves, map_leaves, spelled
@@ -24,6 +32,7 @@ from distkit.training.totals import Terms, Totals
 
 _OP = "reduce_shards"
 _COMBINE = {"sum": "add", "min": "minimum", "max": "maximum"}
+_STRONG = "strong"  # with a name: some shard gave that JAX array a dtype that is not weak
 
 
 class _Kind(NamedTuple):
@@ -44,8 +53,11 @@ def reduce_shards(fn: Callable[..., Any], *tensors: Any, op: str = "sum") -> Any
 
     `fn` gets NumPy or CuPy arrays, nested as `tensors` are, and may neither write to them nor call
     distkit. It returns numbers, or arrays of NumPy, CuPy, PyTorch or JAX, alone or nested in dicts,
-    lists, tuples and dataclasses. Every rank gets their total in the same structure and types,
-    without a gradient. If all shards are empty, `fn` gets one empty shard.
+    lists, tuples and dataclasses. Every rank gets their total in the same structure and types. If
+    all shards are empty, `fn` gets one empty shard.
+
+    The total has no gradient. So floats are refused if one of `tensors` needs a gradient, and so
+    is a PyTorch result that needs one: `detach` them, or use `no_grad`.
 
     Args:
         op: "sum", "min" or "max", taken over the shards in their fixed order.
@@ -90,6 +102,7 @@ class _Job:
         self.counts = arguments.layout.spans.counts if arguments.layout else (1,)
         self.is_single_threaded = self.mesh.is_pinned or len(self.mesh.devices) > 1
         self.containers: Any = None
+        self.torch_is_recording = torch_is_recording()  # here, and not on a device's thread
 
     def combine_of(self, name: Any) -> str:
         return _COMBINE[self.op]
@@ -113,6 +126,8 @@ class _Job:
             kinds.append(kind)
             if term is not None:
                 terms[kind.name] = term
+            if kind.library == "jax" and not leaf.weak_type:
+                terms[_STRONG, kind.name] = 1
         return terms | {frozenset(kinds): 1}
 
     def _term(self, name: str, leaf: Any, device: Device) -> tuple[_Kind, Any]:
@@ -128,6 +143,11 @@ class _Job:
             raise TypeError(
                 f"{_OP}: {name} is of type {type(leaf).__name__}; fn must return numbers and "
                 "arrays, alone or in dicts, lists, tuples and dataclasses"
+            )
+        if library == "torch" and leaf.requires_grad and self.torch_is_recording:
+            raise RuntimeError(
+                f"{_OP}: {name} needs a gradient, which its total would not have. Return its "
+                "detach(), use torch.no_grad(), or train with dk.torch.DataParallel."
             )
         array = imported(unmasked(leaf) if library == "numpy" else leaf, device)
         dtype = checked_dtype(array.dtype)
@@ -170,12 +190,20 @@ class _Job:
                 f"only some shards have {differing}"
             )
         kinds = {kind.name: kind for kind in first}
+        if any(map(_is_inexact, totals.values())):
+            self.arguments.refuse_gradients()
 
         def total(path: Path, _: Any) -> Any:
             name = spelled("result", path)
-            return _as_kind(totals.pop(name, None), kinds[name], self.mesh.devices[0])
+            value = _as_kind(totals.pop(name, None), kinds[name], self.mesh.devices[0])
+            is_weak = kinds[name].library == "jax" and (_STRONG, name) not in totals
+            return weakly_typed(value) if is_weak else value
 
         return map_leaves(total, self.containers, sequences=True)
+
+
+def _is_inexact(total: Any) -> bool:
+    return total.dtype.kind in INEXACT if hasattr(total, "dtype") else not isinstance(total, int)
 
 
 def _as_kind(total: Any, kind: _Kind, device: Device) -> Any:

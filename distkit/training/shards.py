@@ -12,6 +12,7 @@ from distkit.nests import Path, leaves, map_leaves
 from distkit.ops.core.calls import inside_shard
 from distkit.ops.core.movement import relayout
 from distkit.ops.core.operands import mesh_of
+from distkit.ops.core.recording import needs_grad
 from distkit.storage.sharded import Slot
 from distkit.tensors import Tensor
 
@@ -53,6 +54,14 @@ class Arguments:
         self.mesh = fixed[0].mesh if fixed else mesh_of(self.tensors)
         layouts = [x._rows for x in fixed] + [x._data.layout for x in self.tensors]
         self.layout: Any = next((own for own in layouts if own.split is not None), None)
+
+    def refuse_gradients(self) -> None:
+        """For a call whose result would pass no gradient back to its tensors."""
+        if needs_grad(*self.tensors):
+            raise RuntimeError(
+                f"{self.op}: a tensor among the arguments needs a gradient, but none would reach "
+                "it. Pass its detach(), or compute with distkit's ops, which have gradients."
+            )
 
     def align(self) -> None:
         """Collective, so it follows the call's `note`."""

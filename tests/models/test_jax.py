@@ -47,3 +47,14 @@ def test_64_bits_are_not_narrowed_on_loading(tmp_path):
         dk.save_checkpoint(tmp_path, jax.numpy.array([2**40]))
     with pytest.warns(UserWarning, match="jax_enable_x64"):
         assert dk.load_checkpoint(tmp_path).tolist() == [2**40]
+
+
+def test_a_total_is_weak_if_every_shards_result_is():
+    import jax.numpy as jnp
+
+    def results(x):
+        return jnp.asarray(1.5), jnp.asarray(2, "int32" if x[0] else None)
+
+    with dk.init(num_shards=2, set_default=False):
+        weak, mixed = dk.reduce_shards(results, dk.arange(2, split=0))
+    assert (weak, weak.weak_type, mixed, mixed.weak_type) == (3, True, 4, False)

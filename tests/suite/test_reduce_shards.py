@@ -119,3 +119,15 @@ def test_bad_arguments():
         dk.reduce_shards(len, x, dk.arange(5, split=0))
     with pytest.raises(TypeError, match="complex, so it has no max"):
         dk.reduce_shards(lambda x: 1j, x, op="max")
+
+
+def test_a_gradient_is_not_dropped():
+    x, w = dk.split_data(DATA, 4), dk.ones(3, requires_grad=True)
+    for arguments in (x * w, 1), (x, w):
+        for fn in lambda x, w: (x * w).sum(), lambda x, w: [len(x), float((x * w).sum())]:
+            with pytest.raises(RuntimeError, match=r"reduce_shards.*detach"):
+                dk.reduce_shards(fn, *arguments)
+    assert dk.reduce_shards(lambda y: int((y > 0).sum()), x * w) == (DATA > 0).sum()
+    y = x * w
+    with dk.no_grad():
+        assert dk.reduce_shards(lambda y: float(y.sum()), y) == pytest.approx(DATA.sum(), 1e-5)

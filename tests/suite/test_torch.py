@@ -285,3 +285,30 @@ def test_loading_a_batch_shows_in_a_profile(module):
     with dk.profile() as profile:
         list(module.batches(np.arange(5), batch_size=2))
     assert {row["calls"] for row in profile.rows if row["op"] == "next_batch"} == {3}
+
+
+@pytest.mark.parametrize(
+    "write", [dk.all_reduce, dk.broadcast, lambda arrays: dk.clip_global_norm(arrays, 0.1)]
+)
+def test_a_write_does_not_go_behind_autograds_back(write):
+    w = torch.ones(3, requires_grad=True)
+    loss = (w * w).sum()
+    with pytest.raises(RuntimeError, match="detach"):
+        write([loss])
+    write([loss.detach().clone(), w])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        write([torch.ones(3)])
+
+
+def test_gradients_that_would_end_at_a_shard_are_refused():
+    model, x = nn.ParameterList([torch.ones(())]), dk.ones(5, split=0, requires_grad=True)
+    with pytest.raises(RuntimeError, match="detach"):
+        dk.torch.DataParallel(model).backward(lambda x: x.sum() * model[0], x)
+    with pytest.raises(RuntimeError, match="detach"):
+        dk.reduce_shards(lambda x: len(x) * model[0], x.detach())
+    with pytest.raises(RuntimeError, match="detach"):
+        list(dk.torch.batches(torch.ones(5, 2) * model[0], batch_size=2))
+    with torch.no_grad():
+        assert dk.reduce_shards(lambda x: len(x) * model[0], x.detach()) == 5

@@ -277,3 +277,14 @@ def test_a_tiny_scale_is_not_rounded_to_float16():
     for x in (dk.full(100, 60000, "f2", split=0), np.full(100, 60000, "f2")):
         dk.clip_global_norm([x], 0.01)
         assert x.tolist() == pytest.approx([0.001] * 100, rel=1e-3)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_gradients_pass_through_batches(shuffle):
+    a = np.arange(7.0)
+    for x in layouts(a):
+        x.requires_grad_()
+        sum((b**2).sum() for (b,) in dk.batches(x, batch_size=3, shuffle=shuffle)).backward()
+        for (batch,) in dk.batches({"x": x}, batch_size=3, shuffle=shuffle):
+            batch["x"].sum().backward()
+        assert x.grad.tolist() == (2 * a + 1).tolist()
