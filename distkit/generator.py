@@ -13,7 +13,8 @@ _alive: WeakSet["Generator"] = WeakSet()
 class Generator:
     """A source of random draws: a seed from 0 to 2**64 - 1, and how many draws it has made.
 
-    Each call of `normal`, `uniform`, `integers` or `permutation` is one draw, whatever its size.
+    Each call of `normal`, `uniform`, `integers` or `permutation` is one draw, whatever its size,
+    and so is a shuffle of `batches` that has neither `seed` nor `epoch`.
     Every rank must make the same draws from a generator that they share.
     """
 
@@ -25,6 +26,7 @@ class Generator:
 
     # What `snapshot` sees of a generator whose seed was refused.
     _seed = _draws = 0
+    _passes = 0  # how many epochs of `torch.batches` have taken their number from here
 
     def __init__(self, seed: int) -> None:
         self.state = {"seed": seed, "draws": 0}
@@ -45,6 +47,10 @@ class Generator:
             raise ValueError(f"a generator's state has the keys seed and draws, not {list(state)}")
         # The draws from 2**63 up belong to the shuffles of `batches`.
         self._seed, self._draws = _field(state, "seed", SEED_BITS), _field(state, "draws", 63)
+
+    def _restart(self, seed: int) -> None:
+        self.state = {"seed": seed, "draws": 0}
+        self._passes = 0
 
     def _next_draw(self) -> tuple[int, int]:
         self._draws += 1

@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from distkit.devices.foreign import imported, is_torch, torch_single_threaded, tracked_by_torch
+from distkit.generator import Generator
 from distkit.layout.layouts import Layout, balanced, split_layout
 from distkit.mesh import Mesh, get_mesh
 from distkit.nests import Path, hollow, leaves, map_leaves, spelled
@@ -19,7 +20,7 @@ from distkit.profiling.recorder import timed
 from distkit.storage.sharded import Slot, compute, slots
 from distkit.tensors import Tensor
 from distkit.torch.seeding import COLLATION, SAMPLE, borrowed_generators
-from distkit.training.epochs import Epoch
+from distkit.training.epochs import Epoch, order_of
 from distkit.training.shards import PerShard
 from distkit.transports.process.workers import shelter, starting_workers
 
@@ -31,8 +32,8 @@ def batches(
     *,
     batch_size: int,
     shuffle: bool = False,
-    seed: int = 0,
-    epoch: int = 0,
+    seed: int | None = None,
+    epoch: int | None = None,
     start: int = 0,
     drop_last: bool = False,
     num_workers: int = 0,
@@ -42,7 +43,7 @@ def batches(
 
     A batch has the structure that `collate_fn` gives, a tuple or a dict for instance, and holds
     split tensors. While a sample loads, the global generators of PyTorch, NumPy and Python are
-    seeded by `seed`, `epoch` and its index.
+    seeded by `seed`, `epoch` and its index. Without `seed` and `epoch`, each call has new seeds.
 
     Args:
         num_workers: how many processes load ahead for each rank; with 0 the rank itself loads.
@@ -55,14 +56,23 @@ def batches(
             f"{_OP}: needs a map-style dataset, with __len__ and __getitem__, not "
             f"{type(dataset).__name__}"
         )
-    order = {"shuffle": shuffle, "seed": seed, "epoch": epoch, "start": start}
-    note(mesh, _OP, samples=len(dataset), batch_size=batch_size, drop_last=drop_last, **order)
-    plan = Epoch(_OP, len(dataset), batch_size, shuffle, seed, epoch, start, drop_last)
-    plan.check_seed()
     if operator.index(num_workers) < 0:
         raise ValueError(f"{_OP}: num_workers={num_workers} cannot be negative")
+    order = order_of(mesh, shuffle, seed, epoch, start)
+    note(mesh, _OP, samples=len(dataset), batch_size=batch_size, drop_last=drop_last, **order)
+    plan = Epoch(_OP, len(dataset), batch_size, drop_last, **order)
+    if not shuffle and seed is None and epoch is None:
+        plan.epoch = _pass_number(mesh.generator, is_resumed=start > 0)
+    plan.check_seed()
     shards = _OwnShards(dataset, collate_fn or default_collate, plan, mesh)
     return DatasetBatches(mesh, plan, shards, num_workers)
+
+
+def _pass_number(generator: Generator, is_resumed: bool) -> int:
+    """Counted and not drawn, so that an evaluation between epochs leaves the dropout as it is."""
+    if not (is_resumed and generator._passes):
+        generator._passes += 1
+    return generator._passes - 1
 
 
 class _OwnShards:

@@ -20,15 +20,15 @@ from distkit.ops.splitting import cut
 from distkit.profiling.recorder import timed
 from distkit.storage.sharded import Slot, compute
 from distkit.tensors import Tensor
-from distkit.training.epochs import Epoch
+from distkit.training.epochs import Epoch, order_of
 
 
 def batches(
     *arrays: Any,
     batch_size: int,
     shuffle: bool = False,
-    seed: int = 0,
-    epoch: int = 0,
+    seed: int | None = None,
+    epoch: int | None = None,
     start: int = 0,
     drop_last: bool = False,
 ) -> "Batches":
@@ -39,13 +39,14 @@ def batches(
     be short. The result has a `len`, for progress bars.
 
     Args:
-        shuffle: take the samples in an order that depends on `seed` and `epoch` alone.
-        start: skip this many batches, to resume an epoch.
+        shuffle: take the samples in a new order at each call, drawn from the mesh's generator.
+        seed, epoch: with either, the order depends on these two alone; the other counts as 0.
+        start: skip this many batches, to resume an epoch. A shuffle then needs `epoch`.
         drop_last: leave out a short last batch.
     """
     given = [x for nest in arrays for x in leaves(nest).values() if x is nest or not is_constant(x)]
     mesh = mesh_of(given)
-    order = {"shuffle": shuffle, "seed": seed, "epoch": epoch, "start": start}
+    order = order_of(mesh, shuffle, seed, epoch, start)
     compared = list(map(for_the_check, given))
     note(mesh, "batches", arrays=compared, batch_size=batch_size, drop_last=drop_last, **order)
     shapes = []
@@ -63,7 +64,7 @@ def batches(
     sources = _each(opened, arrays)
     if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
         raise ValueError(f"batches: needs arrays with one length along axis 0, not shapes {shapes}")
-    plan = Epoch("batches", shapes[0][0], batch_size, shuffle, seed, epoch, start, drop_last)
+    plan = Epoch("batches", shapes[0][0], batch_size, drop_last, **order)
     return Batches(mesh, sources, plan)
 
 

@@ -1,31 +1,64 @@
 """Which samples each batch of an epoch has."""
 
 import operator
+from typing import Any
 
 import numpy as np
 
+from distkit.generator import Generator
+from distkit.mesh import Mesh
 from distkit.ops.kernels.random import epoch_order
+
+# A drawn shuffle is that of this epoch plus the draw's number. Part of the random streams.
+_DRAWN = 2**62
+
+
+def order_of(
+    mesh: Mesh, shuffle: bool, seed: int | None, epoch: int | None, start: int
+) -> dict[str, Any]:
+    """The arguments of an `Epoch` that ranks must agree on. It has a generator only to draw."""
+    generator = mesh.generator if shuffle and seed is None and epoch is None else None
+    return {
+        "shuffle": shuffle,
+        "seed": seed,
+        "epoch": epoch,
+        "start": start,
+        "generator": generator,
+    }
 
 
 class Epoch:
-    """`firsts` has each batch's first position in the epoch's order of `samples`."""
+    """`firsts` has each batch's first position in the epoch's order of `samples`.
+
+    `seed` and `epoch` say all about that order, also if it was drawn from `generator`.
+    """
 
     def __init__(
         self,
         op: str,
         samples: int,
         batch_size: int,
-        shuffle: bool,
-        seed: int,
-        epoch: int,
-        start: int,
         drop_last: bool,
+        shuffle: bool,
+        seed: int | None,
+        epoch: int | None,
+        start: int,
+        generator: Generator | None,
     ) -> None:
         if operator.index(batch_size) < 1 or operator.index(start) < 0:
             raise ValueError(
                 f"{op}: batch_size={batch_size} must be positive, start={start} not negative"
             )
-        self.samples, self.shuffle, self.seed, self.epoch = samples, shuffle, seed, epoch
+        if generator:
+            if start:
+                raise ValueError(
+                    f"{op}: start={start} needs `epoch`, since without it every call draws a new "
+                    "order; pass the epoch's number, in the first run too"
+                )
+            seed, draw = generator._next_draw()
+            epoch = _DRAWN + draw
+        self.samples, self.shuffle = samples, shuffle
+        self.seed, self.epoch = seed or 0, epoch or 0
         if shuffle:
             self.check_seed()
         end = samples - samples % batch_size if drop_last else samples

@@ -27,7 +27,7 @@ def get_generator() -> Generator:
 @op(check=False)
 def seed(n: int) -> None:
     """Reset the default generator to `Generator(n)`'s state. Every rank must pass the same `n`."""
-    get_generator().state = {"seed": n, "draws": 0}
+    get_generator()._restart(n)
 
 
 @op

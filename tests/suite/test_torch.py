@@ -240,8 +240,17 @@ def test_a_rank_loads_its_own_samples_in_the_order_of_batches():
 def test_augmentation_follows_the_sample():
     noise = noise_by_sample(batch_size=7)
     assert len(np.unique(noise)) == 21
-    assert (noise_by_sample(batch_size=2, shuffle=True) == noise).all()
+    assert (noise_by_sample(batch_size=2, shuffle=True, epoch=0) == noise).all()
     assert (noise_by_sample(batch_size=7, epoch=1) != noise).all()
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_every_pass_has_a_new_augmentation(mesh, shuffle):
+    first, second = (noise_by_sample(batch_size=7, shuffle=shuffle) for _ in range(2))
+    assert (first != second).all()
+    assert mesh.generator.state["draws"] == 2 * shuffle
+    dk.seed(0)
+    assert (noise_by_sample(batch_size=3, shuffle=shuffle) == first).all()
 
 
 def test_shards_may_be_padded_to_different_lengths():

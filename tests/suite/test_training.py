@@ -39,6 +39,20 @@ def test_the_order_depends_on_seed_and_epoch_alone(shuffle):
     assert len(dk.batches(a, batch_size=3, start=1)) == 3
 
 
+def test_a_shuffle_without_epoch_is_drawn(mesh):
+    a = np.arange(30)
+    first, second = epoch(a, shuffle=True), epoch(a, shuffle=True)
+    assert first != second
+    assert second == epoch(a, shuffle=True, seed=0, epoch=2**62 + 1)
+    assert epoch(a, shuffle=True, seed=0) == epoch(a, shuffle=True, epoch=0) != epoch(a)
+    with pytest.raises(ValueError, match="start=1 needs `epoch`"):
+        epoch(a, shuffle=True, start=1)
+    assert mesh.generator.state == {"seed": 0, "draws": 2}
+    for seed in 0, 1:
+        dk.init(num_shards=5, seed=seed)
+        assert (epoch(a, shuffle=True) == first) == (seed == 0)
+
+
 def test_batches_refuses_at_once():
     with pytest.raises(ValueError, match="one length"):
         dk.batches(np.ones(3), np.ones(4), batch_size=2)
