@@ -28,8 +28,14 @@ class Generator:
     _seed = _draws = 0
     _passes = 0  # how many epochs of `torch.batches` have taken their number from here
 
+    # The seeds that the program gave before it first drew, saved or loaded. They tell a run that
+    # resumes from one that only begins with another's weights.
+    _starting_seeds: tuple[int, ...] = ()
+    _has_begun = False
+    _resumed_seeds: tuple[int, ...] | None = None  # those of the run that this one goes on with
+
     def __init__(self, seed: int) -> None:
-        self.state = {"seed": seed, "draws": 0}
+        self._restart(seed)
 
     def __repr__(self) -> str:
         return f"<Generator with seed {self._seed}, after {self._draws} draws>"
@@ -51,10 +57,20 @@ class Generator:
     def _restart(self, seed: int) -> None:
         self.state = {"seed": seed, "draws": 0}
         self._passes = 0
+        if not self._has_begun:
+            self._starting_seeds += (self._seed,)
 
     def _next_draw(self) -> tuple[int, int]:
-        self._draws += 1
+        self._draws, self._has_begun = self._draws + 1, True
         return self._seed, self._draws - 1
+
+
+def default_generator(seed: int, is_given: bool) -> Generator:
+    """A mesh's. A seed that distkit drew is no starting seed."""
+    generator = Generator(seed)
+    if not is_given:
+        generator._starting_seeds = ()
+    return generator
 
 
 def _field(state: Mapping[str, int], name: str, bits: int) -> int:

@@ -18,7 +18,7 @@ from distkit.devices.base import Array, Device
 from distkit.devices.choose import choose_devices, device_names, shared_gpus
 from distkit.devices.cpu import Cpu
 from distkit.errors import MismatchError
-from distkit.generator import Generator
+from distkit.generator import default_generator
 from distkit.layout.placement import Placement
 from distkit.profiling.recorder import timed
 from distkit.settings import Settings, read_settings
@@ -61,7 +61,7 @@ class Mesh:
         self.num_shards = settings.num_shards or self.num_devices
         self.is_pinned = settings.num_shards is not None
         self.check = settings.check
-        self.generator = Generator(seed)
+        self.generator = default_generator(seed, is_given=settings.seed is not None)
         self.fuse = settings.fuse
         # For ops/fusion: weak references to this rank's deferred arrays, oldest first, and the
         # ids of the large buffers that they may be reading.

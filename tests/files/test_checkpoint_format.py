@@ -15,6 +15,7 @@ from support.arrays import assert_same
 
 VERSION_1 = Path(__file__).with_name("checkpoint-v1")
 VERSION_2 = Path(__file__).with_name("checkpoint-v2")
+VERSION_3 = Path(__file__).with_name("checkpoint-v3")
 
 
 @pytest.mark.parametrize("devices", [["cpu"], ["cpu"] * 3])
@@ -40,7 +41,6 @@ def test_version_1_opens(devices):
 @pytest.mark.parametrize(
     "libraries", [(), ("torch",), pytest.param(("torch", "jax"), marks=pytest.mark.models)], ids=str
 )
-@pytest.mark.filterwarnings("ignore:.*is not installed")
 def test_version_2_opens(libraries, monkeypatch):
     for name in "torch", "jax":
         if name in libraries:
@@ -70,6 +70,28 @@ def test_version_2_opens(libraries, monkeypatch):
     dk.init()
 
 
+@pytest.mark.parametrize("has_jax", [False, pytest.param(True, marks=pytest.mark.models)])
+def test_version_3_opens(has_jax, monkeypatch):
+    if not has_jax:
+        monkeypatch.setitem(sys.modules, "jax", None)
+    mesh = dk.init(num_shards=2, seed=1)
+    state = dk.load_checkpoint(VERSION_3)
+    assert (mesh.generator.state, mesh.generator._passes) == ({"seed": 7, "draws": 1}, 2)
+    assert_same(state["split"], np.arange(3))
+    assert repr(state["seen"]) == "Counter({'a': 2, 'b': 1})"
+    assert (state["rate"].tolist(), state["strong"].tolist()) == (0.5, [1, 2])
+    if has_jax:
+        assert (state["rate"].weak_type, state["strong"].weak_type) == (True, False)
+    dk.init()
+
+
+@pytest.mark.parametrize(("seed", "expected"), [(7, 2), (8, 0)])
+def test_the_seed_of_an_older_version_counts_as_its_starting_seed(seed, expected):
+    with dk.init(seed=seed, set_default=False) as mesh:
+        dk.load_checkpoint(VERSION_1)
+    assert mesh.generator.state == {"seed": seed, "draws": expected}
+
+
 def test_the_documented_format_is_what_is_written(tmp_path):
     dk.init()
     first = np.arange(1_200_000, dtype=np.float64).reshape(2, -1)
@@ -79,7 +101,7 @@ def test_the_documented_format_is_what_is_written(tmp_path):
     checksum = fields.pop("checksum")
     compact = json.dumps(fields, sort_keys=True, separators=(",", ":"))
     assert checksum == xxh3_64_hexdigest(compact.encode())
-    assert (fields["format"], fields["version"]) == ("distkit-checkpoint", 2)
+    assert (fields["format"], fields["version"]) == ("distkit-checkpoint", 3)
     assert fields["state"] == [{"array": 0}, {"array": 1}]
     shards = [first[:, :1].tobytes(), first[:, 1:].tobytes(), state[1].tobytes()]
     assert (tmp_path / fields["data"]).read_bytes() == b"".join(shards)

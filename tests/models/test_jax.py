@@ -45,8 +45,26 @@ def test_64_bits_are_not_narrowed_on_loading(tmp_path):
 
     with jax.enable_x64(True):
         dk.save_checkpoint(tmp_path, jax.numpy.array([2**40]))
-    with pytest.warns(UserWarning, match="jax_enable_x64"):
         assert dk.load_checkpoint(tmp_path).tolist() == [2**40]
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        dk.load_checkpoint(tmp_path)
+    dk.save_checkpoint(tmp_path, np.array([2**40]))
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        dk.load_checkpoint(tmp_path, like=jax.numpy.zeros(1))
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_weak_types_stay_weak(tmp_path, x64):
+    import jax
+    import jax.numpy as jnp
+
+    with jax.enable_x64(x64):
+        state = [jnp.asarray(0.1), jnp.asarray(3), jnp.full(2, -0.0), jnp.asarray(1j), jnp.ones(())]
+        dk.save_checkpoint(tmp_path, state)
+        for like in None, jax.device_put(state, jax.devices()[0]):
+            loaded = dk.load_checkpoint(tmp_path, like=like)
+            assert repr(loaded) == repr(state)
+            assert (loaded[0] * jnp.ones(2, "bfloat16")).dtype == "bfloat16"
 
 
 def test_a_total_is_weak_if_every_shards_result_is():

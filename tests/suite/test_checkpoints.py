@@ -142,7 +142,7 @@ def test_a_run_goes_on_bit_for_bit(path):
     train(state, 2)
     dk.save_checkpoint(path, state)
     expected = train(state, 2)
-    dk.init(dk.get_mesh().devices[:1] * 2, num_shards=3, seed=6)
+    dk.init(dk.get_mesh().devices[:1] * 2, num_shards=3)
     loaded = dk.load_checkpoint(path)
     assert all(shard.flags.f_contiguous for shard in loaded["x"].local_shards)
     assert train(loaded, 2) == expected
@@ -243,11 +243,18 @@ def test_a_senseless_array_is_reported(path, change):
     assert_refused(ValueError, "manifest.json is damaged", dk.load_checkpoint, path)
 
 
+@pytest.mark.parametrize("change", [{"passes": -1}, {"starting_seeds": ["1"]}], ids=str)
+def test_a_senseless_run_is_reported(path, change):
+    dk.save_checkpoint(path, 1)
+    edit_manifest(path, lambda fields: fields.update(change))
+    assert_refused(ValueError, "manifest.json is damaged", dk.load_checkpoint, path)
+
+
 def test_a_newer_format_is_refused_by_name(path):
     dk.save_checkpoint(path, 1)
-    edit_manifest(path, lambda fields: fields.update(version=3, arrays="elsewhere"))
-    assert_refused(ValueError, "version 3.*newer.*version 2", dk.load_checkpoint, path)
-    assert_refused(ValueError, "version 3.*newer.*version 2", dk.save_checkpoint, path, 1)
+    edit_manifest(path, lambda fields: fields.update(version=4, arrays="elsewhere"))
+    assert_refused(ValueError, "version 4.*newer.*version 3", dk.load_checkpoint, path)
+    assert_refused(ValueError, "version 4.*newer.*version 3", dk.save_checkpoint, path, 1)
 
 
 def test_a_manifest_cannot_point_outside_its_folder(path):

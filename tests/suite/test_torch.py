@@ -253,6 +253,17 @@ def test_every_pass_has_a_new_augmentation(mesh, shuffle):
     assert (noise_by_sample(batch_size=3, shuffle=shuffle) == first).all()
 
 
+def test_a_resumed_run_goes_on_with_its_passes(shared_tmp):
+    noise_by_sample(batch_size=7)
+    second = noise_by_sample(batch_size=7)
+    dk.save_checkpoint(shared_tmp / "run", 1)
+    third = noise_by_sample(batch_size=7)
+    dk.init(seed=0)
+    dk.load_checkpoint(shared_tmp / "run")
+    assert (noise_by_sample(batch_size=2, start=1) == second[2:]).all()
+    assert (noise_by_sample(batch_size=7) == third).all()
+
+
 def test_shards_may_be_padded_to_different_lengths():
     def padded(rows):
         return nn.utils.rnn.pad_sequence(rows, batch_first=True), torch.tensor([*map(len, rows)])

@@ -42,7 +42,7 @@ def test_bytes_paths_and_bfloat16(path):
 def test_like_restores_containers(path, mesh):
     state = {"run": Run(Moments(3, (1.5,)), [Moments(1, 2), 4]), "seen": collections.Counter("aab")}
     dk.save_checkpoint(path, state)
-    plain = {"run": {"moments": (3, (1.5,)), "history": [(1, 2), 4]}, "seen": {"a": 2, "b": 1}}
+    plain = {"run": {"moments": (3, (1.5,)), "history": [(1, 2), 4]}, "seen": state["seen"]}
     assert repr(dk.load_checkpoint(path)) == repr(plain)
     new = {"run": Run(Moments(0, None), [Moments(0, 0)]), "seen": collections.Counter("z")}
     assert repr(dk.load_checkpoint(path, like=new)) == repr(state)
@@ -71,6 +71,50 @@ def test_resuming_with_another_shard_count_warns(path):
         dk.load_checkpoint(path, num_shards=7)
     with pytest.warns(UserWarning, match="saved with num_shards=6, but this run has 7"):
         dk.load_checkpoint(path)
+
+
+def start(first, *later):
+    dk.init(seed=first)
+    for seed in later:
+        dk.seed(seed)
+
+
+@pytest.mark.parametrize(
+    ("stored", "own", "resumes"),
+    [
+        ([1], [1], True),
+        ([1], [None], True),
+        ([1], [None, 1], True),
+        ([1, 5], [1], True),
+        ([None], [None], True),
+        ([1], [2], False),
+        ([1], [None, 2], False),
+        ([0, 1], [0, 2], False),
+        ([None], [2], False),
+    ],
+    ids=str,
+)
+def test_only_the_same_run_gets_the_stored_generator(path, stored, own, resumes):
+    start(*stored)
+    dk.normal()
+    dk.seed(77)  # no starting seed, since the run has begun
+    dk.save_checkpoint(path, 1)
+    start(*own)
+    dk.normal()  # its first weights
+    before = dk.get_generator().state
+    dk.load_checkpoint(path)
+    assert dk.get_generator().state == ({"seed": 77, "draws": 0} if resumes else before)
+
+
+def test_a_run_stays_itself_through_its_resumes(path):
+    dk.init(seed=1)
+    dk.save_checkpoint(path, 1)
+    for draws, seed in enumerate([2, None, 2, None]):
+        dk.init(seed=seed)
+        dk.load_checkpoint(path)
+        assert dk.get_generator().state == {"seed": 2, "draws": draws}
+        dk.normal()
+        dk.save_checkpoint(path, 1)
 
 
 def test_pytorchs_tensors(path, mesh):

@@ -15,6 +15,7 @@ from distkit.files.checkpoints import manifest
 from distkit.files.checkpoints.checksums import CheckedReader
 from distkit.files.checkpoints.manifest import Entry, Manifest
 from distkit.files.checkpoints.restoring import ForeignArrays, Likeness
+from distkit.files.checkpoints.runs import resume
 from distkit.files.checkpoints.state import rebuilt
 from distkit.files.leftovers import MANIFEST
 from distkit.files.reading import RawSource, ReadAt, Target, fill, reader_of
@@ -33,6 +34,7 @@ from distkit.tensors import Tensor
 def load_checkpoint(path: Any, *, num_shards: int | None = None, like: Any = None) -> Any:
     """Return the state that `save_checkpoint` stored, and restore the default generator.
 
+    A run that was given another starting seed than the stored run's keeps its own generator.
     It loads on any mesh. If anything is damaged, every rank raises and nothing is restored.
 
     Args:
@@ -59,7 +61,7 @@ def load_checkpoint(path: Any, *, num_shards: int | None = None, like: Any = Non
     if count is None:
         _warn_if_repinned(mesh, path, described.num_shards)
         _warn_if_idle(mesh, path, described.entries)
-    mesh.generator.state = described.generator.state
+    resume(mesh.generator, described.run)
     return state
 
 
@@ -78,8 +80,11 @@ def _open_data(folder: str, described: Manifest, held: contextlib.ExitStack) -> 
 
 def _read_state(mesh: Mesh, read_at: ReadAt, described: Manifest, num_shards: int | None) -> Any:
     arrays = [_read(mesh, read_at, entry, num_shards) for entry in described.entries]
+    foreign = ForeignArrays()
     with manifest.damage_reported():
-        return rebuilt(described.state, arrays, ForeignArrays())
+        state = rebuilt(described.state, arrays, foreign)
+    foreign.require_whole()
+    return state
 
 
 def _read(mesh: Mesh, read_at: ReadAt, entry: Entry, num_shards: int | None) -> Any:

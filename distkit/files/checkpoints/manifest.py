@@ -1,4 +1,4 @@
-"""A checkpoint's manifest: writing it, and trusting nothing in it. docs/files.md has the format."""
+"""A checkpoint's manifest: writing it, and trusting nothing in it. See docs/checkpoints.md."""
 
 import contextlib
 import dataclasses
@@ -14,16 +14,16 @@ from xxhash import xxh3_64_hexdigest
 
 from distkit.devices.dtypes import INEXACT, dtype_of, is_bfloat16
 from distkit.files.checkpoints.checksums import block_count
+from distkit.files.checkpoints.runs import Run
 from distkit.files.checkpoints.state import generator_with, is_storable
 from distkit.files.leftovers import DATA_FILE, MANIFEST, SUFFIX
-from distkit.generator import Generator
 from distkit.layout.layouts import Layout, replicated, split_layout
 from distkit.layout.spans import spans_of
 from distkit.ops.core.arguments import checked_dtype, checked_shape
 from distkit.settings import shard_count
 
 FORMAT = "distkit-checkpoint"
-VERSION = 2  # which only adds to version 1
+VERSION = 3  # each only adds to the one before
 
 
 @dataclasses.dataclass
@@ -54,7 +54,7 @@ class Entry:
 @dataclasses.dataclass
 class Manifest:
     data_file: str
-    generator: Generator
+    run: Run
     state: Any
     entries: list[Entry]
     num_shards: int | None  # as pinned in the run that saved it
@@ -73,7 +73,9 @@ def write(path: str, manifest: Manifest) -> None:
         "format": FORMAT,
         "version": VERSION,
         "data": manifest.data_file,
-        "generator": manifest.generator.state,
+        "generator": manifest.run.state,
+        "starting_seeds": manifest.run.starting_seeds,
+        "passes": manifest.run.passes,
         "num_shards": manifest.num_shards,
         "state": manifest.state,
         "arrays": [_describe(entry) for entry in manifest.entries],
@@ -139,11 +141,20 @@ def read(folder: str) -> Manifest:
             raise ValueError(f"there is no format version {fields['version']!r}")
         pinned = fields["num_shards"] if fields["version"] > 1 else None
         pinned = None if pinned is None else shard_count(pinned)
-        generator = generator_with(fields["generator"])
-        manifest = Manifest(fields["data"], generator, fields["state"], [], pinned)
+        manifest = Manifest(fields["data"], _run(fields), fields["state"], [], pinned)
         for described in fields["arrays"]:
             manifest.entries.append(_entry(described, manifest.data_size))
     return manifest
+
+
+def _run(fields: dict[str, Any]) -> Run:
+    state = generator_with(fields["generator"]).state
+    if fields["version"] < 3:
+        return Run(state, (), 0)
+    seeds, passes = tuple(fields["starting_seeds"]), fields["passes"]
+    if not all(type(number) is int and number >= 0 for number in (*seeds, passes)):
+        raise ValueError("starting_seeds and passes must be whole numbers")
+    return Run(state, seeds, passes)
 
 
 def _check_inside(folder: str, name: str) -> None:

@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.foreign import exported, imported, library_of
-from distkit.errors import warn
+from distkit.devices.foreign import exported, imported, library_of, weakly_typed
 from distkit.nests import Path, children, refilled, spelled
 
 
 class ForeignArrays:
-    """Makes PyTorch's and JAX's arrays, one object for each stored array."""
+    """Makes PyTorch's and JAX's arrays, one object for each stored array.
+
+    Those of a library that is not installed stay NumPy's, so that a checkpoint opens anywhere.
+    """
 
     def __init__(self) -> None:
         self._made: dict[tuple[int, bool], Any] = {}
+        self._for_jax: list[np.ndarray] = []
 
     def _once(self, array: np.ndarray, variant: bool, make: Callable[[], Any]) -> Any:
         if (id(array), variant) not in self._made:
@@ -29,8 +32,12 @@ class ForeignArrays:
         tensor = self._once(array, False, lambda: exported(array, "torch"))
         return self._once(array, True, tensor.detach().requires_grad_) if requires_grad else tensor
 
-    def jax(self, array: np.ndarray) -> Any:
-        return self._once(array, False, lambda: _to_jax(array)) if _is_installed("jax") else array
+    def jax(self, array: np.ndarray, is_weak: bool) -> Any:
+        if not _is_installed("jax"):
+            return array
+        self._for_jax.append(array)
+        made = self._once(array, False, lambda: exported(array, "jax"))
+        return self._once(array, True, lambda: weakly_typed(made)) if is_weak else made
 
     def jax_key(self, array: np.ndarray, algorithm: str) -> Any:
         if not _is_installed("jax"):
@@ -39,24 +46,24 @@ class ForeignArrays:
 
         return jax.random.wrap_key_data(array, impl=algorithm)
 
+    def require_whole(self) -> None:
+        """Not part of `jax`, whose errors are reported as damage to the checkpoint."""
+        for array in self._for_jax:
+            _require_room_in_jax(array.dtype)
+
 
 def _is_installed(library: str) -> bool:
-    if sys.modules.get(library) or importlib.util.find_spec(library):
-        return True
-    warn(f"load_checkpoint: {library} is not installed, so its arrays come back as NumPy's")
-    return False
+    return bool(sys.modules.get(library) or importlib.util.find_spec(library))
 
 
-def _to_jax(array: np.ndarray) -> Any:
+def _require_room_in_jax(dtype: np.dtype) -> None:
     import jax
 
-    if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
-        warn(
-            f"load_checkpoint: JAX would narrow an array of {array.dtype}, so it comes back as "
-            "NumPy's; turn on jax_enable_x64 before loading"
+    if (narrow := jax.dtypes.canonicalize_dtype(dtype)) != dtype:
+        raise ValueError(
+            f"JAX would narrow a stored array of {dtype} to {narrow}; turn on jax_enable_x64 "
+            "before load_checkpoint"
         )
-        return array
-    return exported(array, "jax")
 
 
 class Likeness:
@@ -99,7 +106,9 @@ def _placed_like(array: Any, like: Any) -> Any:
         if library == "cupy":
             with like.device:
                 return exported(plain, library)
-        array = _to_jax(plain) if library == "jax" else exported(plain, library)
+        if library == "jax":
+            _require_room_in_jax(plain.dtype)
+        array = exported(plain, library)
     if library_of(array) == "jax" and like.committed:
         return sys.modules["jax"].device_put(array, like.sharding)
     if library != "torch":

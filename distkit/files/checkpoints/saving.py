@@ -11,6 +11,7 @@ from distkit.files.access import Access, path_text
 from distkit.files.checkpoints import manifest
 from distkit.files.checkpoints.checksums import Checksums
 from distkit.files.checkpoints.manifest import Entry, Manifest
+from distkit.files.checkpoints.runs import run_of
 from distkit.files.checkpoints.state import Flattened
 from distkit.files.leftovers import MANIFEST, clear
 from distkit.files.staging import copy_permissions, publish, require_writable, stage, sync
@@ -56,7 +57,7 @@ def save_checkpoint(path: Any, state: Any) -> None:
                 entries[position].checksums.append(checksums)
                 entries[position].order = entries[position].order or order
         pinned = mesh.num_shards if mesh.is_pinned else None
-        described = Manifest(_data_name(draft), generator, flat.tree, entries, pinned)
+        described = Manifest(_data_name(draft), run_of(generator), flat.tree, entries, pinned)
         access.on_rank(0, lambda: _commit(draft, folder, described))
 
 

@@ -48,8 +48,7 @@ class Flattened:
         if isinstance(value, OrderedDict) and hasattr(value, "_metadata"):
             metadata = self._encode(value._metadata, f"{where}._metadata", depth + 1)
             return {"state_dict": [pairs, metadata]}
-        # A scheduler of PyTorch calls this one's methods. Other Counters come back plain.
-        if isinstance(value, Counter) and where.endswith("['milestones']"):
+        if isinstance(value, Counter):
             return {"counter": pairs}
         return {"dict": pairs}
 
@@ -105,7 +104,8 @@ class Flattened:
         jax = sys.modules["jax"]
         self._alive.append(array)
         if not jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
-            return {"jax": self._converted(imported(array), where, id(array))}
+            kind = "jax_weak" if array.weak_type else "jax"
+            return {kind: self._converted(imported(array), where, id(array))}
         position = self._converted(imported(jax.random.key_data(array)), where)
         return {"jax_key": [position, str(jax.random.key_impl(array))]}
 
@@ -162,7 +162,9 @@ def rebuilt(tree: Any, arrays: list[Any], foreign: Any) -> Any:
         case {"torch": [position, requires_grad]}:
             return foreign.torch(arrays[position], requires_grad)
         case {"jax": position}:
-            return foreign.jax(arrays[position])
+            return foreign.jax(arrays[position], is_weak=False)
+        case {"jax_weak": position}:
+            return foreign.jax(arrays[position], is_weak=True)
         case {"jax_key": [position, str(algorithm)]}:
             return foreign.jax_key(arrays[position], algorithm)
         case {"float": text}:
