@@ -60,7 +60,7 @@ def imported(value: Any, near: Device = HOST) -> Array:
 
 
 def weakly_typed(array: Any) -> Any:
-    """A JAX array as one that, like a Python number, takes the dtype of the arrays that it meets."""
+    """A JAX array as one that, like a Python number, takes the dtype of what it meets."""
     import jax.numpy
 
     # JAX has no public conversion, but an array that is filled with a Python number is weak.

@@ -15,6 +15,7 @@ from distkit.ops.core.intake import plain_array
 from distkit.ops.core.movement import relayout
 from distkit.ops.core.on_disk import OnDisk, for_the_check, is_on_disk
 from distkit.ops.core.operands import mesh_of
+from distkit.ops.core.recording import frozen
 from distkit.ops.indexing.reading import take
 from distkit.ops.splitting import cut
 from distkit.profiling.recorder import timed
@@ -55,7 +56,7 @@ def batches(
         if is_on_disk(x):
             source: Any = OnDisk(mesh, x)
         else:
-            source = x[...] if type(x) is Tensor else plain_array(x)
+            source = frozen(x) if type(x) is Tensor else plain_array(x)
         shapes.append(source.shape)
         if source.shape:
             checked_dtype(source.dtype)

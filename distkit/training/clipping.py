@@ -73,7 +73,7 @@ def _operands(values: list[Any], max_norm: float) -> tuple[list[Tensor], list[Bu
     if needs_grad(*tensors):
         raise RuntimeError(
             f"{_OP}: a tensor needs a gradient, which would miss how the scale depends on it. "
-            "Clip its detach(), or compute the scale with ops such as dk.linalg.norm."
+            "Clip its detach().copy(), or compute the scale with ops such as dk.linalg.norm."
         )
     return tensors, buffers
 

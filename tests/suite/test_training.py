@@ -284,7 +284,7 @@ def test_clipping_refuses_a_tensor_with_a_history():
     x = 2 * dk.ones(4, split=0, requires_grad=True)
     with pytest.raises(RuntimeError, match="detach"):
         dk.clip_global_norm([x], 1)
-    assert dk.clip_global_norm([x.detach()], 1) == 4
+    assert dk.clip_global_norm([x.detach().copy()], 1) == 4
 
 
 def test_a_tiny_scale_is_not_rounded_to_float16():
