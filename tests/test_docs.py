@@ -26,7 +26,9 @@ def run_page(page, folder, ranks=None):
 
 
 @pytest.mark.parametrize("ranks", RANKS)
-@pytest.mark.parametrize("page", ["docs/guide.md", "docs/training.md", "README.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/guide.md", "docs/training.md", "docs/checkpoints.md", "README.md"]
+)
 def test_examples_print_what_the_page_shows(page, ranks, tmp_path):
     assert examples((ROOT / page).read_text(encoding="utf-8"))
     done = run_page(ROOT / page, tmp_path, ranks)
