@@ -53,8 +53,8 @@ def test_other_mappings(shared_tmp, mesh):
 
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_batches(shuffle):
-    nested = dk.batches(nest(y=dk.split_data(Y)), Y, batch_size=3, shuffle=shuffle)
-    plain = dk.batches(X, Y, batch_size=3, shuffle=shuffle)
+    nested = dk.batches(nest(y=dk.split_data(Y)), Y, batch_size=3, shuffle=shuffle, epoch=0)
+    plain = dk.batches(X, Y, batch_size=3, shuffle=shuffle, epoch=0)
     for (found, numbers), (x, y) in zip(nested, plain, strict=True):
         assert_holds(found, x.numpy(), y.numpy())
         assert_same(numbers, y.numpy())
