@@ -33,7 +33,9 @@ def sliced(rows):
 PLANS = {
     "x[100:-100:3]": sliced(slice(100, -100, 3)),
     "x[::-2]": sliced(slice(None, None, -2)),
-    "a halo of 63 rows": lambda x: copy_plan(x, split_layout(x.shape, 0, halo_spans(x.spans, 63))),
+    "a halo of 63 rows": lambda x: copy_plan(
+        x, split_layout(x.shape, 0, halo_spans(x.spans, 63, x.shape[0]))
+    ),
     "concat([x, x])": lambda x: join_plan([x, x], 0, [(i, range(x.shape[0])) for i in (0, 1)]),
 }
 

@@ -33,7 +33,8 @@ def __getattr__(name: str) -> Callable[..., Any]:
         # Python's numbers stay as they are, so that they do not promote the rest.
         is_number = [type(x) in (int, float, complex) for x in operands]
         wide = broadcast_arrays(*operands)
-        return map_shards(on_shards, *(x if n else w for n, x, w in zip(is_number, operands, wide)))
+        given = (x if n else w for n, x, w in zip(is_number, operands, wide))
+        return map_shards(on_shards, *given, per_shard=True)  # a ufunc needs no trial
 
     function.__name__ = name
     return function

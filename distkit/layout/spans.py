@@ -95,11 +95,11 @@ def window_spans(windows: Spans, size: int, step: int) -> Spans:
 
 
 @functools.lru_cache(maxsize=256)
-def halo_spans(spans: Spans, halo: int) -> Spans:
+def halo_spans(spans: Spans, halo: int, length: int) -> Spans:
     """Every non-empty shard extended by `halo` rows on both sides, as far as the array goes."""
     starts, stops = spans.bounds
-    reach = np.where(stops > starts, min(halo, stops[-1]), 0)
-    return spans_between(np.maximum(starts - reach, 0), np.minimum(stops + reach, stops[-1]))
+    reach = np.where(stops > starts, min(halo, length), 0)
+    return spans_between(np.maximum(starts - reach, 0), np.minimum(stops + reach, length))
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,27 +1,17 @@
 """`map_shards`: the user's own function on each shard, with halos and a gradient."""
 
 import operator
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container
 from typing import Any
 
-import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
-
-from distkit.devices.arrays import is_array, is_unshared, read_only
-from distkit.devices.base import Array
 from distkit.devices.dtypes import INEXACT
-from distkit.layout.layouts import Layout, Shape, replicated, split_layout, with_length
-from distkit.layout.spans import halo_spans, wrapped_halo_spans
-from distkit.mesh import Mesh
-from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.calls import inside_shard
+from distkit.layout.layouts import replicated
 from distkit.ops.core.declaration import op
-from distkit.ops.core.intake import mask_error, unmasked
-from distkit.ops.core.movement import relayout
 from distkit.ops.core.operands import as_tensor, mesh_of
-from distkit.ops.core.recording import gradient_form, needs_grad
-from distkit.ops.shape.padding import continued
-from distkit.storage.sharded import Sharded, Slot, compute, per_block
+from distkit.ops.core.recording import needs_grad
+from distkit.ops.interop.halos import Job
+from distkit.ops.interop.seams import try_across_seams
+from distkit.ops.interop.trials import record_of
 from distkit.tape import Flow, Node, recording
 from distkit.tensors import Tensor
 
@@ -34,12 +24,14 @@ def map_shards(
     vjp: Callable[..., Any] | None = None,
     split: int | None = None,
     periodic: bool = False,
+    per_shard: bool = False,
 ) -> Tensor:
     """Run `fn` on each non-empty shard of the aligned `tensors`, as NumPy or CuPy arrays.
 
     `fn` keeps the length of the split axis, may change the dtype and the other axes, and may
     neither write to its arguments nor call distkit. Replicated arguments arrive whole. If all
-    shards are empty, `fn` gets one empty shard.
+    shards are empty, `fn` gets one empty shard. A new `fn` is also run on a few rows across each
+    seam between shards, and refused with ValueError if it gives other values there.
 
     Args:
         halo: each shard arrives with this many neighbouring rows on both sides (fewer at the
@@ -50,6 +42,7 @@ def map_shards(
         split: the axis of `fn`'s result that is the split one. Give it if `fn` moves, adds or drops
             axes before that one; it is otherwise taken to be the first split argument's.
         periodic: the halo goes round the ends, so that the last row comes before the first.
+        per_shard: results that depend on the shards are meant, so `fn` is not tried across seams.
     """
     if not tensors or operator.index(halo) < 0:
         raise ValueError(f"map_shards: needs at least one tensor, and halo={halo} not negative")
@@ -61,10 +54,13 @@ def map_shards(
             "map_shards: a periodic halo goes round the split axis, but no argument is split; "
             "name the axis with split_data(x, batch_axis=...)"
         )
-    job = _Job(mesh, layouts[0] if layouts else replicated(()), halo, periodic)
-    inputs = [job.extended(x) if type(x) is Tensor else x for x in values]
+    job = Job(mesh, layouts[0] if layouts else replicated(()), halo, periodic)
+    inputs = list(map(job.extended, values))
     operands = [x._data if type(x) is Tensor else x for x in inputs]
-    result = job.forward(fn, operands, split)
+    trials = None if per_shard else record_of(fn, job, values)
+    result, is_due = job.forward(fn, operands, split, bool(trials and trials.is_due()))
+    if trials:
+        trials.count(is_due and try_across_seams(fn, job, values, result))
     if result.dtype.kind not in INEXACT or not needs_grad(*inputs):
         return Tensor(result)
     nodes = {i: x._node for i, x in enumerate(inputs) if type(x) is Tensor and x._node}
@@ -82,148 +78,3 @@ def map_shards(
         return zip(map(nodes.__getitem__, positions), map(Tensor, grads))
 
     return Tensor(result, Node(result.dtype, tuple(nodes.values()), adjoint))
-
-
-class _Job:
-    """The shards of `layout`, each extended by a halo."""
-
-    def __init__(self, mesh: Mesh, layout: Layout, halo: int, periodic: bool) -> None:
-        self.mesh, self.layout, self.axis = mesh, layout, layout.split
-        self.wrap = halo if periodic and self.axis is not None and layout.shape[self.axis] else 0
-        extend = wrapped_halo_spans if self.wrap else halo_spans
-        self.reach: Any = None if self.axis is None else extend(layout.spans, halo)
-
-    def extended(self, x: Tensor) -> Tensor:
-        if x.split is None or self.axis is None:
-            return x
-        length = self.layout.shape[self.axis]
-        axes = (self.axis, x.split) if x.ndim == self.layout.ndim else (x.split, self.axis)
-        for axis in axes:
-            if x.shape[axis : axis + 1] == (length,):
-                shape = with_length(x.shape, axis, length + 2 * self.wrap)
-                target = split_layout(shape, axis, self.reach)
-                if self.wrap:
-                    return continued(x, axis, self.wrap, self.wrap, [range(length)], target)
-                return relayout(x, target)
-        raise ValueError(f"map_shards: {x._data.layout} cannot be aligned with {self.layout}")
-
-    def _runs(self, slot: Slot) -> bool:
-        """If all shards are empty the first runs all the same, to reveal the result's form."""
-        if self.axis is None or self.layout.spans.count(slot.index):
-            return True
-        return slot.index == 0 and not self.layout.shape[self.axis]
-
-    def _own_rows(self, slot: Slot, axis: int | None) -> tuple[Any, ...]:
-        """The part of a result, split along `axis`, that is not halo."""
-        if axis is None:
-            return (...,)
-        start = slot.start + self.wrap - self.reach.starts[slot.index]
-        return (slice(None),) * axis + (slice(start, start + self.layout.spans.count(slot.index)),)
-
-    def _each(self, kernel: Callable[..., Any], *operands: Any) -> list[Any]:
-        def guarded(slot: Slot, *blocks: Any) -> Any:
-            if not self._runs(slot):
-                return None
-            token = inside_shard.set(True)
-            try:
-                return kernel(slot, *(read_only(a) if is_array(a) else a for a in blocks))
-            finally:
-                inside_shard.reset(token)
-
-        return per_block(self.mesh, self.layout, guarded, *operands, heavy=True, uses_blas=True)
-
-    def _everywhere(self, fn: Callable[[], Any]) -> list[Any]:
-        return [fn()] if self.axis is None else self.mesh.transport.together(fn)
-
-    def forward(
-        self, fn: Callable[..., Any], operands: Sequence[Any], split: int | None
-    ) -> Sharded:
-        results = self._each(lambda slot, *blocks: _result(slot, [fn(*blocks)]), *operands)
-        shards = self.mesh.placement.local_blocks(self.layout)
-        forms = self._everywhere(
-            lambda: {self._form(i, a, split) for i, a in zip(shards, results) if a is not None}
-        )
-        (shape, dtype, axis), *others = sorted(set().union(*forms))
-        if others:
-            raise ValueError(
-                "map_shards: fn must return one dtype, and one shape apart from the split axis; "
-                f"got {dtype} {shape} and {others[0][1]} {others[0][0]}"
-            )
-        layout, dtype = self.layout.reshaped(shape, axis), checked_dtype(dtype)
-
-        def trim(slot: Slot) -> Array:
-            block = results[slot.position]
-            return slot.empty(dtype) if block is None else block[self._own_rows(slot, axis)]
-
-        return compute(self.mesh, layout, dtype, trim)
-
-    def _form(self, shard: int, result: Array, split: int | None) -> tuple[Shape, str, int | None]:
-        """The whole result's shape, dtype and split axis, going by one shard's."""
-        if np.ma.isMaskedArray(result):
-            raise mask_error()
-        dtype = checked_dtype(result.dtype).name
-        if self.axis is None:
-            return result.shape, dtype, None
-        axis = self.axis if split is None else normalize_axis_index(split, result.ndim, "split")
-        if result.shape[axis : axis + 1] != (self.reach.count(shard),):
-            raise ValueError(
-                f"map_shards: fn must keep the length of the split axis {axis}; it got "
-                f"{self.reach.count(shard)} rows and returned shape {result.shape}. If the rows "
-                "are on another axis of the result, name it with split="
-            )
-        return with_length(result.shape, axis, self.layout.shape[self.axis]), dtype, axis
-
-    def backward(
-        self, vjp: Callable[..., Any], grad: Sharded, operands: Sequence[Any], wanted: list[int]
-    ) -> Iterator[Sharded]:
-        axis = grad.layout.split
-
-        def kernel(slot: Slot, own: Array, *blocks: Any) -> list[Array]:
-            rows = self.reach and self.reach.count(slot.index)
-            shape = own.shape if axis is None else with_length(own.shape, axis, rows)
-            padded = slot.device.zeros(shape, own.dtype)
-            padded[self._own_rows(slot, axis)] = own
-            grads = _one_per_argument(vjp(padded, *blocks), len(blocks))
-            return [_checked_grad(slot, grads, i, blocks[i]) for i in wanted]
-
-        results = self._each(kernel, grad, *operands)
-
-        def collect(slot: Slot, position: int, dtype: np.dtype) -> Array:
-            grads = results[slot.position]
-            return slot.zeros(dtype) if grads is None else grads[position]
-
-        for position, data in enumerate(operands[i] for i in wanted):
-            layout, dtype = gradient_form(data.layout, data.dtype, self.layout)
-            yield compute(self.mesh, layout, dtype, collect, position, dtype)
-
-
-def _result(slot: Slot, holder: list[Any]) -> Array:
-    """One with masked elements is left for `_form`, whose refusal reaches every rank."""
-    is_masked = np.ma.isMaskedArray(holder[0]) and np.ma.is_masked(holder[0])
-    return holder[0] if is_masked else _adopted(slot, holder)
-
-
-def _adopted(slot: Slot, holder: list[Any]) -> Array:
-    """The user's array in `holder`; copied unless it is C-ordered and nobody else has it."""
-    holder[0] = slot.device.put(unmasked(holder[0]))
-    return holder[0] if is_unshared(holder, 0) else slot.device.clone(holder[0])
-
-
-def _one_per_argument(grads: Any, count: int) -> list[Any]:
-    listed = list(grads) if isinstance(grads, tuple | list) else [grads]
-    if len(listed) != count:
-        raise ValueError(f"map_shards: vjp returned {len(listed)} gradients for {count} arguments")
-    return listed
-
-
-def _checked_grad(slot: Slot, grads: list[Any], position: int, argument: Array) -> Array:
-    if grads[position] is None:
-        return slot.device.zeros(argument.shape, argument.dtype)
-    holder, grads[position] = [grads[position]], None
-    grad = _adopted(slot, holder)
-    if grad.shape != argument.shape:
-        raise ValueError(
-            f"map_shards: vjp returned shape {grad.shape} for argument {position}, which has "
-            f"shape {argument.shape}"
-        )
-    return grad

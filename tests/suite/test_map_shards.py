@@ -129,7 +129,7 @@ def test_misuse_raises_on_every_rank():
 
 
 def test_threads_inherit_errstate(mesh):
-    seen = []
+    seen, x = [], dk.arange(30, split=0)
     with np.errstate(divide="raise"):
-        dk.map_shards(lambda s: seen.append(np.geterr()["divide"]) or s, dk.arange(30, split=0))
+        dk.map_shards(lambda s: seen.append(np.geterr()["divide"]) or s, x, per_shard=True)
     assert seen == ["raise"] * len(mesh.devices)
