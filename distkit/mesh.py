@@ -6,7 +6,6 @@ import os
 import platform
 import secrets
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
@@ -104,6 +103,7 @@ class _Member(NamedTuple):
     shared_gpus: tuple[str, ...]
     settings: Settings
     fresh_seed: int
+    version: str
     platform: str
 
 
@@ -161,8 +161,8 @@ def init(
         seed: of the default generator; drawn on rank 0 unless given.
         comm: an mpi4py communicator, the world unless given. distkit works on a duplicate.
         timeout: seconds to wait for other ranks (1800); 0 waits for ever.
-        check: "off", "calls" (the default), or "values", which compares replicated data whole
-            instead of by a sample.
+        check: what ranks compare: "values" (the default), every call with all of its replicated
+            data; "calls", which is cheaper and takes only a sample of that data; or "off".
         transport: how GPU data passes between ranks: "nccl", "cuda-mpi", "staged" (through the
             host), or "auto" (the default), the first of those that is known to work.
         fuse: False computes every elementwise op at its call, where by default those on large
@@ -184,7 +184,8 @@ def init(
     def join() -> _Member:
         names, shared = device_names(settings.devices), settings._replace(devices=())
         runs_on = _platform() if "cpu" in names else f"{_platform()}, {gpus.platform()}"
-        return _Member(names, shared_gpus(names), shared, secrets.randbits(63), runs_on)
+        version = sys.modules["distkit"].__version__
+        return _Member(names, shared_gpus(names), shared, secrets.randbits(63), version, runs_on)
 
     members = link.together(join)
     _compare(members, link)
@@ -247,21 +248,22 @@ def _compare(members: list[_Member], link: Transport) -> None:
     if len(set().union(*kinds)) > 1:
         listed = {r: " and ".join(sorted(own)) for r, own in zip(named, kinds)}
         raise ValueError(f"init: a mesh cannot mix CPUs and GPUs:\n{by_rank(listed)}")
-    platforms = {r: member.platform for r, member in named.items()}
-    if link.rank == 0 and len(set(platforms.values())) > 1:
-        warnings.warn(
-            "ranks differ in processor features or library versions, so replicated results may "
-            f"differ between them:\n{by_rank(platforms)}",
-            stacklevel=3,
+    versions = {r: member.version for r, member in named.items()}
+    if len(set(versions.values())) > 1:
+        raise MismatchError(
+            f"init: ranks run different versions of distkit at {call_site()}:\n"
+            f"{by_rank(versions)}\nInstall one version on every host."
         )
+    if link.journal:
+        link.journal.platforms = {r: member.platform for r, member in named.items()}
 
 
 @functools.cache
 def _platform() -> str:
     features = np.show_config(mode="dicts").get("SIMD Extensions", {}).get("found", [])
     return (
-        f"distkit {sys.modules['distkit'].__version__}, NumPy {np.__version__}, "
-        f"Python {platform.python_version()}, {platform.machine()} {' '.join(features)}"
+        f"NumPy {np.__version__}, Python {platform.python_version()}, "
+        f"{platform.machine()} {' '.join(features)}"
     )
 
 

@@ -17,7 +17,7 @@ class Settings(NamedTuple):
     num_shards: int | None = None
     seed: int | None = None
     timeout: float = 1800.0
-    check: str = "calls"
+    check: str = "values"
     transport: str = "auto"
     fuse: bool = True
 

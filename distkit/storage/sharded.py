@@ -58,7 +58,7 @@ class Sharded:
         # A replicated block that is the caller's own array, of any dtype, strides and device.
         # Only `exchange` reads one, and it copies just the rows that it needs.
         self.is_lent = False
-        self.summary: Any = None  # how the agreement check last described the values
+        self.summary: Any = None  # hashes of the values, for the agreement check and `recompute`
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         # numpy.ma takes any operand's `_data` for its values, and a tensor's is this object.

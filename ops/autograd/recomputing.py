@@ -3,29 +3,21 @@
 from collections.abc import Callable, Container
 from typing import Any
 
-from xxhash import xxh3_64_digest
-
 from distkit import generator, tape
 from distkit.devices.arrays import is_array
-from distkit.errors import warn
 from distkit.mesh import keeping_default
-from distkit.ops.autograd.fingerprints import fingerprints
+from distkit.ops.autograd.fingerprints import Fingerprint, Trace
 from distkit.ops.autograd.graph import Graph, oldest_first
 from distkit.ops.autograd.replay import Replay
-from distkit.ops.core.calls import refuse_inside_shard, traced_calls
+from distkit.ops.core.calls import refuse_inside_shard, trace
 from distkit.ops.core.declaration import op
 from distkit.ops.core.recording import frozen
 from distkit.tape import Flow, Node
 from distkit.tensors import Tensor
 
-_REMEDY = (
-    "Pass whatever it reads that changes later, such as a loop's state or counter, as arguments "
-    "of recompute."
-)
-_CHANGED = f"recompute: in backward, fn did not do what it did at first. {_REMEDY}"
-_OTHER_CALLS = (
-    "recompute: in backward, fn gave the same results by other calls than at first, so the "
-    f"gradient may be wrong. {_REMEDY}"
+_CHANGED = (
+    "recompute: in backward, fn did not do what it did at first. Pass whatever it reads that "
+    "changes later, such as a loop's state or counter, as arguments of recompute."
 )
 
 
@@ -34,23 +26,26 @@ def recompute(fn: Callable[..., Any], *tensors: Any) -> Any:
     """Return `fn(*tensors)`, a tensor or a tuple, keeping only the inputs for backward.
 
     `fn` runs again in backward, with the same random draws. It may use tensors that it closes
-    over, and they get their gradients, but if its results come out differently, backward raises.
-    It warns if only the calls differ, as `k * v` does for another `k` where `v` is zero. With
-    `check="off"` it does neither.
+    over, and they get their gradients. If its results, its calls or the values that those read
+    have changed, backward raises. With `check="off"` it does not compare them.
     """
     refuse_inside_shard("recompute")
+    if not tape.recording.get():
+        result = fn(*map(_frozen, tensors))
+        _as_tuple(result)
+        return result
     segment = _Segment(fn, tensors)
-    result, since, calls = segment.run()
+    result, run = segment.run()
     outputs = _as_tuple(result)
     nodes = [y._node for y in outputs if _is_tracked(y)]
-    if not nodes or not tape.recording.get():
+    if not nodes:
         return result
-    segment.sources = oldest_first(Graph(nodes, since).ends)
-    segment.results, segment.calls = _Results(outputs), _digest(calls, nodes, since)
+    segment.sources = oldest_first(Graph(nodes, run.since).ends)
+    segment.first = _fingerprint(outputs, run)
     hub = Node(nodes[0].dtype, tuple(segment.sources), segment.adjoint)
-    if (outer := traced_calls.get()) is not None:
-        outer[hub.number] = segment.calls
     cut = [segment.output(i, y, hub) if _is_tracked(y) else y for i, y in enumerate(outputs)]
+    if (outer := trace.get()) is not None:
+        outer.add_segment(segment.inputs, segment.first, [y._node for y in cut if _is_tracked(y)])
     if not isinstance(result, tuple | list):
         return cut[0]
     return _rebuilt(result, cut)
@@ -75,17 +70,16 @@ class _Segment:
         self.inputs = [_frozen(x) for x in inputs]
         self.draws = generator.snapshot()
         self.sources: list[Node] = []
-        self.results, self.calls = _Results(()), b""
+        self.first = Fingerprint()  # of the first run
         self.grads: dict[int, Tensor] = {}
 
-    def run(self) -> tuple[Any, int, dict[int, bytes]]:
-        """`fn`'s result, a number below that of every node that it made, and its calls."""
-        calls: dict[int, bytes] = {}
-        since, token = tape.next_number(), traced_calls.set(calls)
+    def run(self) -> tuple[Any, Trace]:
+        run = Trace(self.inputs)
+        token = trace.set(run)
         try:
-            return self.fn(*map(_frozen, self.inputs)), since, calls
+            return self.fn(*map(_frozen, self.inputs)), run
         finally:
-            traced_calls.reset(token)
+            trace.reset(token)
 
     def output(self, position: int, y: Tensor, hub: Node) -> Tensor:
         def collect(node: Node, grad: Tensor, wanted: Container[Node]) -> Flow:
@@ -109,49 +103,25 @@ class _Segment:
         generator.restore(self.draws)
         try:
             with tape.set_recording(True):
-                result, since, calls = self.run()
+                result, run = self.run()
         finally:
             generator.restore(present)
         outputs = _as_tuple(result)
         nodes = [y._node for y in outputs if _is_tracked(y)]
-        if Graph(nodes, since).ends != set(self.sources):
+        is_rooted_alike = Graph(nodes, run.since).ends == set(self.sources)
+        if not (is_rooted_alike and self.first.equals(_fingerprint(outputs, run))):
             raise RuntimeError(_CHANGED)
-        self.results.compare(_Results(outputs))
-        if self.results.checked and _digest(calls, nodes, since) != self.calls:
-            warn(_OTHER_CALLS)
-        return [(outputs[position]._node, grad) for position, grad in self.grads.items()], since
+        return [(outputs[at]._node, grad) for at, grad in self.grads.items()], run.since
 
 
-def _digest(calls: dict[int, bytes], nodes: list[Node], since: int) -> bytes:
-    """Of the calls that led to `nodes`. Others, say for a log, do not touch the gradient."""
-    numbers = (node.number for node in tape.reachable(nodes, since) if node.number >= since)
-    return xxh3_64_digest(b"".join(calls.get(number, b"") for number in numbers))
-
-
-class _Results:
-    """What tells one run's results from another's. With `check="off"`, they need not repeat."""
-
-    def __init__(self, outputs: tuple[Any, ...]) -> None:
-        tracked = {i: y._data for i, y in enumerate(outputs) if _is_tracked(y)}
-        self.checked = [
-            (i, data.mesh, data.layout, data.dtype)
-            for i, data in tracked.items()
-            if data.mesh.check != "off"
-        ]
-        self.values = [value for i, *_ in self.checked for value in fingerprints(tracked[i])]
-
-    def compare(self, other: "_Results") -> None:
-        def compare_values() -> None:
-            if list(map(int, self.values)) != list(map(int, other.values)):
-                raise RuntimeError(_CHANGED)
-
-        if self.checked != other.checked:
-            raise RuntimeError(_CHANGED)
-        meshes = [mesh for _, mesh, layout, _ in self.checked if layout.split is not None]
-        if meshes:
-            meshes[0].transport.together(compare_values)
-        else:
-            compare_values()
+def _fingerprint(outputs: tuple[Any, ...], run: Trace) -> Fingerprint:
+    """Equal results are not enough: `k * v` is zero for any `k` where `v` is."""
+    checked = {i: y for i, y in enumerate(outputs) if _is_tracked(y) and y.mesh.check != "off"}
+    found = run.leading_to([y._node for y in checked.values()])
+    found.calls.update(repr(list(checked)).encode())
+    for y in checked.values():
+        found.add_values(y._data)
+    return found
 
 
 def _frozen(value: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.core.describing import call_encoder, describe, encode_call, user_frame
+from distkit.ops.core.memory_maps import sparing_maps
 from distkit.profiling.recorder import next_recorder, recorders
 from distkit.tensors import Tensor
 from distkit.transports.agreement.journal import Signature
@@ -16,8 +17,8 @@ from distkit.transports.agreement.journal import Signature
 F = TypeVar("F", bound=Callable[..., Any])
 
 inside_shard: ContextVar[bool] = ContextVar("distkit_inside_shard", default=False)
-# While `recompute` runs a function: the call that made each node of the tape, by the node's number.
-traced_calls: ContextVar[dict[int, bytes] | None] = ContextVar("distkit_traced_calls", default=None)
+# While `recompute` runs a function: its `Trace`, from ops/autograd/fingerprints.py.
+trace: ContextVar[Any] = ContextVar("distkit_trace", default=None)
 
 
 def refuse_inside_shard(op: str) -> None:
@@ -38,13 +39,7 @@ def collective(fn: F) -> F:
     encoded = call_encoder(signature)
 
     def traced(*args: Any, **kwargs: Any) -> Any:
-        result = fn(*args, **kwargs)
-        # An assignment returns nothing, and gives its first argument a new node.
-        made = args[0] if result is None and args else result
-        calls = traced_calls.get()
-        if calls is not None and type(made) is Tensor and made._node is not None:
-            calls[made._node.number] = encoded(args, kwargs, False)
-        return result
+        return trace.get().traced_call(fn, encoded, args, kwargs)
 
     @functools.wraps(fn)
     def checked(*args: Any, **kwargs: Any) -> Any:
@@ -52,7 +47,7 @@ def collective(fn: F) -> F:
             return recorder.checked(checked, args, kwargs)
         if inside_shard.get():
             refuse_inside_shard(fn.__name__)
-        run = fn if traced_calls.get() is None else traced
+        run = fn if trace.get() is None else traced
         # Most calls have the split tensor first, which saves the search.
         if args and type(args[0]) is Tensor and args[0]._data.layout.split is not None:
             mesh: Any = args[0]._data.mesh
@@ -89,6 +84,8 @@ def note(mesh: Mesh, op: str, /, **arguments: Any) -> None:
     refuse_inside_shard(op)
     if journal := mesh.transport.journal:
         signature = op, tuple(arguments), 0, (None,) * len(arguments)
+        if mesh.check == "values":
+            arguments = {name: sparing_maps(mesh, value) for name, value in arguments.items()}
         data = encode_call(signature, (), arguments, mesh.check == "values")
         journal.note(data, signature, user_frame(sys._getframe(1)))
 

@@ -4,7 +4,7 @@ A description is a scalar for a scalar, a list for a short list or tuple, bytes 
 and a tuple for the rest: (length, checksum) for a long list, (start, stop, step) for a slice, and
 (shape or layout, dtype code, requires_grad, values) for an array. A plain array's code is
 [byte order, code]. The values are None, or bytes that start with the first element: a sample of
-the elements or, with `whole`, a checksum of them all.
+the elements or, with `whole`, a checksum of them all. With `whole=None` a tensor's are left out.
 """
 
 import functools
@@ -15,21 +15,22 @@ from types import EllipsisType, FrameType, NoneType
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64, xxh3_64_digest
+from xxhash import xxh3_64_digest
 
-from distkit.devices.arrays import is_gpu_array
+from distkit.devices.arrays import is_gpu_array, to_host
 from distkit.devices.base import Array
-from distkit.devices.cpu import HOST
 from distkit.devices.foreign import imported, is_torch_bfloat16
 from distkit.errors import OWN_PREFIX
 from distkit.generator import Generator
+from distkit.ops.core.hashing import hash_now
 from distkit.storage.lookups import Lookup
 from distkit.storage.sharded import Sharded
 from distkit.tensors import Tensor
 from distkit.transports.agreement.journal import Signature
-from distkit.transports.carriers.host import chunks
 
-SAMPLE = 64  # elements of a replicated array or list that the default check compares
+SAMPLE = 64  # elements of a replicated array or list that check="calls" compares
+
+Whole = bool | None
 
 _CALLS_KEPT = 256  # for each op
 _MARSHAL_VERSION = 2  # the last without back-references, so equal values give equal bytes
@@ -37,8 +38,15 @@ _SCALARS = frozenset({NoneType, EllipsisType, bool, int, float, complex, str})
 _NUMBER_CODES = "?bBhHiIlLqQeEfdFD"  # "E" is bfloat16
 
 
+class Sampled:
+    """An array that ranks know to be the same, so that a sample of it will do."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+
 def encode_call(
-    signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any], whole: bool
+    signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any], whole: Whole
 ) -> bytes:
     """A list of the op and its arguments: in the signature's order, completed by the defaults."""
     op, names, leading, defaults = signature
@@ -56,11 +64,11 @@ def encode_call(
     return marshal.dumps(call, _MARSHAL_VERSION)
 
 
-def call_encoder(signature: Signature) -> Callable[[tuple[Any, ...], dict[str, Any], bool], bytes]:
+def call_encoder(signature: Signature) -> Callable[[tuple[Any, ...], dict[str, Any], Whole], bytes]:
     """`encode_call` for one op. It remembers calls on split tensors and numbers alone."""
     known: dict[tuple[Any, ...], bytes] = {}
 
-    def encoded(args: tuple[Any, ...], kwargs: dict[str, Any], whole: bool) -> bytes:
+    def encoded(args: tuple[Any, ...], kwargs: dict[str, Any], whole: Whole) -> bytes:
         if kwargs:
             return encode_call(signature, args, kwargs, whole)
         key: tuple[Any, ...] = ()
@@ -81,16 +89,16 @@ def call_encoder(signature: Signature) -> Callable[[tuple[Any, ...], dict[str, A
     return encoded
 
 
-def encode(value: Any, whole: bool) -> bytes:
+def encode(value: Any, whole: Whole) -> bytes:
     return marshal.dumps(describe(value, whole), _MARSHAL_VERSION)
 
 
-def describe(value: Any, whole: bool, budget: int = SAMPLE) -> Any:
+def describe(value: Any, whole: Whole, budget: int = SAMPLE) -> Any:
     """Spellings of one value are described alike: 1 and np.int64(1), "float32" and np.float32."""
     if type(value) is Tensor:
         data, values = value._data, None
-        if data.layout.split is None:
-            values = (data.summary and data.summary[whole]) or _summarize(data, whole)
+        if data.layout.split is None and whole is not None:
+            values = (data.summary and data.summary.get(whole)) or _summarize(data, whole)
         return data.layout.text, data.dtype.char, value._node is not None, values
     if type(value) in _SCALARS:
         return value
@@ -107,7 +115,7 @@ def describe(value: Any, whole: bool, budget: int = SAMPLE) -> Any:
     return _describe_other(value, whole)
 
 
-def _describe_list(items: Sequence[Any], whole: bool, budget: int) -> Any:
+def _describe_list(items: Sequence[Any], whole: Whole, budget: int) -> Any:
     """A list, or (length, checksum) if it is longer than `budget`, which nested lists share."""
     length = len(items)
     if length <= budget:
@@ -117,7 +125,7 @@ def _describe_list(items: Sequence[Any], whole: bool, budget: int) -> Any:
     return length, xxh3_64_digest(marshal.dumps(_describe_each(items, whole, 4), _MARSHAL_VERSION))
 
 
-def _describe_each(items: Sequence[Any], whole: bool, budget: int) -> list[Any]:
+def _describe_each(items: Sequence[Any], whole: Whole, budget: int) -> list[Any]:
     if _SCALARS.issuperset(map(type, items)):
         return list(items)
     described = []
@@ -126,7 +134,9 @@ def _describe_each(items: Sequence[Any], whole: bool, budget: int) -> list[Any]:
     return described
 
 
-def _describe_other(value: Any, whole: bool) -> Any:
+def _describe_other(value: Any, whole: Whole) -> Any:
+    if type(value) is Sampled:
+        return describe(value.array, False)
     if isinstance(value, np.generic):
         return value.item() if value.dtype.char in _NUMBER_CODES else str(value)
     if isinstance(value, np.dtype):
@@ -158,31 +168,32 @@ def _dtype_name(dtype: np.dtype) -> str:
     return dtype.name
 
 
-def _summarize(data: Sharded, whole: bool) -> bytes | None:
+def _summarize(data: Sharded, whole: Whole) -> bytes | None:
     """A replicated tensor's values. `data.summary` keeps their sample and their checksum."""
     if type(data) is Lookup:
         return b"".join(_summarize(part, whole) or b"" for part in (data.table, data.rows))
-    values = _values(data.blocks[0], whole)
+    values = _values(data.blocks[0], whole, in_place=not data.is_lent)
     # The owner of a lent array may write to it at any time.
     if not data.is_lent:
-        data.summary = data.summary or [None, None]
+        data.summary = data.summary or {}
         data.summary[whole] = values
     return values
 
 
-def _values(array: Array, whole: bool) -> bytes | None:
+def _values(array: Array, whole: Whole, in_place: bool = False) -> bytes | None:
     if isinstance(array, np.ndarray):
         array = np.asarray(array)  # a subclass may index in its own way, as np.matrix does
     elif not whole:
         return None  # reading a GPU's array would stall it
-    if whole:
-        return _checksum(array)
+    if whole and array.size > SAMPLE:
+        first: bytes = to_host(array[(slice(1),) * array.ndim]).tobytes()
+        return first + hash_now(array, in_place).to_bytes(8)
     if array.size > SAMPLE:
         positions = _positions(array.size, SAMPLE)
         # `take` is the faster, but would first copy all of an array that is not in C order.
         is_plain = array.flags.carray
         array = array.take(positions) if is_plain else array.flat[positions]
-    return array.tobytes()
+    return to_host(array).tobytes()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -192,14 +203,6 @@ def _positions(size: int, count: int) -> np.ndarray:
     positions = (fractions * size).astype(np.intp)
     positions[1] = size - 1
     return positions
-
-
-def _checksum(array: Array) -> bytes:
-    checksum = xxh3_64()
-    for chunk in chunks(array):
-        checksum.update(HOST.put(chunk).tobytes())
-    first: bytes = HOST.put(array[(*[slice(1)] * array.ndim, ...)]).tobytes()
-    return first and first + checksum.digest()
 
 
 def user_frame(frame: FrameType) -> FrameType:

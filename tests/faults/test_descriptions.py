@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
+from distkit.ops.core import describing
 from distkit.ops.core.calls import _signature
 from distkit.ops.core.describing import call_encoder, encode, encode_call
 from distkit.ops.core.operands import lend
@@ -134,6 +135,43 @@ def test_a_lent_array_is_read_each_time(whole):
     before = encode(lent, whole)
     array += 1
     assert encode(lent, whole) != before
+
+
+VIEWS = {
+    "transpose": lambda w: w.T,
+    "reversed": lambda w: w[::-1, ::-2],
+    "columns": lambda w: w[:, 1:],
+    "windows": lambda w: dk.sliding_window_view(w.ravel(), 30_000),
+    "patches": lambda w: dk.sliding_window_view(w, (100, 100), step=3),
+    "broadcast": lambda w: dk.broadcast_to(w, (10**6, *w.shape)),
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_large_view_is_hashed_unexpanded_and_misses_no_element(name):
+    view, zeros = VIEWS[name], np.zeros((301, 300))
+    seen = [encode(view(dk.tensor(zeros)), True)]
+    assert seen == [encode(view(dk.tensor(zeros)), True)]
+    for place in [(0, 1), (150, 151), (300, 297)]:
+        changed = zeros.copy()
+        changed[place] = 1
+        seen.append(encode(view(dk.tensor(changed)), True))
+    assert len(set(seen)) == len(seen)
+
+
+def test_a_square_and_its_transpose_differ():
+    w = dk.arange(40_000.0).reshape(200, 200)
+    assert encode(w, True) != encode(w.T, True)
+
+
+def test_a_tensor_is_hashed_once_for_each_version(monkeypatch):
+    hashed = []
+    monkeypatch.setattr(describing, "hash_now", lambda *args: hashed.append(1) or 0)
+    w = dk.tensor(TABLE)
+    for _ in range(2):
+        encode([w, w.detach(), w], True)
+        w += 1
+    assert len(hashed) == 2
 
 
 def test_spellings_of_one_call_agree():

@@ -67,9 +67,39 @@ CASES = {
     "long ago": ("y = x + odd; [-x for _ in range(3000)]; y.sum()", "add:", "rank 2: 1 at"),
     "past the journal": ("[-x for _ in range(3000)]; (x + odd).sum()", "mesh.barrier() in between"),
     "one value": (
-        "dk.init(check='values'); a = np.zeros(9999); a[5] = odd; dk.split_data(a).sum()",
+        "a = np.zeros(9999); a[5] = odd; dk.split_data(a).sum()",
         "`data`",
         DATA,
+    ),
+    "one row": ("dk.ones((1000, 10), split=0).__add__(odd_row()).sum()", "add:", DATA),
+    "one row of a tensor": ("(dk.ones((1000, 10), split=1) * dk.tensor(odd_row())).sum()", DATA),
+    "one row, transposed": ("(dk.ones((3, 10), split=0) @ dk.tensor(odd_row()).T).sum()", DATA),
+    "one row, written later": (
+        "y, w = dk.ones(999, split=0), dk.ones((999, 9)); y @ w; w[5] = odd; y @ w",
+        DATA,
+    ),
+    "one row of an array, written later": (
+        "y, a = dk.ones(999, split=0), np.ones((999, 9)); y @ a; a[5] = odd; y @ a",
+        DATA,
+    ),
+    "one row of a copy of a file": ("dk.split_data(mapped(f'{rank}.npy', odd_row())).sum()", DATA),
+    "one row of a private map": (
+        "a = mapped('same.npy', np.ones((999, 9)), 'c'); a[5] = odd; dk.split_data(a).sum()",
+        DATA,
+    ),
+    "other rows of a map": (
+        "a = mapped('rows.npy', np.arange(9999) == 5); dk.split_data(a[odd:][:9000]).sum()",
+        DATA,
+    ),
+    "other processors": (
+        "on_chip(odd); (dk.ones(9, split=0) + noise(9)).sum()",
+        "rounded differently",
+        "rank 2: chip 1",
+    ),
+    "other versions": (
+        "with patch.object(dk, '__version__', str(odd)): dk.init()",
+        "versions of distkit",
+        "rank 2: 1",
     ),
     "one value of a list": ("dk.split_data([0] * 5 + [odd] + [0] * 9999).sum()", "`data`"),
 }
@@ -77,6 +107,22 @@ CASES = {
 PREAMBLE = """
 odd = int(rank == 2)
 noise = lambda *shape: np.random.default_rng(rank).random(shape)
+from unittest.mock import patch
+
+def odd_row():
+    table = np.ones((1000, 10))
+    table[5] += odd
+    return table
+
+def mapped(path, array, mode="r"):
+    if rank == 0 or path[0].isdigit():
+        np.save(path, array)
+    mesh.barrier()
+    return np.load(path, mode)
+
+def on_chip(name):
+    with patch("distkit.mesh._platform", lambda: f"chip {name}"):
+        dk.init()
 """
 CASE = """
 try:
@@ -133,6 +179,33 @@ def test_with_the_check_off_nothing_is_compared(job):
     job.assert_clean()
     assert job.told("sum") == dict.fromkeys(range(3), 66 + 4 * (0 + 1 + 2))
     assert job.told("gathered")[1] == list(range(11, -1, -1))
+
+
+CHEAP = """
+import resource
+table = np.ones((1000, 10))
+table[5] += rank
+with dk.init(check="calls", set_default=False):
+    tell("sampled", (dk.ones((1000, 10), split=0) + table).sum().item())
+
+np.save(f"{rank}.npy", np.arange(9999))
+tell("copies", dk.split_data(np.load(f"{rank}.npy", "r")).sum().item())
+
+if rank == 0:
+    np.memmap("sparse", "u1", "w+", shape=2**30)
+mesh.barrier()
+large = np.memmap("sparse", "u1", "r")
+next(iter(dk.batches(large, batch_size=8)))
+tell("MiB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+"""
+
+
+@running(Job(CHEAP, ranks=2))
+def test_what_is_not_read_whole(job):
+    job.assert_clean()
+    assert job.told("sampled") == {0: 20000, 1: 20000}
+    assert job.told("copies")[0] == 9999 * 9998 // 2
+    assert max(job.told("MiB").values()) < 512
 
 
 # A barrier, a route and a broadcast have small signatures, some of them one bit apart.

@@ -226,7 +226,7 @@ class Control:
 
     def _raise_mismatch(self) -> NoReturn:
         accounts = self._accounts(current_call())
-        error = MismatchError(reports.explain_mismatch(accounts))
+        error = MismatchError(reports.explain_mismatch(accounts, self.journal.platforms))
         # The message quotes that rank's exception, so its traceback need not repeat it.
         error.__suppress_context__ = reports.unwinding(accounts) is accounts[self.rank]
         raise error

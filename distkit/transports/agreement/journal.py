@@ -10,6 +10,7 @@ from xxhash import xxh3_64
 from distkit.errors import OWN_PREFIX
 
 KEPT = 2048  # the first calls, remembered for a report; the digest covers all of them
+_WRAPPERS = ("checked", "traced", "traced_call", "<lambda>", "<genexpr>", "<listcomp>")
 
 # An op, its parameters' names, how many of those come before its `*args`, and the descriptions of
 # their defaults.
@@ -25,10 +26,11 @@ class Call(NamedTuple):
 class Journal:
     """A running digest of calls, and enough of the calls to say which one differed."""
 
-    __slots__ = ("_digest", "_entries", "busy")
+    __slots__ = ("_digest", "_entries", "busy", "platforms")
 
     def __init__(self) -> None:
         self.busy = False  # inside a noted call, whose inner calls say nothing new
+        self.platforms: dict[int, str] = {}  # what each rank runs on, which may explain a mismatch
         self._digest = xxh3_64()
         self._entries: list[tuple[bytes, Signature, CodeType, int]] = []
 
@@ -64,7 +66,7 @@ def _entry_point() -> tuple[str, str]:
     name = "a call"
     frame: FrameType | None = sys._getframe()
     while frame and str(frame.f_globals.get("__name__")).startswith(OWN_PREFIX):
-        if frame.f_code.co_name not in ("checked", "traced", "<lambda>", "<genexpr>", "<listcomp>"):
+        if frame.f_code.co_name not in _WRAPPERS:
             name = frame.f_code.co_name
         frame = frame.f_back
     return name, _place(frame.f_code, frame.f_lasti) if frame else "the job's steps"

@@ -117,8 +117,15 @@ def first_difference(accounts: Sequence[Account]) -> str | None:
     return next(filter(None, map(_difference, positions)), None)
 
 
-def explain_mismatch(accounts: Sequence[Account]) -> str:
-    return (first_difference(accounts) or _parting(accounts)) + _exception_under_way(accounts)
+def explain_mismatch(accounts: Sequence[Account], platforms: dict[int, str]) -> str:
+    cause = first_difference(accounts) or _parting(accounts)
+    if cause.endswith(_SAME_DATA) and len(set(platforms.values())) > 1:
+        cause += (
+            "\nOr the ranks rounded differently, since their processors or libraries differ:\n"
+            f"{by_rank(platforms)}\nUse hosts of one kind with one set of versions, or switch off "
+            "the extra features with NPY_DISABLE_CPU_FEATURES and OPENBLAS_CORETYPE."
+        )
+    return cause + _exception_under_way(accounts)
 
 
 def _parting(accounts: Sequence[Account]) -> str:
