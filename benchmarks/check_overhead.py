@@ -25,7 +25,7 @@ def calls(rows):
     """By name, a call's kind and the call. Those on `x` take the same time at any size."""
     x = dk.zeros((rows, 4), split=0)
     few, host, weights = x[:: rows // 4].copy(), np.ones(4), dk.ones((4, 1024))
-    bias = dk.ones(4)
+    bias, host_weights = dk.ones(4), weights.numpy()
     return {
         "x.T": (LOCAL, lambda: x.T),
         "x[:, 1]": (LOCAL, lambda: x[:, 1]),
@@ -38,6 +38,7 @@ def calls(rows):
         "few.numpy()": (COMMUNICATING, lambda: few.numpy()),
         "few + host array": (LOCAL, lambda: few + host),
         "few @ replicated": (LOCAL, lambda: few @ weights),
+        "few @ host array": (LOCAL, lambda: few @ host_weights),  # hashed at each use
     }
 
 
@@ -59,7 +60,7 @@ def slower_median(mesh, values):
 def compare(rows, names, blocks, count):
     """Yield each call's name, kind, times (unchecked, checked, added) and Python calls."""
     plain = dk.init(check="off"), calls(rows)
-    checked = dk.init(check="calls"), calls(rows)
+    checked = dk.init(check="values"), calls(rows)
     mesh = checked[0]
     for name in names or checked[1]:
         pairs = [

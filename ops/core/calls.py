@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.core.describing import call_encoder, describe, encode_call, user_frame
-from distkit.ops.core.memory_maps import sparing_maps
+from distkit.ops.core.memory_maps import PLAIN_ARRAYS, sparing_maps
 from distkit.profiling.recorder import next_recorder, recorders
 from distkit.tensors import Tensor
 from distkit.transports.agreement.journal import Signature
@@ -56,7 +56,10 @@ def collective(fn: F) -> F:
         journal = mesh and mesh.transport.journal
         if not journal or journal.busy:
             return run(*args, **kwargs)
-        data = encoded(args, kwargs, mesh.check == "values")
+        if mesh.check == "values" and (kwargs or not PLAIN_ARRAYS.isdisjoint(map(type, args))):
+            data = encoded(*sparing_maps(mesh, args, kwargs), True)
+        else:
+            data = encoded(args, kwargs, mesh.check == "values")
         journal.note(data, signature, user_frame(sys._getframe(1)))
         journal.busy = True
         try:
@@ -85,7 +88,7 @@ def note(mesh: Mesh, op: str, /, **arguments: Any) -> None:
     if journal := mesh.transport.journal:
         signature = op, tuple(arguments), 0, (None,) * len(arguments)
         if mesh.check == "values":
-            arguments = {name: sparing_maps(mesh, value) for name, value in arguments.items()}
+            _, arguments = sparing_maps(mesh, (), arguments)
         data = encode_call(signature, (), arguments, mesh.check == "values")
         journal.note(data, signature, user_frame(sys._getframe(1)))
 

@@ -12,6 +12,7 @@ from distkit.transports.carriers.host import chunks
 
 # Up to here a copy, even from a GPU, is quicker than the ways of avoiding it.
 _SMALL_BYTES = 1 << 16
+_HOST_CHUNK_BYTES = 1 << 17  # the copy of a strided array's part stays in the cache
 _GPU_CHUNK_BYTES = 1 << 24  # worth a launch, yet its temporaries stay small
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _HALF = np.uint64(32)
@@ -57,7 +58,7 @@ def _as_stored(xp: Any, x: Array, in_place: bool) -> tuple[Array, int]:
 
 def _on_host(array: np.ndarray, seed: int) -> int:
     digest = xxh3_64(seed=seed)
-    for chunk in [array] if array.flags.c_contiguous else chunks(array):
+    for chunk in [array] if array.flags.c_contiguous else chunks(array, _HOST_CHUNK_BYTES):
         digest.update(np.ascontiguousarray(chunk))  # type: ignore[arg-type]
     return digest.intdigest()
 

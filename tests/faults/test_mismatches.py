@@ -23,7 +23,7 @@ CASES = {
     "keyword": ("x.sum(keepdims=True) if odd else x.sum()", "`keepdims`", "2: True", "1: False"),
     "slice": ("x[odd:].sum()", "`index`", "rank 2: slice(1, None, None)"),
     "one index": (
-        "i = np.zeros(999, int); i[5] = 11 * odd; x[dk.tensor(i)]",
+        "with sampling: i = dk.zeros(999, int); i[5] = 11 * odd; dk.ones(12, split=0)[i]",
         "index:",
         "`checksum`",
     ),
@@ -82,15 +82,12 @@ CASES = {
         "y, a = dk.ones(999, split=0), np.ones((999, 9)); y @ a; a[5] = odd; y @ a",
         DATA,
     ),
-    "one row of a copy of a file": ("dk.split_data(mapped(f'{rank}.npy', odd_row())).sum()", DATA),
+    "one row of a copy of a file": ("dk.split_data(mapped(f'{rank}.npy', odd)).sum()", DATA),
     "one row of a private map": (
-        "a = mapped('same.npy', np.ones((999, 9)), 'c'); a[5] = odd; dk.split_data(a).sum()",
+        "a = mapped('same.npy', 0, 'c'); a[5] = odd; dk.split_data(a).sum()",
         DATA,
     ),
-    "other rows of a map": (
-        "a = mapped('rows.npy', np.arange(9999) == 5); dk.split_data(a[odd:][:9000]).sum()",
-        DATA,
-    ),
+    "other rows of a map": ("dk.split_data(mapped('rows.npy', 1)[odd:][: 2**21]).sum()", DATA),
     "other processors": (
         "on_chip(odd); (dk.ones(9, split=0) + noise(9)).sum()",
         "rounded differently",
@@ -109,14 +106,16 @@ odd = int(rank == 2)
 noise = lambda *shape: np.random.default_rng(rank).random(shape)
 from unittest.mock import patch
 
+sampling = dk.init(check="calls", set_default=False)
+
 def odd_row():
     table = np.ones((1000, 10))
     table[5] += odd
     return table
 
-def mapped(path, array, mode="r"):
+def mapped(path, fifth, mode="r"):
     if rank == 0 or path[0].isdigit():
-        np.save(path, array)
+        np.lib.format.open_memmap(path, "w+", float, (2**21 + 1,))[5] = fifth
     mesh.barrier()
     return np.load(path, mode)
 
@@ -188,14 +187,16 @@ table[5] += rank
 with dk.init(check="calls", set_default=False):
     tell("sampled", (dk.ones((1000, 10), split=0) + table).sum().item())
 
-np.save(f"{rank}.npy", np.arange(9999))
-tell("copies", dk.split_data(np.load(f"{rank}.npy", "r")).sum().item())
+np.lib.format.open_memmap(f"{rank}.npy", "w+", float, (2**21,))[5] = 7
+modes = "r", "r" if rank else None
+tell("copies", [dk.split_data(np.load(f"{rank}.npy", mode)).sum().item() for mode in modes])
 
 if rank == 0:
     np.memmap("sparse", "u1", "w+", shape=2**30)
 mesh.barrier()
-large = np.memmap("sparse", "u1", "r")
+large = np.memmap("sparse", "u1", "r").reshape(2**10, -1)
 next(iter(dk.batches(large, batch_size=8)))
+dk.take(large, dk.arange(4, split=0), axis=0)
 tell("MiB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 """
 
@@ -204,7 +205,7 @@ tell("MiB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 def test_what_is_not_read_whole(job):
     job.assert_clean()
     assert job.told("sampled") == {0: 20000, 1: 20000}
-    assert job.told("copies")[0] == 9999 * 9998 // 2
+    assert job.told("copies")[0] == [7, 7]
     assert max(job.told("MiB").values()) < 512
 
 

@@ -520,6 +520,6 @@ def test_a_replicated_array_that_differs_in_one_element(shared_tmp, name):
         pytest.skip("needs several ranks")
     table = np.zeros((5000, 7))
     table[1234, 5] = mesh.rank
-    with pytest.raises(dk.MismatchError, match="the values of x"):
+    with pytest.raises(dk.MismatchError, match="different values for `x`"):
         dk.save(shared_tmp / name, table)
     assert contents(shared_tmp) == {}

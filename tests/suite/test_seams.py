@@ -140,3 +140,12 @@ def test_a_value_of_the_closure_that_differs_between_ranks_is_refused(mesh):
 def test_apply_along_axis_refuses_a_shared_generator():
     with refused():
         dk.apply_along_axis(np.random.default_rng(0).permutation, 1, dk.split_data(NOISE, 2))
+
+
+def test_a_trial_sends_a_few_rows_and_a_later_call_only_its_halo(mesh):
+    x, sent = dk.normal(shape=(10_000, 3), split=0), []
+    for per_shard in (False, False, True):
+        before = mesh.transport.bytes_sent
+        dk.map_shards(lambda rows: -rows, x, halo=2, per_shard=per_shard)
+        sent.append(mesh.transport.bytes_sent - before)
+    assert sent[1] == sent[2] <= sent[0] <= 2 * (16 + 34 + 2) * 3 * 8

@@ -18,7 +18,7 @@ def assigned(x, index, value):
 
 
 def stencil(x):
-    return dk.map_shards(lambda a: a, x, halo=2, vjp=lambda g, a: g)
+    return dk.map_shards(lambda a: a, x, halo=2, vjp=lambda g, a: g, per_shard=True)
 
 
 # An op, and a bound on one direction's bytes: a part that travels once, and a part per other rank.
