@@ -76,7 +76,8 @@ def _rounding(decimals: int) -> Elementwise:
 @op(method=True, numpy=["round", "around"])
 def round(x: Operand, decimals: int = 0) -> Tensor:
     """Round to `decimals` places, halves to even."""
-    return apply(_rounding(operator.index(decimals)), x)
+    # NumPy multiplies by ten `decimals` times, though its scale is infinite long before 400.
+    return apply(_rounding(int(np.clip(operator.index(decimals), -400, 400))), x)
 
 
 @functools.lru_cache(maxsize=64)

@@ -44,8 +44,9 @@ def diff(
         row = with_length(a.shape, axis, 1)
         a = dk.concat([part if part.ndim else part.broadcast_to(row) for part in parts], axis)
     difference = dk.not_equal if a.dtype == bool else dk.subtract
-    # Once nothing is left, further rounds change nothing.
-    for _ in range(min(n, a.shape[axis] + 1)):
+    if n > 1 and n >= a.shape[axis]:  # nothing will be left, however many rounds it takes
+        a, n = rows_of(a, axis, None, 1), 1
+    for _ in range(n):
         a = difference(rows_of(a, axis, 1, None), rows_of(a, axis, None, -1))
     return a if n else snapshot(a)
 

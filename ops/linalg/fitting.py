@@ -95,10 +95,10 @@ def vander(x: Operand, N: int | None = None, increasing: bool = False) -> Tensor
     if count < 0:
         raise ValueError(f"vander: N={N} is negative")
     x = cast(x, np.promote_types(x.dtype, int))
-    powers = [dk.ones_like(x)]
-    while len(powers) < count:
-        powers.append(powers[-1] * x)
-    return dk.stack(powers if increasing else powers[::-1], 1)[:, :count]
+    column = x[:, None]
+    factors = [dk.ones_like(column), column.broadcast_to((len(x), max(count - 1, 0)))]
+    powers = dk.cumprod(dk.concat(factors, 1), 1)[:, :count]
+    return powers if increasing else dk.flip(powers, 1)
 
 
 @op

@@ -1,0 +1,33 @@
+"""A step's check takes no longer for a large argument."""
+
+import numpy as np
+import pytest
+
+import distkit as dk
+from distkit.launch.steps.parsing import parse_step
+from distkit.mesh import dry_mesh
+
+HUGE = 10**9
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize(
+    ("step", "shape"),
+    [
+        ({"op": "diff", "n": HUGE}, (0,)),
+        ({"op": "vander", "N": HUGE}, (10**8, HUGE)),
+        ({"op": "round", "decimals": HUGE}, (10**8,)),
+    ],
+)
+def test_a_rehearsal_ends(step, shape):
+    with dry_mesh(), np.errstate(all="ignore"):
+        assert parse_step(1, step)(dk.empty(10**8, split=0)).shape == shape
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("dtype", [bool, np.uint8, float])
+def test_diff_beyond_the_length_is_numpys(dtype):
+    x = np.arange(12).reshape(4, 3).astype(dtype)
+    for n in (3, 4, 5, HUGE):
+        found = dk.diff(dk.split_data(x, 3), n, axis=0).numpy()
+        np.testing.assert_array_equal(found, np.diff(x, min(n, 9), axis=0), strict=True)
