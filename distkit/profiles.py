@@ -1,15 +1,17 @@
 """Starting and ending a profile: for a `with` block, or for a whole launched job."""
 
 import atexit
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
 
-from distkit.errors import warn
 from distkit.mesh import Mesh, get_mesh, present_default
 from distkit.profiling import VARIABLE
+from distkit.profiling.folders import earlier_profile
 from distkit.profiling.recorder import Recorder, recorders
 from distkit.profiling.results import Profile, write_log
+from distkit.transports.process.aborting import say
 from distkit.transports.process.environment import detect_launch
 
 
@@ -19,6 +21,12 @@ def _wait_for_gpus() -> None:
     if mesh and mesh.devices[0].kind != "cpu":
         for device in mesh.devices:
             device.synchronize()
+
+
+def _prepare(folder: Path) -> None:
+    """Refuse a folder before the work, not after it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    earlier_profile(folder)
 
 
 class profile(Profile):
@@ -34,8 +42,8 @@ class profile(Profile):
 
     def __enter__(self) -> "profile":
         self._mesh: Mesh = get_mesh()
-        if self._folder is not None:
-            self._on_first_rank(lambda: os.makedirs(self._folder or "", exist_ok=True))
+        if (folder := self._folder) is not None:
+            self._on_first_rank(lambda: _prepare(Path(folder)))
         self._mesh.barrier()
         self._recorder = Recorder(self._mesh.rank, self._mesh.num_ranks, _wait_for_gpus)
         recorders.append(self._recorder)
@@ -66,25 +74,29 @@ def profile_launched_rank() -> None:
         return
     launch, pid, due = detect_launch(), os.getpid(), 0.0
     rank, size = (launch.rank, launch.size or 1) if launch else (0, 1)
+    if not os.access(folder, os.W_OK):
+        # A profile without this rank would blame the wrong ones.
+        raise OSError(f"profile: rank {rank} cannot write to {folder}; use a folder that all share")
     recorder = Recorder(rank, size, _wait_for_gpus)
 
     def write() -> None:
-        try:
-            if os.getpid() == pid:
-                write_log(recorder.log, Path(folder))
-        except OSError as error:
-            warn(f"rank {rank} cannot write its profile: {error}")
+        if os.getpid() == pid:
+            write_log(recorder.log, Path(folder))
 
     def write_if_due() -> None:
         """An aborted or killed job runs no exit handlers, and should leave a profile too."""
         nonlocal due
         if recorder.log.length > due + 1:
             due = recorder.log.length + min(recorder.log.length, 60)
-            write()
+            with contextlib.suppress(OSError):  # a later write replaces this one
+                write()
 
     def finish() -> None:
         recorder.charge_gap(None)
-        write()
+        try:
+            write()
+        except OSError as error:
+            say(f"distkit: rank {rank} cannot write its profile: {error}\n")
 
     recorder.on_call = write_if_due
     recorders.append(recorder)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from distkit.profiling.findings import report
+from distkit.profiling.folders import earlier_profile, set_aside
 from distkit.profiling.log import Log, Row
 from distkit.profiling.pictures import timeline, trace
 
@@ -39,7 +40,10 @@ class Profile:
         return f"<pre>{html.escape(repr(self))}</pre>{timeline(self._logs) if self._logs else ''}"
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write report.txt, lines.csv, trace.json and timeline.svg. Call it on one rank."""
+        """Write report.txt, lines.csv, trace.json and timeline.svg. Call it on one rank.
+
+        An earlier profile there moves into a subfolder. Other files of these names are an error.
+        """
         logs, path = self._finished(), Path(folder)
         path.mkdir(parents=True, exist_ok=True)
         texts = {
@@ -47,6 +51,7 @@ class Profile:
             "trace.json": json.dumps(trace(logs)),
             "timeline.svg": timeline(logs),
         }
+        set_aside(path, earlier_profile(path))
         for name, text in texts.items():
             (path / name).write_text(text, "utf-8", "backslashreplace")
         with open(path / "lines.csv", "w", encoding="utf-8", errors="backslashreplace") as file:
