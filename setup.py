@@ -1,5 +1,6 @@
 """The packages and the C extensions; everything else is in pyproject.toml."""
 
+import sys
 from glob import glob
 
 from setuptools import Extension, find_packages, setup
@@ -37,6 +38,14 @@ def extension(name: str, folder: str = "ops/kernels") -> Extension:
     )
 
 
+# No module, but a library that the launcher preloads into mpiexec.
+LOOPBACK = Extension(
+    "distkit.launch.launchers._loopback",
+    sources=["launch/launchers/loopback_module.c"],
+    libraries=["dl"],
+    py_limited_api=True,
+)
+
 setup(
     packages=sorted(PACKAGES),
     package_dir=FOLDERS,
@@ -44,6 +53,7 @@ setup(
         *map(extension, ["random", "sweep", "window"]),
         extension("engine", "ops/fusion"),
         extension("board", "distkit/transports/agreement"),
+        *([LOOPBACK] if sys.platform == "linux" else []),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -140,14 +140,15 @@ def launch(
         job = make_job(target, is_module, args, flags)
         if not sbatch:
             sys.exit(run.launch(job, dry_run))
-        arguments = [*_as_words(flags), *["-m"] * is_module, "--", target, *args]
-        run.write_batch_file(job, Path("-") if dry_run else sbatch, arguments)
+        flags.pop("overrides", None)  # the job has them, and knows which are private
+        last = [*["-m"] * is_module, "--", target, *args]
+        run.write_batch_file(job, Path("-") if dry_run else sbatch, [*_as_words(flags)], last)
 
 
 def _as_words(flags: dict[str, Any]) -> Iterator[str]:
     """The command-line words that would give `flags`."""
     for name, value in flags.items():
-        flag = {"mpi_args": "mpi-arg", "overrides": "set"}.get(name, name.replace("_", "-"))
+        flag = "mpi-arg" if name == "mpi_args" else name.replace("_", "-")
         if isinstance(value, bool):
             yield f"--{flag}" if value else f"--no-{flag}"
         else:

@@ -1,6 +1,7 @@
 """The exact command that starts a job: environment, launcher and program."""
 
 import os
+import re
 import shlex
 import sys
 from dataclasses import dataclass, field
@@ -8,14 +9,24 @@ from pathlib import Path
 
 from distkit.launch import rank
 from distkit.launch.errors import LaunchError
-from distkit.launch.job import MAX_RANKS, Job
-from distkit.launch.launchers import slurm
-from distkit.launch.launchers.hosts import Hosts, is_loopback, parse_hosts, place, read_hostfile
-from distkit.launch.launchers.mpi import find_library, find_mpiexec
+from distkit.launch.job import MAX_RANKS, Job, Options
+from distkit.launch.launchers import loopback, slurm
+from distkit.launch.launchers.hosts import Hosts, is_this_host, parse_hosts, place, read_hostfile
+from distkit.launch.launchers.mpi import OPEN_MPI, Mpiexec, find_library, find_mpiexec
 from distkit.launch.launchers.mpiexec import forwarded_names, mpiexec_command
+from distkit.launch.private import env_prefix, variable_set_by
 from distkit.launch.variables import Variables
 
 MAX_LOCAL_RANKS = max(256, 4 * (os.cpu_count() or 1))
+# By these variables, and flags of this form, mpiexec can come to know of other hosts.
+_HOST_VARIABLES = (
+    *("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE", "COBALT_NODEFILE"),
+    *("HYDRA_HOST_FILE", "HYDRA_CONFIG_FILE", "I_MPI_HYDRA_HOST_FILE"),
+    *("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"),
+)
+_HOST_FLAG = re.compile(
+    r"host|machine|rankfile|^--?([fH]|configfile|app|rf|rmk|launcher|bootstrap|iface|dvm)\b"
+)
 
 
 @dataclass(frozen=True)
@@ -27,12 +38,12 @@ class Command:
     hosts: Hosts = field(default_factory=dict)  # the ranks on each, if hosts were listed
     is_local: bool = True  # every rank is known to be on this machine
     is_direct: bool = False  # `words` start the only rank itself
+    is_open_mpi: bool = False  # `words` start its mpiexec
 
-    def __str__(self) -> str:
+    def for_a_shell(self, job: Job) -> str:
         """One command for a POSIX shell."""
-        env = [word for name in self.variables.dropped for word in ("-u", name)]
-        env += [f"{name}={value}" for name, value in self.variables.added.items()]
-        line = shlex.join(["env", *env, *self.words])
+        env = env_prefix(job, self.variables.added, self.variables.dropped)
+        line = f"{env} {shlex.join(self.words)}"
         return f"(cd {shlex.quote(str(self.cwd))} && {line})" if self.cwd else line
 
 
@@ -48,15 +59,17 @@ def build_command(job: Job, variables: Variables, progress: bool = False) -> Com
     return _under_mpiexec(job, slots, variables, program)
 
 
-def probes(job: Job, variables: Variables, hosts: Hosts) -> dict[str, list[str]]:
-    """For each host, words that succeed if the job's `mpiexec` can start Python there."""
+def probes(job: Job, variables: Variables, hosts: Hosts) -> tuple[dict[str, list[str]], Variables]:
+    """For each host, words that succeed if `mpiexec` starts Python there; and their variables."""
     env, program = variables.complete(), [sys.executable, "-S", os.devnull]
     mpiexec = find_mpiexec(find_library(env), env, job.options.mpiexec)
     forwarded = forwarded_names(env, variables.added)
-    return {
-        name: mpiexec_command(mpiexec, job.options, 1, {name: 1}, forwarded, program)
+    is_confined = all(map(is_this_host, hosts)) and _can_confine(mpiexec, job.options)
+    words = {
+        name: mpiexec_command(mpiexec, job.options, 1, {name: 1}, forwarded, program, is_confined)
         for name in hosts
     }
+    return words, _confined(variables, has_listener=True) if is_confined else variables
 
 
 def _program(job: Job, progress: bool) -> list[str]:
@@ -68,6 +81,8 @@ def _program(job: Job, progress: bool) -> list[str]:
         words += ["-m", job.module]
     else:
         words += ["-m", "distkit.launch.steps", str(job.file), *["--progress"] * progress]
+        # The ranks read the file again. They have its variables already, and `ps` shows words.
+        words += [f"--set={text}" for text in job.overrides if not variable_set_by(text)]
     return [sys.executable, "-P", rank.__file__, *map(rank.protect, [*words, *job.args])]
 
 
@@ -87,7 +102,9 @@ def _under_srun(job: Job, variables: Variables, program: list[str]) -> Command:
     if ranks > 1:
         plugin = job.slurm.get("mpi") or slurm.mpi_plugin(find_library(env), env)
     words = slurm.srun_command(job.options, ranks, plugin, env, program)
-    return Command(words, variables, job.workdir, ranks, is_local=False)
+    if is_local := slurm.is_on_only_node(env):
+        variables = variables.plus(loopback.for_ranks(env))
+    return Command(words, variables, job.workdir, ranks, is_local=is_local)
 
 
 def _under_mpiexec(job: Job, slots: Hosts, variables: Variables, program: list[str]) -> Command:
@@ -95,20 +112,44 @@ def _under_mpiexec(job: Job, slots: Hosts, variables: Variables, program: list[s
     allocated = slurm.allocated_ranks(env) if slurm.in_allocation(env) else 1
     ranks = options.ranks or sum(slots.values()) or allocated
     hosts = place(ranks, slots) if slots else {}
-    remote = sum(count for name, count in hosts.items() if not is_loopback(name))
-    # Under a scheduler, or given the user's own flags, mpiexec may find hosts by itself.
-    elsewhere = not hosts and (bool(options.mpi_args) or _scheduled(env))
+    remote = sum(count for name, count in hosts.items() if not is_this_host(name))
+    elsewhere = not hosts and _may_find_hosts(options.mpi_args, env)
     _check_ranks(job, ranks, local=0 if elsewhere else ranks - remote)
     if ranks == 1 and not remote:
+        variables = _confined(variables, has_listener=options.torch_env)
         return Command(program, variables, job.workdir, is_direct=True)
     mpiexec = find_mpiexec(find_library(env), env, options.mpiexec)
     forwarded = forwarded_names(env, variables.added) if hosts or elsewhere else []
-    words = mpiexec_command(mpiexec, options, ranks, hosts, forwarded, program)
-    return Command(words, variables, job.workdir, ranks, hosts, not (remote or elsewhere))
+    is_local = not (remote or elsewhere)
+    if is_confined := is_local and _can_confine(mpiexec, options):
+        variables = _confined(variables, has_listener=True)
+    words = mpiexec_command(mpiexec, options, ranks, hosts, forwarded, program, is_confined)
+    is_open_mpi = mpiexec.family == OPEN_MPI
+    return Command(words, variables, job.workdir, ranks, hosts, is_local, is_open_mpi=is_open_mpi)
 
 
-def _scheduled(env: dict[str, str]) -> bool:
-    return any(name in env for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"))
+def _can_confine(mpiexec: Mpiexec, options: Options) -> bool:
+    """Not a launcher of an unknown kind, nor one that the user has told how to reach its hosts."""
+    return mpiexec.family is not None and not any(map(_HOST_FLAG.search, options.mpi_args))
+
+
+def _confined(variables: Variables, has_listener: bool) -> Variables:
+    env = variables.complete()
+    preload = loopback.for_listeners(env) if has_listener else {}
+    # Hydra's proxies would call back on that interface, where it no longer listens.
+    dropped = [name for name in os.environ if name in loopback.HYDRA_INTERFACES]
+    added = {
+        name: text
+        for name, text in variables.added.items()
+        if name not in loopback.HYDRA_INTERFACES
+    }
+    return Variables(added | loopback.for_ranks(env) | preload, variables.dropped + dropped)
+
+
+def _may_find_hosts(mpi_args: tuple[str, ...], env: dict[str, str]) -> bool:
+    if any(map(_HOST_FLAG.search, mpi_args)):
+        return True
+    return any(name in env for name in _HOST_VARIABLES) and not slurm.is_on_only_node(env)
 
 
 def _check_ranks(job: Job, ranks: int, local: int) -> None:

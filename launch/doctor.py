@@ -151,5 +151,5 @@ def _run_exchange(device: str) -> dict[str, Any]:
     raise LaunchError(
         "\n".join([f"a job of 2 ranks {ending}:", *lines[-12:]])
         + f"\nFix: check that this host's name resolves and that no firewall blocks it; or "
-        f"{INSTALL_MPI}. To repeat the job:\n{command}"
+        f"{INSTALL_MPI}. To repeat the job:\n{command.for_a_shell(job)}"
     )

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import sys
 from collections.abc import Iterable
 
 LONGEST_VALUE = 80
@@ -9,6 +10,10 @@ LONGEST_VALUE = 80
 
 class LaunchError(Exception):
     """Shown as its message alone, with no traceback."""
+
+
+def say(text: str) -> None:
+    print(f"distkit: {text}", file=sys.stderr, flush=True)
 
 
 def shown(value: object) -> str:

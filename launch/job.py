@@ -60,7 +60,7 @@ class StepsJob:
     gradient_dataset: str | None = None
     dtype: str | None = None
     batch_axis: int = 0
-    decode: bool | None = None
+    decode: bool = True
     steps: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -77,6 +77,7 @@ class Job:
     steps: StepsJob | None = None
     args: tuple[str, ...] = ()
     workdir: Path | None = None
+    overrides: tuple[str, ...] = ()  # from --set; the other fields have them already
 
     def where(self, key: str) -> str:
         """How a message names `key`: with the job file and table, if there is a file."""

@@ -20,6 +20,8 @@ MOST_PROBLEMS = 5
 _DEEP_KEY = re.compile(
     r"""^[ \t\[]*(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*\.[ \t]*){16}""", re.M
 )
+_HEADER = re.compile(r"\s*\[+\s*[\"']?[A-Za-z]")
+_PUBLIC_HEADER = re.compile(r"\s*\[+\s*(launch|slurm|job|job\.steps)\s*(\]|$)")
 
 _EXPECTED = {
     "int_type": "an integer",
@@ -42,7 +44,13 @@ def read_job_file(path: Path, overrides: Sequence[str] = ()) -> Job:
     if "/" in launch.get("mpiexec", ""):
         launch["mpiexec"] = str(path.absolute().parent / os.path.expanduser(launch["mpiexec"]))
     target = _target(tables["job"], path)
-    return Job(Options(**launch), tables.get("env", {}), tables.get("slurm", {}), path, **target)
+    env, slurm = tables.get("env", {}), tables.get("slurm", {})
+    return Job(Options(**launch), env, slurm, path, overrides=tuple(overrides), **target)
+
+
+def read_env_table(path: Path) -> dict[str, str]:
+    """`[env]` alone: the rest of the file may need `--set` to be whole."""
+    return dict(_validated({"env": _parse(path).get("env", {}), "job": {}}, path, [])["env"])
 
 
 def _target(table: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -79,7 +87,7 @@ def _parse(path: Path) -> dict[str, Any]:
 def _excerpt(text: str, error: ValueError) -> str:
     """The line that `error` names, and advice on the commonest causes."""
     number = re.search(r"at line (\d+)", str(error))
-    line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+    *above, line = text.split("\n")[: int(number[1])] if number else text.rstrip().split("\n")
     advice = ""
     if "\r" in line.strip():
         return "\nLines end in CR alone; save the file with LF or CRLF line endings."
@@ -87,7 +95,17 @@ def _excerpt(text: str, error: ValueError) -> str:
         advice = "\nWrite / in paths, or put text with \\ in 'single quotes'."
     elif re.search("[\u2018\u2019\u201c\u201d\u00a0]", line):
         advice = "\nTOML needs straight quotes and ordinary spaces."
+    if _may_be_private(above, line):
+        key = re.match(r"\s*[\w.]+\s*=(?!=|\s*$)", line)
+        return f"\n    {key[0].strip()[:200]} ...{advice}" if key else advice
     return f"\n    {line.strip()[:200]}{advice}"
+
+
+def _may_be_private(above: list[str], line: str) -> bool:
+    """Whether `line` may hold a value of `[env]`, even if that table is misspelt or misplaced."""
+    headers = [each for each in above if _HEADER.match(each)]
+    is_known = bool(headers and _PUBLIC_HEADER.match(headers[-1]))
+    return not (is_known or _PUBLIC_HEADER.match(line)) or bool(re.search(r"\benv\b", line, re.I))
 
 
 def _validated(tables: dict[str, Any], path: Path, changed: list[Place]) -> dict[str, Any]:
@@ -125,6 +143,10 @@ def _describe(problem: Any) -> str:
         reason = f"expected {_EXPECTED[kind]}"
     else:
         reason = str(limits.get("error", problem["msg"]))
+    if place[0] == "env":
+        # Its values may be passwords, and so may the end of a mistyped name.
+        name = re.sub(r"[=: ].*", "...", _name(place), flags=re.S)
+        return f"{name}: {reason}"
     return f"{_name(place)} = {shown(value)}: {reason}"
 
 
@@ -139,4 +161,7 @@ def _unknown_key(place: tuple[str, ...], value: object) -> str:
     advice = suggestion(key, schema.KEYS[table])
     if home and (not table or not nearest(key, schema.KEYS[table])):
         advice = f"it belongs under [{home}]"
-    return f"{_name(place)} = {shown(value)}: unknown key; {advice}"
+    # Anything else may be a variable that was meant for [env].
+    is_public = not key.isupper() and (home or (table and nearest(key, schema.KEYS[table])))
+    given = f" = {shown(value)}" if is_public and not isinstance(value, dict) else ""
+    return f"{_name(place)}{given}: unknown key; {advice}"

@@ -91,6 +91,8 @@ def join(rank: int) -> Link | None:
             os.dup2(nothing.fileno(), 0)
     if not invitation:
         return None
+    if invitation["can_stop"]:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])  # until `should_stop` listens
     link = _connect(invitation, rank)
     if link and invitation["keeper"]:
         _fork(link)
@@ -100,7 +102,8 @@ def join(rank: int) -> Link | None:
 def _connect(invitation: dict[str, Any], rank: int) -> Link | None:
     hello = {"token": invitation["token"], "rank": rank, "host": socket.gethostname()}
     if rank == 0 and invitation["wants_port"]:
-        with socket.create_server(("", 0)) as unused:
+        with socket.socket() as unused:
+            unused.bind(("", 0))
             hello["port"] = unused.getsockname()[1]
     for address in invitation["addresses"]:
         with contextlib.suppress(OSError, ValueError):

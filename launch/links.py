@@ -33,10 +33,15 @@ class _Peer:
 
 
 class Links:
-    """For one run of `command`. A host that is silent for `patience` seconds counts as gone."""
+    """For one run of `command`. A host that is silent for `patience` seconds counts as gone.
 
-    def __init__(self, command: Command, patience: int, torch_env: bool = False) -> None:
-        self.command, self.patience = command, patience
+    `can_stop` says that the program is known to call `should_stop`.
+    """
+
+    def __init__(
+        self, command: Command, patience: int, torch_env: bool = False, can_stop: bool = False
+    ) -> None:
+        self.command, self.patience, self.can_stop = command, patience, can_stop
         self.outcome = Outcome()
         self.selector = selectors.DefaultSelector()
         self._token = secrets.token_hex(16)
@@ -57,6 +62,7 @@ class Links:
             "port": self._listener.getsockname()[1],
             "patience": self.patience,
             "keeper": not self.command.is_direct,
+            "can_stop": self.can_stop,
             "has_input": _has_input(),
             "wants_port": self._answer is None,
         }

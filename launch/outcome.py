@@ -111,8 +111,9 @@ class Outcome:
 
     @property
     def ended_by_signal(self) -> bool:
-        """A program that stopped when asked has a status of its own."""
-        return bool(self.ending_signal) and (self.was_killed or not self.has_stopped)
+        """A program that stopped when asked, or got to its end first, has a status of its own."""
+        has_ended_itself = self.has_stopped or (self.polls and not self.returncode)
+        return bool(self.ending_signal) and (self.was_killed or not has_ended_itself)
 
     @property
     def status(self) -> int:

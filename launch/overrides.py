@@ -21,7 +21,9 @@ def override(tables: dict[str, Any], text: str) -> Place:
     """Apply one `--set` to `tables`, and return the place that it changed."""
     key, equals, value = text.partition("=")
     if not equals or not _KEY.fullmatch(key := key.strip()):
-        raise LaunchError(f"--set {shown(text)}: write table.key=value, such as launch.seed=3")
+        # The rest may be the value of a variable, and private.
+        start = re.sub(r"([^\w.\[\]-]).+", r"\1...", text.strip(), count=1, flags=re.S)
+        raise LaunchError(f"--set {shown(start)}: write table.key=value, such as launch.seed=3")
     words = re.findall(r"[\w-]+", key)
     place: list[Any] = []
     holder: Any = tables
@@ -60,7 +62,7 @@ def _value(words: list[str], text: str) -> Any:
     except (ValueError, RecursionError):
         if is_toml:
             raise LaunchError(
-                f"--set {'.'.join(words)}: {shown(text)} is not a TOML value; text inside a list "
+                f"--set {'.'.join(words)}: that is not a TOML value; text inside a list "
                 "needs quotes that the shell leaves alone, as in 'job.args=[\"--lr\", 0.1]'"
             ) from None
         return text

@@ -13,6 +13,7 @@ import os
 import pkgutil
 import re
 import runpy
+import signal
 import sys
 import time
 import types
@@ -28,6 +29,7 @@ THREAD_VARIABLES = (
     "NUMEXPR_NUM_THREADS",
 )
 ATTEMPT = "DISTKIT_ATTEMPT"
+LOOPBACK = "DISTKIT_LOOPBACK"  # read by launchers/loopback_module.c
 
 _KEEPER = "_distkit_keeper"  # the name under which transports/process/notices.py finds the link
 _OUR_FILES = (__file__, runpy.run_path.__code__.co_filename)
@@ -99,11 +101,26 @@ def limit_threads() -> None:
 
 def _log_to(folder: str) -> None:
     os.makedirs(folder, exist_ok=True)
+    path = os.path.join(folder, f"rank-{world_rank()}.log")
+    # The launcher has moved earlier runs' logs aside, unless this disk is out of its sight.
+    if _number(ATTEMPT, default=1) == 1 and os.path.lexists(path):
+        os.rename(path, f"{path}.{time.time_ns()}")
     # A restart must not erase the reason for it.
-    is_rerun = _number(ATTEMPT, default=1) > 1 or _number("SLURM_RESTART_COUNT", default=0)
-    with open(os.path.join(folder, f"rank-{world_rank()}.log"), "ab" if is_rerun else "wb") as log:
+    with open(path, "ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
+
+
+def _leave_loopback() -> bool:
+    """The script's own servers and programs listen where it says. Returns whether they did not."""
+    if not os.environ.pop(LOOPBACK, ""):
+        return False
+    ours = (os.path.join(os.path.dirname(__file__), "launchers"), "_loopback.")
+    for name in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
+        kept = [part for part in os.environ.pop(name, "").split(":") if not part.startswith(ours)]
+        if any(kept):
+            os.environ[name] = ":".join(kept)
+    return True
 
 
 def _write_whole_lines() -> None:
@@ -203,15 +220,20 @@ def main() -> None:
         words = words[2:]
     elif _world_size() > 1:
         _write_whole_lines()
+    is_local = _leave_loopback()
     link = _join_launcher()
     if words[0] == "--torch-env":
         _set_torch_variables(link.variables if link else {})
+        if is_local and os.environ["MASTER_ADDR"] in ("127.0.0.1", "localhost"):
+            # PyTorch's store listens on every interface, whatever that address is.
+            os.environ[LOOPBACK] = os.environ["MASTER_PORT"]
         words = words[1:]
     pid, status = os.getpid(), 0
 
     # Registered first, so it runs after the script's own clean-up; a forked child is no rank.
     @atexit.register
-    def after_failure() -> None:
+    def at_the_end() -> None:
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # Python is about to drop its handlers
         if status and os.getpid() == pid:
             _stop_peers(status)
 
@@ -226,6 +248,10 @@ def main() -> None:
         if not isinstance(error, KeyboardInterrupt):
             _report(error)
         sys.exit(status)
+    finally:
+        # A warning that comes after the script's end must not turn its success into a failure.
+        if signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
+            signal.signal(signal.SIGUSR1, lambda *_: None)
 
 
 if __name__ == "__main__":

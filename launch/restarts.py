@@ -10,16 +10,16 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-import click
-
-from distkit.launch.command import build_command, listed_slots, probes
+from distkit.launch.command import Command, build_command, listed_slots, probes
+from distkit.launch.errors import say
+from distkit.launch.folders import discard_records
 from distkit.launch.job import Job
 from distkit.launch.keeper import INVITATION
 from distkit.launch.launchers.hosts import Hosts, place
 from distkit.launch.orphans import end_with_parent
 from distkit.launch.outcome import Outcome
-from distkit.launch.profiles import discard_logs
 from distkit.launch.rank import ATTEMPT
+from distkit.launch.requests import Ended, Requests
 from distkit.launch.supervise import supervise
 from distkit.launch.variables import Variables
 
@@ -30,46 +30,66 @@ _LONGEST_PAUSE = 30
 _HEALTHY_SECONDS = 60  # an attempt that lasted this long did not fail on its way up
 
 
-def run_with_restarts(job: Job, variables: Variables, progress: bool) -> Outcome:
+def run_with_restarts(
+    job: Job, variables: Variables, progress: bool, requests: Requests
+) -> Outcome:
     """Run `job` until it succeeds or may not be restarted, and return how it ended last."""
     attempts = 1 + (job.options.max_restarts or 0)
     # Open MPI passes on only the variables that its command names, so the link's is there early.
     variables = variables.plus({RUN_ID: secrets.token_hex(8), INVITATION: "", ATTEMPT: "1"})
-    command = build_command(job, variables, progress)
-    input_start, pauses = _seek_input(0, os.SEEK_CUR), _pauses()
-    outcome = Outcome(returncode=1)
+    input_start, pauses, pause = _seek_input(0, os.SEEK_CUR), _pauses(), 0.0
+    command, outcome = None, Outcome(returncode=1)
     for attempt in range(1, attempts + 1):
-        own = variables.plus({ATTEMPT: str(attempt)})
-        if job.options.min_ranks and command.hosts:
-            if not (smaller := _on_remaining_hosts(job, own)):
-                break
-            command = build_command(smaller, own, progress)
-        discard_logs(job.options.profile)
+        try:
+            with requests.interruptible():
+                time.sleep(pause)
+                command = _next_command(job, variables, progress, command)
+        except Ended:
+            return _called_off(outcome if attempt > 1 else None, requests)
+        if command is None:
+            break
+        discard_records(job.options.profile)
         _seek_input(input_start, os.SEEK_SET)
-        started = time.monotonic()
-        outcome = supervise(dataclasses.replace(command, variables=own), job.options)
+        started, own = time.monotonic(), command.variables.plus({ATTEMPT: str(attempt)})
+        outcome = supervise(dataclasses.replace(command, variables=own), job.options, requests)
         if not outcome.status or not _report_failure(job, outcome, attempt, attempts):
             break
+        requests.can_stop |= outcome.polls
         pauses = _pauses() if time.monotonic() - started > _HEALTHY_SECONDS else pauses
-        time.sleep(next(pauses))
+        pause = next(pauses)
     return outcome
 
 
-def _say(text: str) -> None:
-    click.echo(f"distkit: {text}", err=True)
+def _next_command(
+    job: Job, variables: Variables, progress: bool, last: Command | None
+) -> Command | None:
+    """The `last` attempt's again, unless hosts may come and go. None if too few are left."""
+    command = last or build_command(job, variables, progress)
+    if not (job.options.min_ranks and listed_slots(job)):
+        return command
+    smaller = _on_remaining_hosts(job, variables)
+    return smaller and build_command(smaller, variables, progress)
+
+
+def _called_off(last: Outcome | None, requests: Requests) -> Outcome:
+    """How a job ends that is told to stop while none of its ranks runs."""
+    say(f"not {'restarting' if last else 'starting'} the job: it was told to stop")
+    if last and not requests.ending_signal:
+        return last
+    return Outcome(ending_signal=requests.ending_signal or signal.SIGUSR1)
 
 
 def _report_failure(job: Job, outcome: Outcome, attempt: int, attempts: int) -> bool:
     """Say what went wrong, and return whether another attempt follows."""
     if outcome.is_news or attempts > 1 or job.options.log_dir:
-        _say(outcome.explanation())
+        say(outcome.explanation())
     if attempts == 1:
         return False
     objection = outcome.objection_to_restart()
     if objection or attempt == attempts:
-        _say(f"not restarting the job: {objection or f'all {attempts} attempts failed'}")
+        say(f"not restarting the job: {objection or f'all {attempts} attempts failed'}")
         return False
-    _say(f"restarting the job: attempt {attempt + 1} of {attempts}")
+    say(f"restarting the job: attempt {attempt + 1} of {attempts}")
     return True
 
 
@@ -90,19 +110,19 @@ def _seek_input(offset: int, whence: int) -> int:
 def _on_remaining_hosts(job: Job, variables: Variables) -> Job | None:
     """`job` without the hosts that do not answer now. None if too few ranks would remain."""
     slots = listed_slots(job)
-    answering = _answering(probes(job, variables, slots), variables.complete())
+    answering = _answering(*probes(job, variables, slots))
     left = {name: count for name, count in slots.items() if name in answering}
     if left == slots:
         return job
     wanted = job.options.ranks or sum(slots.values())
     ranks, gone = remaining_ranks(wanted, slots, left), [name for name in slots if name not in left]
     if ranks < (job.options.min_ranks or 1):
-        _say(
+        say(
             f"no answer from {', '.join(gone)}; that leaves {ranks} of {wanted} ranks, and "
             f"min_ranks is {job.options.min_ranks}"
         )
         return None
-    _say(f"no answer from {', '.join(gone)}; going on with {ranks} of {wanted} ranks")
+    say(f"no answer from {', '.join(gone)}; going on with {ranks} of {wanted} ranks")
     hosts = ",".join(f"{name}:{count}" for name, count in left.items())
     options = dataclasses.replace(job.options, ranks=ranks, hosts=hosts, hostfile=None)
     return dataclasses.replace(job, options=options)
@@ -114,9 +134,9 @@ def remaining_ranks(wanted: int, slots: Hosts, left: Hosts) -> int:
     return min(wanted, sum(max(count, placed.get(name, 0)) for name, count in left.items()))
 
 
-def _answering(commands: dict[str, list[str]], env: dict[str, str]) -> set[str]:
+def _answering(commands: dict[str, list[str]], variables: Variables) -> set[str]:
     """The hosts whose command succeeds in time."""
-    names, found = list(commands), set()
+    names, found, env = list(commands), set(), variables.complete()
     for first in range(0, len(names), _PROBES_AT_ONCE):
         with contextlib.ExitStack() as stack:
             batch = names[first : first + _PROBES_AT_ONCE]

@@ -7,10 +7,13 @@ from pathlib import Path
 import click
 
 from distkit.launch.command import build_command
-from distkit.launch.errors import LaunchError
+from distkit.launch.errors import LaunchError, say
+from distkit.launch.folders import own_folders
 from distkit.launch.job import Job
 from distkit.launch.launchers import slurm
-from distkit.launch.profiles import profiling
+from distkit.launch.outcome import Outcome
+from distkit.launch.private import from_the_shell, variable_set_by
+from distkit.launch.requests import Requests
 from distkit.launch.restarts import run_with_restarts
 from distkit.launch.target import check_job
 from distkit.launch.variables import job_variables
@@ -22,30 +25,49 @@ def launch(job: Job, dry_run: bool) -> int:
     check_job(job, variables.complete())
     progress = sys.stderr.isatty() and not job.options.log_dir and not job.options.label
     if dry_run:
-        click.echo(build_command(job, variables, progress))
+        click.echo(build_command(job, variables, progress).for_a_shell(job))
         return 0
-    with profiling(job.options.profile):
-        outcome = run_with_restarts(job, variables, progress)
+    requests = Requests()
+    with own_folders(job) as job:
+        outcome = run_with_restarts(job, job_variables(job), progress, requests)
     if outcome.status and job.options.log_dir:
-        click.echo(f"distkit: the job failed; see {job.options.log_dir}/rank-*.log", err=True)
-    # After SIGTERM, the job was either cancelled, or pre-empted and requeued by Slurm itself.
-    has_more_to_do = outcome.has_stopped and outcome.was_warned and not outcome.ending_signal
-    if has_more_to_do and job.slurm.get("requeue") and slurm.in_allocation(os.environ):
-        click.echo("distkit: the job stopped as asked, and goes back in Slurm's queue", err=True)
-        slurm.requeue(os.environ)
+        say(f"the job failed; see {job.options.log_dir}/rank-*.log")
+    if job.slurm.get("requeue") and slurm.in_allocation(os.environ):
+        _requeue_if_clean(outcome, requests)
     return outcome.status
 
 
-def write_batch_file(job: Job, path: Path, arguments: list[str]) -> None:
-    """Write an sbatch file that runs `distkit launch` with `arguments` inside its allocation."""
+def _requeue_if_clean(outcome: Outcome, requests: Requests) -> None:
+    # After SIGTERM, the job was either cancelled, or pre-empted and requeued by Slurm itself.
+    was_ended = outcome.ending_signal or requests.ending_signal or outcome.rank_was_terminated
+    if was_ended or not (outcome.has_stopped and outcome.was_warned):
+        return
+    if outcome.status:
+        # Its last save may have failed, and every allocation would then repeat the same steps.
+        say(f"not requeuing the job: it stopped with status {outcome.status}")
+        return
+    say("the job stopped as asked, and goes back in Slurm's queue")
+    slurm.requeue(os.environ)
+
+
+def write_batch_file(job: Job, path: Path, flags: list[str], target: list[str]) -> None:
+    """Write an sbatch file that runs `distkit launch` with these words inside its allocation."""
     if job.options.hosts or job.options.hostfile:
         raise LaunchError("--sbatch: Slurm chooses the hosts; leave out hosts and hostfile")
     check_job(job, job_variables(job).complete())
-    command = [sys.executable, "-P", "-m", "distkit", "launch", *arguments]
+    # Only a file of its own can be kept from other readers.
+    is_shown = str(path) == "-" or (path.exists() and not path.is_file())
+    words = [*map(slurm.one_line, [sys.executable, "-P", "-m", "distkit", "launch", *flags])]
+    for text in job.overrides:
+        name = variable_set_by(text) if is_shown else None
+        hidden = name and f"--set=env.{name}={from_the_shell(name)}"
+        words.append(hidden or slurm.one_line(f"--set={text}"))
+    command = " ".join([*words, *map(slurm.one_line, target)])
     request = {"cpus_per_task": job.options.threads, **job.slurm}
     script = slurm.sbatch_script(request, job.options.ranks, command)
     if str(path) == "-":
         click.echo(script, nl=False)
     else:
-        slurm.write_sbatch(path, script)
+        is_private = not is_shown and any(map(variable_set_by, job.overrides))
+        slurm.write_sbatch(path, script, is_private)
         click.echo(f"wrote {path}; submit it with sbatch", err=True)

@@ -23,6 +23,7 @@ from distkit.launch.orphans import (
     remove_shared_memory,
 )
 from distkit.launch.outcome import Outcome
+from distkit.launch.requests import ENDING_SIGNALS, USER_SIGNALS, Requests
 
 # Seconds of silence after which a host counts as gone. A job that cannot restart gains nothing
 # from giving up early.
@@ -31,20 +32,27 @@ _START_SECONDS = 120  # with min_ranks: Hydra waits for ever for a host that it 
 _ECHO_SECONDS = 1  # `timeout` sends its signal twice, which is not a second Ctrl-C
 # Hydra kills the other ranks when one leaves by `os._exit`, even after `MPI.Finalize()`.
 _FAREWELL_SECONDS = 1  # for them to finish as well
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
-_USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
+_ENDING_SIGNALS = (*ENDING_SIGNALS, signal.SIGALRM)
 
 
 def supervise(
-    command: Command, options: Options, *, output: IO[bytes] | None = None, timeout: int = 0
+    command: Command,
+    options: Options,
+    requests: Requests | None = None,
+    *,
+    output: IO[bytes] | None = None,
+    timeout: int = 0,
 ) -> Outcome:
     """Run `command` once. After `timeout` seconds, SIGALRM ends it."""
     bystanders = adopt_orphans()
     patience = _PATIENCE_WITH_RESTARTS if options.max_restarts else _PATIENCE
-    with contextlib.closing(Links(command, patience, options.torch_env)) as links:
+    can_stop = bool(requests and requests.can_stop)
+    with contextlib.closing(Links(command, patience, options.torch_env, can_stop)) as links:
         with _signals_as_bytes() as signals:
             links.selector.register(signals, selectors.EVENT_READ)
             run = _Run(links, options, output)
+            if requests:
+                requests.repeat()
             signal.alarm(timeout)
             with room_for_links():
                 run.follow(signals)
@@ -60,7 +68,7 @@ def supervise(
 @contextlib.contextmanager
 def _signals_as_bytes() -> Iterator[int]:
     """A pipe that gets each signal's number, so that one loop can wait for signals and ranks."""
-    numbers = {*_ENDING_SIGNALS, *_USER_SIGNALS, signal.SIGCHLD}
+    numbers = {*_ENDING_SIGNALS, *USER_SIGNALS, signal.SIGCHLD}
     if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup
         numbers.remove(signal.SIGHUP)
     reading, writing = os.pipe()
@@ -74,6 +82,10 @@ def _signals_as_bytes() -> Iterator[int]:
         for number, handler in previous.items():
             signal.signal(number, handler)
         signal.set_wakeup_fd(-1)
+        with contextlib.suppress(BlockingIOError):
+            # Those that came too late for the loop belong to the handlers that are back now.
+            for number in {*os.read(reading, 4096)} - {signal.SIGALRM}:
+                signal.raise_signal(number)
         os.close(reading)
         os.close(writing)
 
@@ -88,6 +100,7 @@ class _Run:
         # grace short. But only the terminal's own group can read the keyboard.
         self.shares_group = self.is_direct or _in_foreground()
         self.process = _start(links, output, self.shares_group)
+        self.owes_warning = False
         self.signalled_at = self.kill_at = self.farewell_at = self.wake_at = math.inf
         self.start_by = time.monotonic() + _START_SECONDS if options.min_ranks else math.inf
 
@@ -111,17 +124,28 @@ class _Run:
         elif not self.links.command.is_local and self.outcome.hosts.keys() - self.outcome.finished:
             # Open MPI 5 can exit with 0 after it has lost a host.
             self.outcome.returncode = self.process.returncode or 1
-        elif self.process.returncode == signal.SIGKILL and self._all_finished():
-            self.outcome.returncode = 0  # only keepers were killed
+        elif self._all_finished() and self._was_disturbed():
+            self.outcome.returncode = 0
+
+    def _was_disturbed(self) -> bool:
+        """Whether the status of `mpiexec` may come from a signal to itself, or to keepers alone."""
+        outcome = self.outcome
+        was_signalled = outcome.was_warned or outcome.ending_signal or outcome.has_stopped
+        return bool(was_signalled) or self.process.returncode == signal.SIGKILL
 
     def take_signals(self, signals: int) -> None:
         with contextlib.suppress(BlockingIOError):
             for number in os.read(signals, 4096):
                 if number in _ENDING_SIGNALS:
                     self._end(number)
-                elif number in _USER_SIGNALS:
-                    self.outcome.was_warned |= number == signal.SIGUSR1
+                elif number == signal.SIGUSR1:
+                    self.outcome.was_warned = self.owes_warning = True
+                elif number in USER_SIGNALS:
                     self._pass_on(number)
+        # Ranks that are still starting would die of it, though they are known to stop when asked.
+        if self.owes_warning and (self.links.reach_all or not self.links.can_stop):
+            self.owes_warning = False
+            self._pass_on(signal.SIGUSR1)
 
     def _end(self, number: int) -> None:
         if self.signalled_at < math.inf:
@@ -177,6 +201,7 @@ class _Run:
 
     def _send(self, number: int) -> None:
         if self.process.returncode is None:
+            number = _ending_signal(self.links.command) if number == signal.SIGTERM else number
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.process.pid, number)
 
@@ -200,15 +225,23 @@ def _start(links: Links, output: IO[bytes] | None, shares_group: bool) -> subpro
             stdout=output,
             stderr=output,
             process_group=None if shares_group else 0,
-            preexec_fn=_prepare_child,
+            preexec_fn=lambda: _prepare_child(command),
         )
     except OSError as error:
         raise LaunchError(f"cannot start {command.words[0]}: {error.strerror}") from None
 
 
-def _prepare_child() -> None:
-    end_with_parent()  # even SIGKILL to the launcher then ends the job
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+def _ending_signal(command: Command) -> int:
+    """Open MPI's `mpiexec` kills its ranks soon after a SIGTERM, such as a scheduler sends to all.
+
+    So it runs with that signal blocked, and is ended by SIGHUP, which it treats alike.
+    """
+    return signal.SIGHUP if command.is_open_mpi else signal.SIGTERM
+
+
+def _prepare_child(command: Command) -> None:
+    end_with_parent(_ending_signal(command))  # even SIGKILL to the launcher then ends the job
+    signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM] * command.is_open_mpi)
 
 
 def _in_foreground() -> bool:

@@ -67,5 +67,7 @@ def _check_settings(job: Job, added: dict[str, str]) -> None:
     try:
         checked_devices(str(read_settings().devices))
     except ValueError as error:
-        in_file = any(str(error).startswith(f"{name}=") for name in job.env)
-        raise LaunchError(f"{job.file}: env.{error}" if in_file else str(error)) from None
+        for name, value in job.env.items():
+            if (reason := str(error).removeprefix(f"{name}={value.strip()!r}")) != str(error):
+                raise LaunchError(f"{job.file}: env.{name}{reason}") from None
+        raise LaunchError(str(error)) from None

@@ -2,6 +2,7 @@
 
 import ipaddress
 import itertools
+import os
 import re
 from pathlib import Path
 
@@ -65,6 +66,10 @@ def host_of(rank: int, placed: Hosts) -> str | None:
 def address_of(host: str) -> str:
     """`host` without ssh's user name."""
     return host.rpartition("@")[2]
+
+
+def is_this_host(name: str) -> bool:
+    return is_loopback(name) or name == os.uname().nodename
 
 
 def is_loopback(name: str) -> bool:

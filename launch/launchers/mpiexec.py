@@ -26,6 +26,7 @@ def mpiexec_command(
     hosts: Hosts,
     forwarded: list[str],
     program: list[str],
+    on_loopback: bool = False,
 ) -> list[str]:
     """The words that start `program` on `ranks` ranks, which `hosts` places unless it is empty."""
     start = ["-n", str(ranks), *program]
@@ -38,6 +39,8 @@ def mpiexec_command(
         start = _one_section_per_host(hosts, program) or start
     else:
         flags = [["-hosts", ",".join(hosts)]] if hosts else []
+    if on_loopback and mpiexec.family in (MPICH, INTEL_MPI):
+        flags.append(["-localhost", "127.0.0.1"])  # where Hydra's proxies are to call back
     # Launchers refuse a flag that comes twice, so the user's replaces ours.
     given = {word.lstrip("-").partition("=")[0] for word in options.mpi_args}
     kept = [flag for flag in flags if flag[0] in ("-x", "-genv") or flag[0].strip("-") not in given]

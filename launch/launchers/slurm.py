@@ -20,6 +20,12 @@ def in_allocation(env: Mapping[str, str]) -> bool:
     return "SLURM_JOB_ID" in env
 
 
+def is_on_only_node(env: Mapping[str, str]) -> bool:
+    """Whether the allocation has one node, and this is it: `salloc` leaves its shell elsewhere."""
+    node = env.get("SLURMD_NODENAME")
+    return in_allocation(env) and node is not None and node == env.get("SLURM_JOB_NODELIST")
+
+
 def allocated_ranks(env: Mapping[str, str]) -> int:
     """The tasks that the allocation was made for, or else one for each node."""
     return int(env.get("SLURM_NTASKS") or env.get("SLURM_JOB_NUM_NODES") or 1)
@@ -57,8 +63,8 @@ def srun_command(
     return [srun, *flags, *options.mpi_args, *program]
 
 
-def sbatch_script(request: Mapping[str, Any], ranks: int | None, command: list[str]) -> str:
-    """A batch script that asks for `request` (a `[slurm]` table) and runs `command`.
+def sbatch_script(request: Mapping[str, Any], ranks: int | None, command: str) -> str:
+    """A batch script that asks for `request` (a `[slurm]` table) and runs the line `command`.
 
     The table's schema admits no space, quote or newline, so each value stays one directive's.
     """
@@ -75,28 +81,30 @@ def sbatch_script(request: Mapping[str, Any], ranks: int | None, command: list[s
         if value is not None and value is not False
     ]
     lines += ["", "set -e"]
-    lines += [f"module load {_one_line(module)}" for module in modules]
-    lines += [f"cd {_one_line(os.getcwd())}", f"exec {' '.join(map(_one_line, command))}"]
+    lines += [f"module load {one_line(module)}" for module in modules]
+    lines += [f"cd {one_line(os.getcwd())}", f"exec {command}"]
     return "\n".join(lines) + "\n"
 
 
 def requeue(env: Mapping[str, str]) -> None:
     """Put the batch job back in the queue. Slurm then ends this process."""
-    command = ["scontrol", "requeue", env["SLURM_JOB_ID"]]
+    # One task of a job array has the id of the whole array, which would requeue them all.
+    array, task = env.get("SLURM_ARRAY_JOB_ID"), env.get("SLURM_ARRAY_TASK_ID")
+    command = ["scontrol", "requeue", f"{array}_{task}" if array and task else env["SLURM_JOB_ID"]]
     try:
         subprocess.run(command, env=env, stdin=subprocess.DEVNULL, timeout=120, check=True)
     except (OSError, subprocess.SubprocessError) as error:
         raise LaunchError(f"the job stopped, but could not be requeued: {error}") from None
 
 
-def _one_line(word: str) -> str:
+def one_line(word: str) -> str:
     """Quote `word` for bash without a line break, after which sbatch might read a directive."""
     if word.isprintable():
         return shlex.quote(word)
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
 
 
-def write_sbatch(path: Path, script: str) -> None:
+def write_sbatch(path: Path, script: str, is_private: bool) -> None:
     """Write `script`, but never over a file that someone else wrote."""
     try:
         if path.is_file():
@@ -104,6 +112,12 @@ def write_sbatch(path: Path, script: str) -> None:
                 start = file.read(200)
             if start and SIGNATURE.encode() not in start:
                 raise LaunchError(f"--sbatch: {path} exists, and distkit did not write it")
-        path.write_text(script, encoding="utf-8")
+        handle = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600 if is_private else 0o666)
+        with open(handle, "w", encoding="utf-8") as file:
+            if path.is_file():
+                if is_private:
+                    os.fchmod(handle, 0o600)
+                file.truncate()
+            file.write(script)
     except OSError as error:
         raise LaunchError(f"--sbatch: cannot write {path}: {error.strerror}") from None

@@ -1,4 +1,7 @@
-"""The program that every rank runs for a steps job:  -m distkit.launch.steps JOB [--progress]"""
+"""The program that every rank runs for a steps job.
+
+python -m distkit.launch.steps JOB [--progress] [--set=KEY=VALUE...]
+"""
 
 import sys
 import time
@@ -45,12 +48,13 @@ def run_steps(job: StepsJob, starting: Callable[[str], object]) -> list[str]:
     return lines + [f"{key:<10}{describe(result)}  {path}" for key, result, path, _ in results]
 
 
-def _run_with_summary(path: Path, mesh: dk.Mesh, progress: bool) -> None:
-    job = read_job_file(path).steps
+def _run_with_summary(path: Path, mesh: dk.Mesh, flags: list[str]) -> None:
+    overrides = [flag.removeprefix("--set=") for flag in flags if flag.startswith("--set=")]
+    job = read_job_file(path, overrides).steps
     assert job is not None
     began = time.perf_counter()
     stages = len(job.steps) + (4 if job.gradient else 2)
-    hidden = not progress or mesh.rank != 0
+    hidden = "--progress" not in flags or mesh.rank != 0
     # A rank's stderr is a pipe, whose width tqdm cannot ask for.
     with tqdm(total=stages, bar_format=_BAR, ncols=72, leave=False, disable=hidden) as bar:
 
@@ -86,7 +90,7 @@ def main() -> None:
     path = Path(sys.argv[1])
     mesh = _mesh(path)
     try:
-        _run_with_summary(path, mesh, progress="--progress" in sys.argv[2:])
+        _run_with_summary(path, mesh, sys.argv[2:])
     except LaunchError as error:
         if not _failed_everywhere(mesh):
             sys.exit(f"distkit: {path}: on rank {mesh.rank}: {error}")

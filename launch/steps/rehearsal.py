@@ -5,7 +5,6 @@ import shutil
 import warnings
 from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
 
 import distkit as dk
 from distkit.files import read_header
@@ -15,6 +14,7 @@ from distkit.launch.errors import LaunchError, shown
 from distkit.launch.job import Job, StepsJob
 from distkit.launch.paths import require_existing, require_writable_folder
 from distkit.launch.steps.pipeline import apply_steps, blaming, parse_steps, prepare
+from distkit.launch.steps.places import Place, places_read
 from distkit.mesh import dry_mesh
 
 
@@ -38,33 +38,17 @@ def _stand_in(job: StepsJob) -> dk.Tensor:
         return dk.empty(header.shape, header.dtype, split=job.batch_axis if header.shape else None)
 
 
-class _Place(NamedTuple):
-    key: str
-    path: Path
-    dataset: str | None
-
-    def __str__(self) -> str:
-        return f"job.{self.key} = {self.path}"
-
-    def overlaps(self, other: "_Place") -> bool:
-        if os.path.realpath(self.path) != os.path.realpath(other.path):
-            return False
-        if not (self.dataset and other.dataset):
-            return True
-        return format_for(str(self.path)).clash(str(self.path), self.dataset, other.dataset)
-
-
 def _check_outputs(job: StepsJob, x: dk.Tensor, y: dk.Tensor) -> None:
-    results = {_Place("output", job.output, job.output_dataset): y}
+    results = {Place("output", job.output, job.output_dataset): y}
     if job.gradient:
-        results[_Place("gradient", job.gradient, job.gradient_dataset)] = x
-    taken = [_Place("input", job.input, job.dataset)]
+        results[Place("gradient", job.gradient, job.gradient_dataset)] = x
+    with blaming("job.input"):
+        taken = places_read(Place("input", job.input, job.dataset))
     needed: Counter[int] = Counter()
     for place, result in results.items():
         _require_writable_file(place.path, str(place))
         _check_format(place, result)
-        if other := next(filter(place.overlaps, taken), None):
-            raise LaunchError(f"{place}: that is also the {other.key}, which would be lost")
+        _require_apart(place, taken)
         taken.append(place)
         disk = place.path.parent.stat().st_dev
         needed[disk] += result.size * result.dtype.itemsize
@@ -72,7 +56,18 @@ def _check_outputs(job: StepsJob, x: dk.Tensor, y: dk.Tensor) -> None:
             raise LaunchError(f"{place}: needs {needed[disk]:,} bytes, but {free:,} are free")
 
 
-def _check_format(place: _Place, result: dk.Tensor) -> None:
+def _require_apart(place: Place, taken: list[Place]) -> None:
+    with blaming(str(place)):
+        if other := next(filter(place.overlaps, taken), None):
+            remedy = "choose another file"
+            if format_for(str(place.path)).survey:
+                remedy += ", or give each its own dataset by name"
+            raise LaunchError(
+                f"that is also the {other.key}, or overlaps it, at {other.node}; {remedy}"
+            )
+
+
+def _check_format(place: Place, result: dk.Tensor) -> None:
     with blaming(str(place)):
         if os.path.isdir(place.path) and place.path.suffix.lower() not in ZARR.suffixes:
             raise LaunchError("that is a folder, not a file")

@@ -5,7 +5,7 @@ import errno
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _FILTERS = {307: "BZip2", 32001: "Blosc", 32004: "LZ4", 32008: "Bitshuffle", 32015: "Zstandard"}
@@ -32,6 +32,12 @@ def require_sources(dataset: Any, opened: Callable[..., Any], above: tuple[Any, 
     if dataset in above:
         raise ValueError(f"the virtual dataset {dataset.name!r} is its own source")
     register_filters(dataset)
+    for source in virtual_sources(dataset, opened):
+        require_sources(source, opened, (*above, dataset))
+
+
+def virtual_sources(dataset: Any, opened: Callable[..., Any]) -> Iterator[Any]:
+    """The datasets of which `dataset` is made, each open until the next."""
     creation = dataset.id.get_create_plist()
     maps = range(creation.get_virtual_count() if dataset.is_virtual else 0)
     sources = {(creation.get_virtual_filename(i), creation.get_virtual_dsetname(i)) for i in maps}
@@ -44,7 +50,7 @@ def require_sources(dataset: Any, opened: Callable[..., Any], above: tuple[Any, 
             if name not in file:
                 reason = f"the virtual dataset {dataset.name!r} lacks its source"
                 raise OSError(errno.ENOENT, f"{reason}, {name!r} in '{file_name}'")
-            require_sources(file[name], opened, (*above, dataset))
+            yield file[name]
 
 
 def _source_path(dataset: Any, name: str) -> str | None:

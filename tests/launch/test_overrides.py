@@ -53,7 +53,7 @@ def test_steps_and_paths(shell):
         ("seed=3", "table.key=value"),
         ("launch.seed", "table.key=value"),
         ("launch.sed=3", '^--set: launch.sed = 3: unknown key; did you mean "seed"'),
-        ("lanch.seed=3", '^--set: lanch = .*did you mean "launch"'),
+        ("lanch.seed=3", '^--set: lanch: .*did you mean "launch"'),
         ("launch.ranks=two", "^--set: .*expected an integer"),
         ("launch.ranks=0", "must be at least 1"),
         ("launch.ranks=2\nseed=3", "expected an integer"),
