@@ -64,7 +64,7 @@ def _traits(value: Any, depth: int, breadth: int = _BREADTH) -> Hashable:
     return name, *(_traits(part, depth - 1) for part in parts)
 
 
-def _name(value: Any) -> Hashable:
+def _name(value: Any) -> tuple[Any, str]:
     return type(value), str(getattr(value, "__name__", "")) if callable(value) else ""
 
 
