@@ -9,6 +9,7 @@ from distkit.devices.base import Array
 BFLOAT16_CODE = "E"
 # The kinds of a tensor's dtype that are not whole numbers. NumPy gives bfloat16 the kind "V".
 INEXACT = "fcV"
+FLOATS = "fV"  # the real ones
 
 
 def bfloat16() -> np.dtype:
@@ -19,6 +20,20 @@ def bfloat16() -> np.dtype:
 
 def is_bfloat16(dtype: np.dtype) -> bool:
     return dtype.char == BFLOAT16_CODE and dtype == bfloat16()
+
+
+def float_limits(dtype: Any) -> Any:
+    """`np.finfo`, which also takes bfloat16."""
+    if not is_bfloat16(dtype_of(dtype)):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(bfloat16())
+
+
+def known_to_numpy(dtype: np.dtype) -> np.dtype:
+    """float32 in place of bfloat16, which NumPy's functions do not take for a float."""
+    return np.dtype(np.float32) if is_bfloat16(dtype) else dtype
 
 
 def dtype_of(spec: Any) -> np.dtype:

@@ -7,7 +7,7 @@ import warnings
 from typing import Any
 
 _INSTALL = "install distkit with the [cuda12] or [cuda13] extra that matches the driver"
-_OLDEST_CUPY = (14, 1)  # 14.0 mis-indexes views that span more than 2 GiB
+_OLDEST_CUPY = (14, 2)  # 14.1's bincount writes out of bounds with millions of bins
 
 
 class NoGpuError(RuntimeError):

@@ -1,6 +1,8 @@
-"""`np.add.at` on a GPU, with NumPy's order of additions and so with its bits.
+"""`np.add.at` on a GPU, in a fixed order.
 
-CuPy's own uses atomics, whose order changes from run to run, and it lacks complex numbers.
+CuPy's own uses atomics, whose order changes from run to run, and it lacks complex numbers. Here up
+to `_GROUP` values of one row are added in NumPy's order, and so with its bits. More are added as a
+tree of such groups, so that a histogram with a few bins still keeps the whole GPU busy.
 """
 
 import math
@@ -9,28 +11,35 @@ from typing import Any
 import numpy as np
 
 from distkit.devices.base import Array
+from distkit.devices.dtypes import INEXACT
 
 SOURCE = r"""
-// The points are sorted by row. The thread at the first point of a row adds all of that row's.
+// The points are sorted by row, and `turns` counts the earlier points of each one's row. Every
+// `stride`th point holds a partial sum. A thread adds up to `group` of those into the first.
 template <typename T>
-static __device__ void add_runs(T *total, const long long *rows, const long long *order,
-                                const T *values, long long count, long long width) {
-    long long step = (long long)gridDim.x * blockDim.x;
+static __device__ void add_runs(T *total, T *values, const long long *rows, const long long *turns,
+                                long long count, long long width, long long stride,
+                                long long group) {
+    long long step = (long long)gridDim.x * blockDim.x, reach = stride * group;
     long long task = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     for (; task < count * width; task += step) {
-        long long point = task / width, column = task - point * width, row = rows[point];
-        if (point > 0 && rows[point - 1] == row) continue;
-        T sum = total[row * width + column];
-        for (; point < count && rows[point] == row; point++)
-            sum += values[order[point] * width + column];
-        total[row * width + column] = sum;
+        long long point = task / width, column = task - point * width, turn = turns[point];
+        if (turn % reach) continue;
+        long long row = rows[point], end = point + reach < count ? point + reach : count;
+        T sum = values[task];
+        if (turn == 0 && stride == 1) sum = total[row * width + column] + sum;
+        for (point += stride; point < end && rows[point] == row; point += stride)
+            sum += values[point * width + column];
+        values[task] = sum;
+        if (turn == 0) total[row * width + column] = sum;
     }
 }
 
-#define ADD_RUNS(name, T)                                                                    \
-    extern "C" __global__ void name(T *total, const long long *rows, const long long *order, \
-                                    const T *values, long long count, long long width) {     \
-        add_runs(total, rows, order, values, count, width);                                  \
+#define ADD_RUNS(name, T)                                                                     \
+    extern "C" __global__ void name(T *total, T *values, const long long *rows,               \
+                                    const long long *turns, long long count, long long width, \
+                                    long long stride, long long group) {                      \
+        add_runs(total, values, rows, turns, count, width, stride, group);                    \
     }
 
 ADD_RUNS(add_runs_float32, float)
@@ -38,7 +47,7 @@ ADD_RUNS(add_runs_float64, double)
 ADD_RUNS(add_runs_uint64, unsigned long long)
 """
 
-_THREADS, _MOST_BLOCKS = 256, 2**14
+_THREADS, _MOST_BLOCKS, _GROUP = 256, 2**14, 512
 
 
 def add_at(cupy: Any, total: Array, index: tuple[Array, ...], values: Array) -> None:
@@ -51,18 +60,25 @@ def add_at(cupy: Any, total: Array, index: tuple[Array, ...], values: Array) -> 
     for axis, length in zip(index, total.shape):
         rows = rows * length + axis.astype(np.int64, copy=False) % length
     order = cupy.argsort(rows.reshape(-1), kind="stable")
+    rows = rows.reshape(-1)[order]
+    turns = cupy.arange(count) - cupy.searchsorted(rows, rows)
 
     # Integers wrap alike at any width, and a complex sum is two real ones.
-    is_float = total.dtype.kind in "fc"
+    is_float = total.dtype.kind in INEXACT
     dtype: Any = np.promote_types(total.dtype, np.float32) if is_float else np.dtype(np.uint64)
     part = np.finfo(dtype).dtype if is_float else dtype
     sums = cupy.ascontiguousarray(total, dtype)
-    addends = cupy.ascontiguousarray(cupy.broadcast_to(values, grid + rest), dtype)
+    addends = cupy.broadcast_to(values, grid + rest).reshape(count, -1)[order]
+    addends = cupy.ascontiguousarray(addends, dtype)
     width = math.prod(rest) * dtype.itemsize // part.itemsize
 
     blocks = min(math.ceil(count * width / _THREADS), _MOST_BLOCKS)
-    arrays = sums.view(part), rows.reshape(-1)[order], order, addends.view(part)
+    arrays = sums.view(part), addends.view(part), rows, turns
     kernel = cupy.RawKernel(SOURCE, f"add_runs_{part}")  # CuPy compiles it once
-    kernel((blocks,), (_THREADS,), (*arrays, np.int64(count), np.int64(width)))
+    # As many rounds as one row with all the points would need: asking would make the host wait.
+    stride = 1
+    while stride == 1 or stride < count:
+        kernel((blocks,), (_THREADS,), (*arrays, *map(np.int64, (count, width, stride, _GROUP))))
+        stride *= _GROUP
     if sums is not total:
         total[...] = sums

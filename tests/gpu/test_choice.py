@@ -55,10 +55,10 @@ def test_without_cupy(monkeypatch):
     assert report()["cupy"] is None
 
 
-@pytest.mark.parametrize("version", ["13.6.0", "14.0.1", "14.0.0rc1"])
+@pytest.mark.parametrize("version", ["13.6.0", "14.0.1", "14.0.0rc1", "14.1.1"])
 def test_a_cupy_that_is_too_old(monkeypatch, version):
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(__version__=version))
-    with pytest.raises(RuntimeError, match=rf"CuPy {version} is older than 14\.1"):
+    with pytest.raises(RuntimeError, match=rf"CuPy {version} is older than 14\.2"):
         dk.init("cuda")
 
 

@@ -209,3 +209,15 @@ def test_add_at_takes_every_dtype(mesh, dtype):
     device.xp.add.at(ours, tuple(map(device.put, index)), device.put(values))
     np.add.at(total, index, values)
     np.testing.assert_array_equal(ours.get(), total, strict=True)
+
+
+def test_add_at_shares_a_crowded_row_among_threads(mesh):
+    """One thread's float32 sum would stop growing at 2**24, and so lose every 1."""
+    device, count = mesh.devices[0], 600**2
+    rows, values = np.arange(count) % 7 // 6, np.ones(count, "float32")
+    values[0] = 2**24
+    total = device.put(np.zeros(2, "float32"))
+    device.xp.add.at(total, device.put(rows), device.put(values))
+    # Only the group that holds the large value may lose its ones.
+    np.testing.assert_allclose(total.get(), np.bincount(rows, values), 0, 520)
+    assert total.get()[1] == (rows == 1).sum()
