@@ -26,6 +26,19 @@ def over_gaps(x: Tensor, values: Tensor) -> Tensor:
     return dk.where(same, 0, x) / dk.where(same, 1, values[..., None, :] - values[..., None])
 
 
+def phase_holder(anchors: Tensor) -> Tensor:
+    """Ones, whose gradient turns complex vectors back so that their entries `anchors` stay real.
+
+    The rules for vectors leave their phases free. Times this, they hold for any loss.
+    """
+    angles = dk.angle(dk.where(anchors == 0, 1, anchors))
+    return dk.exp(1j * (angles.detach() - angles))
+
+
+def _has_free_phases(vectors: Tensor) -> bool:
+    return vectors.dtype.kind == "c" and vectors.size > 0 and needs_grad(vectors)
+
+
 def _decomposed(name: str, a: Tensor, dtypes: list[Any], *args: Any) -> Any:
     """The values, and the vectors too if `dtypes` has a second entry."""
     forms = list(zip((a.shape[-1:], a.shape[-2:]), dtypes))
@@ -43,7 +56,11 @@ def eigh(a: Operand, UPLO: Triangle = "L") -> EigResult:
     """The rising eigenvalues of Hermitian matrices, and their eigenvectors as columns."""
     a = squares("eigh", a)
     found = _decomposed("eigh", a, [real_dtype(a.dtype), a.dtype], _triangle("eigh", UPLO))
-    return EigResult(*with_rules(found, [a], _eigh_values_rule, _eigh_vectors_rule))
+    values, v = with_rules(found, [a], _eigh_values_rule, _eigh_vectors_rule)
+    if _has_free_phases(v):
+        # LAPACK's reduction leaves real the row from which it starts.
+        v = v * phase_holder(v[..., :1, :] if UPLO.upper() == "L" else v[..., -1:, :])
+    return EigResult(values, v)
 
 
 def _eigh_values_rule(grad: Tensor, _: Tensor, values: Tensor, v: Tensor) -> Tensor:
@@ -69,7 +86,11 @@ def eig(a: Operand) -> EigResult:
     """Eigenvalues, and eigenvectors as columns. Both are always complex, as in the Array API."""
     a = squares("eig", a)
     found = _decomposed("eig", a, [np.result_type(a.dtype, 1j)] * 2)
-    return EigResult(*with_rules(found, [a], _eig_values_rule, _eig_vectors_rule))
+    values, v = with_rules(found, [a], _eig_values_rule, _eig_vectors_rule)
+    if _has_free_phases(v):
+        # LAPACK makes each vector's largest entry real.
+        v = v * phase_holder(dk.take_along_axis(v, abs(v.detach()).argmax(-2, keepdims=True), -2))
+    return EigResult(values, v)
 
 
 def _eig_values_rule(grad: Tensor, _: Tensor, values: Tensor, v: Tensor) -> Tensor:

@@ -2,14 +2,16 @@
 
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 import distkit as dk
 from distkit.devices.base import Array
 from distkit.ops.core.arguments import Operand
 from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import gathered
+from distkit.ops.core.movement import gathered, relayout
 from distkit.ops.core.recording import needs_grad
 from distkit.ops.linalg.diagonals import ones_where
-from distkit.ops.linalg.eigen import over_gaps
+from distkit.ops.linalg.eigen import over_gaps, phase_holder
 from distkit.ops.linalg.squares import mirrored
 from distkit.ops.linalg.stacks import (
     factorised,
@@ -99,23 +101,52 @@ def _r_rule(grad: Tensor, _: Tensor, q: Tensor, r: Tensor) -> Tensor:
 
 
 def _completed(q: Tensor) -> Tensor:
-    """`q`'s orthonormal columns and then more, up to a square. The new ones have no gradient.
+    """`q`'s orthonormal columns and then more, up to a square.
 
     They are the last columns of the reflection that takes the first axes to `q`'s span.
     """
-    (rows, columns), known = q.shape[-2:], q.detach()
-    top = known[..., :columns, :]
-    u, s, vh = svd(gathered(top) if is_cut(top) else top)
-    layout = q._data.layout
+    (rows, columns), layout = q.shape[-2:], q._data.layout
+    top = q[..., :columns, :]
+    top = gathered(top) if is_cut(top) else top
 
     def ones(width: int, k: int) -> Tensor:
         return ones_where(q.mesh, layout.reshaped((*q.shape[:-1], width), q.split), q.dtype, k)
 
-    # With the nearest unitary matrix to `top` added, the divisor stays between 1 and 2.
-    normal = known @ adjoint(vh) + ones(columns, 0) @ u
-    tail = adjoint(normal[..., columns:, :])
-    rest = ones(rows - columns, -columns) - (normal / (1 + s[..., None, :])) @ tail
+    # Any unitary turn gives such a reflection. With this one, the divisor stays between 1 and 2.
+    turn = _nearest_unitary(top)
+    turned, divisor = q @ adjoint(turn), turn @ adjoint(top) + np.eye(columns, dtype=q.dtype)
+    normal = (turned + ones(columns, 0)) @ dk.linalg.inv(divisor)
+    rest = ones(rows - columns, -columns) - normal @ adjoint(turned[..., columns:, :])
     return dk.concat([q, rest], -1)
+
+
+def _nearest_unitary(a: Tensor) -> Tensor:
+    u, _, vh = svd(a.detach())
+    return with_rules([(u @ vh)._data], [a], _nearest_unitary_rule)[0]
+
+
+def _nearest_unitary_rule(grad: Tensor, a: Tensor, turn: Tensor) -> Tensor:
+    """Unlike the SVD's gradient, this holds where singular values are equal.
+
+    Where `a` is singular, several matrices are nearest, and the choice among them is held fixed.
+    """
+    back = adjoint(turn)
+    skew = back @ grad - adjoint(grad) @ turn
+    return turn @ _lyapunov((back @ a + adjoint(a) @ turn) / 2, skew)
+
+
+def _lyapunov(h: Tensor, c: Tensor) -> Tensor:
+    """The `x` for which `h @ x + x @ h` is `c`; `h` is Hermitian, with eigenvalues in [0, 1]."""
+    values, v = dk.linalg.eigh(h.detach())
+    sums = values[..., None] + values[..., None, :]
+    sums = dk.where(sums > np.finfo(h.dtype).eps ** (2 / 3), sums, np.inf)
+    x = relayout(v @ ((adjoint(v) @ c.detach() @ v) / sums) @ adjoint(v), c._data.layout)
+
+    def for_h(grad: Tensor, h: Tensor, _: Tensor, x: Tensor) -> Tensor:
+        back = _lyapunov(h, grad)
+        return -(back @ adjoint(x) + adjoint(x) @ back)
+
+    return with_rules([x._data], [h, c], for_h, lambda grad, h, c, x: _lyapunov(h, grad))[0]
 
 
 @op(namespace="linalg")
@@ -139,16 +170,23 @@ def svd(
     core, lift = reduced(a._data, True) if is_tall else (a._data, lambda w: w)
     left, *others = factorised(_signed_svd, forms, core)
     u, s, vh = with_rules([lift(left), *others], [a], _u_rule, _s_rule, _vh_rule)
+    if a.dtype.kind == "c" and a.size and needs_grad(a):
+        leading = _leading(abs(vh.detach()))
+        turn = phase_holder(dk.take_along_axis(vh, leading, -1))
+        u, vh = u * adjoint(turn), vh * turn
     return SVDResult(_completed(u) if full_matrices and is_tall else u, s, vh)
+
+
+def _leading(sizes: Any) -> Any:
+    """In each row, the place of the entry that is made real and positive."""
+    return (sizes >= TIED * sizes.max(-1, keepdims=True)).argmax(-1)[..., None]
 
 
 def _signed_svd(xp: Any, a: Array) -> tuple[Array, Array, Array]:
     u, s, vh = xp.linalg.svd(a)
     if not a.size:
         return u, s, vh
-    sizes = abs(vh)
-    leading = (sizes >= TIED * sizes.max(-1, keepdims=True)).argmax(-1)[..., None]
-    phases = _phases(xp, xp.take_along_axis(vh, leading, -1))
+    phases = _phases(xp, xp.take_along_axis(vh, _leading(abs(vh)), -1))
     return u * phases[..., None, :, 0], s, vh * xp.conjugate(phases)
 
 
