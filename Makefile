@@ -12,7 +12,7 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard ops/kernels/*.c ops/kernels/*
 # Tests start thousands of processes. Without cached bytecode, each would compile NumPy anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-more test-openmpi test-openmpi4 test-network test-newest test-oldest test-slow lint reference bench gpu-check clean
+.PHONY: run test test-more test-openmpi test-openmpi4 test-network test-newest test-oldest test-slow lint reference bench gpu-wheels gpu-check clean
 
 run: $(VENV)/.run
 	$(VENV)/bin/distkit launch configs/denoise.toml
@@ -78,9 +78,18 @@ bench: $(BENCH)/.peers
 	$(PYTHON_BENCH) -m distkit launch -n 2 benchmarks/check_overhead.py
 	$(PYTHON_BENCH) benchmarks/launch_overhead.py
 
+# What a GPU machine with the usual scientific packages lacks, for its Python and not for ours.
+FOR_PYTHON ?= 3.12
+FOR_MACHINE ?= x86_64
+gpu-wheels:
+	$(PYTHON) -m pip download --quiet --dest wheels --only-binary :all: --python-version $(FOR_PYTHON) \
+		$(foreach tag,manylinux_2_28 manylinux_2_27 manylinux_2_18 manylinux2014,--platform $(tag)_$(FOR_MACHINE)) \
+		mpich pydantic-core setuptools typing-extensions $(ALSO)
+
 # On a machine with a GPU; needs no network. WHEELS: a folder with the packages that it lacks.
+WHEELS ?= $(wildcard wheels)
 gpu-check:
-	$(PYTHON) tests/gpu/check.py $(if $(WHEELS),--wheels "$(WHEELS)")
+	$(PYTHON) tests/gpu/check.py $(if $(WHEELS),--wheels "$(WHEELS)") $(if $(LIMIT),--seconds $(LIMIT))
 
 clean:
 	rm -rf .venv .venv-* build dist out ops/*/*.so launch/*/*.so distkit/transports/agreement/*.so *.egg-info

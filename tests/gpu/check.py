@@ -1,14 +1,17 @@
 """`make gpu-check`: everything that needs a GPU, in one command that needs no network.
 
 Builds distkit into .venv-gpu, which also sees the packages of the Python that runs this script,
-and takes what is still missing from --wheels. Ends within 8 minutes, and lists what it could not
-run. Logs are kept in .venv-gpu/logs. Uses only the standard library, since it runs first.
+and takes what is still missing from --wheels. Ends within 8 minutes unless given more --seconds,
+and lists what it could not run. Logs are kept in .venv-gpu/logs. Uses only the standard
+library, since it runs first.
 """
 
 import argparse
 import importlib.util
 import json
+import math
 import os
+import platform
 import re
 import shutil
 import site
@@ -24,8 +27,16 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 SECONDS = 450  # leaves half a minute for stopping what is late
 BENCHMARK_SECONDS = 100
+SHORT = ROOT / "tests/gpu/device/test_short.py"
+SHORT_SECONDS = 120  # for each mesh, so that one that hangs leaves time for the others
 TEST_TOOLS = ["pytest", "pytest-timeout", "scipy", "h5py"]
+OLDEST_CUPY = (14, 2)
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+FETCH = (
+    "Where there is a network, run `make gpu-wheels "
+    f"FOR_PYTHON={sysconfig.get_python_version()} FOR_MACHINE={platform.machine()}`, with any "
+    "other package that is missing in ALSO, and bring the folder wheels/ here."
+)
 PASSED, FAILED, LATE = "passed", "FAILED", "NOT FINISHED in time"
 
 
@@ -40,9 +51,9 @@ class Run(NamedTuple):
 
 
 class Check:
-    def __init__(self, folder, wheels, stand_in):
+    def __init__(self, folder, wheels, stand_in, seconds):
         self.folder, self.wheels, self.stand_in = folder, wheels, stand_in
-        self.deadline = time.monotonic() + SECONDS
+        self.deadline = time.monotonic() + seconds
         self.python = str(folder / "bin" / "python")
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("DISTKIT_")}
         self.env |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -57,7 +68,7 @@ class Check:
         old = [self.env[variable]] if self.env.get(variable) else []
         self.env[variable] = os.pathsep.join([*map(str, folders), *old])
 
-    def command(self, name, words, env=(), seconds=SECONDS):
+    def command(self, name, words, env=(), seconds=math.inf):
         """Run `words`, and return the outcome and the output."""
         left = min(seconds, self.deadline - time.monotonic())
         if left <= 0:
@@ -93,15 +104,18 @@ class Check:
         for step in [("build tools", "setuptools>=70.1"), ("build", project, *TEST_TOOLS)]:
             outcome, text = self.pip(*step)
             if outcome != PASSED:
-                sys.exit(f"{text[-3000:]}\ngpu-check: cannot build; put what is missing in WHEELS")
+                sys.exit(f"{text[-3000:]}\ngpu-check: cannot build. {FETCH}")
         _link_cuda_libraries(outer, Path(own))
 
     def _cuda_extra(self):
         """The extra for the CuPy among the wheels, unless the machine has one that will do."""
         wheels = self.wheels.glob("cupy_cuda*.whl") if self.wheels else []
         extras = [re.match(r"cupy_(cuda\d+)", wheel.name)[1] for wheel in wheels]
-        version = "import cupy; print(cupy.__version__.partition('.')[0])"
-        return f"[{extras[0]}]" if extras and (self.ask("find cupy", version) or 0) < 14 else ""
+        if not extras:
+            return ""
+        version = self.ask("find cupy", "import cupy; print(json.dumps(cupy.__version__))") or "0"
+        is_old = tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_CUPY
+        return f"[{extras[0]}]" if is_old else ""
 
     def has_mpi(self):
         find = (
@@ -111,11 +125,11 @@ class Check:
             return self.pip("mpi", "mpich")[0] == PASSED
         return bool(shutil.which("mpiexec", path=self.env["PATH"]))
 
-    def suite(self, run, part, files):
+    def suite(self, run, part, arguments, seconds=math.inf):
         launch = ["-m", "distkit", "launch", "-n", str(run.ranks)] if run.ranks else []
-        pytest = ["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", *map(str, files)]
+        pytest = ["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", *map(str, arguments)]
         env = (("DISTKIT_DEVICES", run.devices), *run.env)
-        return self.command(f"{run.name} {part}", [self.python, *launch, *pytest], env)
+        return self.command(f"{run.name} {part}", [self.python, *launch, *pytest], env, seconds)
 
 
 def _link_cuda_libraries(outer, own):
@@ -157,6 +171,13 @@ def plan(found, has_mpi, aware):
     ]
 
 
+def run_short(check, runs):
+    """With an empty cache of kernels, the first long run may take all the time that is left."""
+    for run in runs:
+        done = check.suite(run, "short", ["-m", "", SHORT], SHORT_SECONDS)
+        yield f"{run.name}, short run", [done]
+
+
 def run_suites(check, runs):
     """CuPy compiles a kernel for each op and dtype, on one core. So the files are dealt out."""
     files = [*sorted(ROOT.glob("tests/gpu/device/test_*.py")), *ROOT.glob("tests/suite/test_*.py")]
@@ -169,7 +190,7 @@ def run_suites(check, runs):
 
 
 def summarize(name, results):
-    """Print how a step went, and return whether it passed."""
+    """Print how a step went, and return that."""
     outcomes = {outcome for outcome, _ in results}
     worst = next(outcome for outcome in (FAILED, LATE, PASSED) if outcome in outcomes)
     print(f"{name}: {worst}", flush=True)
@@ -178,7 +199,16 @@ def summarize(name, results):
             print(text[-3000:])
     for reason in sorted({r for _, t in results for r in re.findall(r"SKIPPED \S+ \S+ (.*)", t)}):
         print(f"    skipped: {reason}")
-    return worst == PASSED
+    return worst
+
+
+def run_benchmarks(check):
+    """Alone, before the suites compete for the GPU."""
+    words = [check.python, str(ROOT / "benchmarks/gpu.py"), *["--mib", "1"] * check.stand_in]
+    timed = check.command("benchmarks", words, seconds=BENCHMARK_SECONDS)
+    if (outcome := summarize("benchmarks", [timed])) == PASSED:
+        print(timed[1], flush=True)
+    return outcome
 
 
 def main():
@@ -186,6 +216,7 @@ def main():
     parser.add_argument("--wheels", type=lambda text: Path(text).resolve())
     parser.add_argument("--folder", type=lambda t: Path(t).resolve(), default=ROOT / ".venv-gpu")
     parser.add_argument("--stand-in", action="store_true", help="rehearse without a GPU")
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="the time for all steps")
     check = Check(**vars(parser.parse_args()))
     check.build()
     found = check.ask("gpus", "from distkit.devices import gpus; print(json.dumps(gpus.report()))")
@@ -199,25 +230,22 @@ def main():
     query = "from distkit.transports.choice import is_cuda_aware as f; print(json.dumps(f(MPI)))"
     aware = has_mpi and check.ask("cuda-aware", f"from mpi4py import MPI; {query}")
 
-    # Alone, before the suites compete for the GPU.
-    words = [check.python, str(ROOT / "benchmarks/gpu.py"), *["--mib", "1"] * check.stand_in]
-    timed = check.command("benchmarks", words, seconds=BENCHMARK_SECONDS)
-    passed = [summarize("benchmarks", [timed])]
-    if passed[0]:
-        print(timed[1], flush=True)
     runs = plan(found, has_mpi, aware)
-    print("Each suite also compares the CPU's bits for normal with the GPU's.", flush=True)
-    passed += [summarize(*done) for done in run_suites(check, [r for r in runs if not r.lacks])]
+    possible = [run for run in runs if not run.lacks]
+    short = [summarize(*done) for done in run_short(check, possible)]
+    long = [run_benchmarks(check), *(summarize(*done) for done in run_suites(check, possible))]
     for run in runs:
         if run.lacks:
             print(f"could not run: {run.name} ({run.lacks})")
-    if not all(passed):
+    if set(short) != {PASSED} or FAILED in long:
         sys.exit(f"gpu-check: not passed; the logs are in {check.folder / 'logs'}")
-    print(
-        "Passed on the stand-in, which verifies no GPU"
-        if check.stand_in
-        else f"Verified on: {card}"
-    )
+    where = "the stand-in, which verifies no GPU" if check.stand_in else card
+    if LATE in long:
+        sys.exit(
+            f"gpu-check: every short run passed on {where}, but time ran out in the long ones. "
+            "Run it again, now that CuPy has kept its kernels, or give it more seconds with LIMIT."
+        )
+    print(f"Passed on {where}" if check.stand_in else f"Verified on: {where}")
 
 
 if __name__ == "__main__":

@@ -47,6 +47,13 @@ def test_whole_suite(ranks, env):
     run_tests("tests/suite", ranks, env)
 
 
+@pytest.mark.mpi
+@pytest.mark.ci_only
+def test_the_short_run_with_its_pytorch_model():
+    words = ["-m", "pytest", "-q", "-m", "", ROOT / "tests/gpu/device/test_short.py"]
+    assert_passed(run_python(words, 2, env=stand_in(2, DISTKIT_DEVICES="cuda"), timeout=300))
+
+
 @pytest.mark.parametrize(
     ("flags", "gpus", "placed"),
     [
@@ -77,6 +84,7 @@ def test_doctor_names_the_transport():
 def test_gpu_check_rehearses_on_the_stand_in(tmp_path):
     words = [ROOT / "tests/gpu/check.py", "--stand-in", "--folder", tmp_path]
     output = assert_passed(run_python(words, env=stand_in(2), timeout=480))
+    assert output.index("a rank per GPU, NCCL, short run: passed") < output.index("one GPU: passed")
     assert "a rank per GPU, NCCL: passed" in output
     assert "could not run: 2 ranks, CUDA-aware MPI" in output
     assert "Verified on" not in output
