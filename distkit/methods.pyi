@@ -47,9 +47,9 @@ class Methods:
         """The first position of the greatest value along `axis`, or in the flattened tensor."""
     def argmin(self, axis: int | None=None, *, keepdims: bool=False) -> Tensor:
         """The first position of the least value along `axis`, or in the flattened tensor."""
-    def argpartition(self, kth: Ints, axis: int | None=-1, kind: Literal['introselect']='introselect') -> Tensor:
+    def argpartition(self, kth: Ints, axis: int | None=-1, kind: Literal['introselect']='introselect', order: Any=None) -> Tensor:
         """The indices that `partition` `x`. For the few greatest or least, `topk` is quicker."""
-    def argsort(self, axis: int | None=-1, kind: Kind | None=None, *, stable: bool | None=None, descending: bool=False) -> Tensor:
+    def argsort(self, axis: int | None=-1, kind: Kind | None=None, order: Any=None, *, stable: bool | None=None, descending: bool=False) -> Tensor:
         """The indices that sort `x`. The order is always stable, and so the same on any layout."""
     def asin(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
@@ -231,7 +231,7 @@ class Methods:
         """For each axis, the indices of the elements that are not zero, in C order."""
     def not_equal(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
-    def pad(self, pad_width: Indices, mode: Mode='constant', *, constant_values: Operand=0) -> Tensor:
+    def pad(self, pad_width: Indices, mode: Mode='constant', *, constant_values: Operand=None) -> Tensor:
         """Extend the axes as `np.pad` does. Padding the split axis gives a balanced result."""
     def positive(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""

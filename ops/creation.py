@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+import distkit as dk
 from distkit.devices.base import Array
+from distkit.devices.dtypes import known_to_numpy
 from distkit.layout.layouts import Layout, Shape, balanced, replicated
 from distkit.mesh import Mesh
 from distkit.ops.core.arguments import (
@@ -22,11 +24,11 @@ from distkit.ops.core.arguments import (
 from distkit.ops.core.broadcasting import check_broadcast, spread
 from distkit.ops.core.declaration import op
 from distkit.ops.core.intake import plain_array
-from distkit.ops.core.operands import lend, mesh_of
+from distkit.ops.core.operands import as_tensors, cast, lend, mesh_of
 from distkit.ops.core.recording import needs_grad
 from distkit.ops.splitting import cut
 from distkit.storage.exchange import relaid
-from distkit.storage.sharded import Slot, compute, copied
+from distkit.storage.sharded import Slot, accumulator, compute, copied
 from distkit.tensors import Tensor
 
 _UNSET, _ZERO = object(), object()
@@ -236,8 +238,12 @@ def _own_positions(slot: Slot) -> Array:
 
 def _number(value: Any) -> Any:
     if needs_grad(value):
-        raise TypeError("arange and linspace pass no gradient to their bounds; scale their result")
-    return value.numpy()[()] if type(value) is Tensor and not value.ndim else value
+        raise TypeError("arange passes no gradient to its bounds; detach() them, or use linspace")
+    if np.ndim(value):
+        raise TypeError(
+            f"arange: start, stop and step must be numbers, not of shape {np.shape(value)}"
+        )
+    return value.numpy()[()] if type(value) is Tensor else value
 
 
 @op
@@ -263,8 +269,8 @@ def arange(
     else:
         length = max(0, math.ceil((stop - start) / step))
     # NumPy rounds the first two elements to the dtype, and steps by their difference.
-    head = np.array([start, start + step if length > 1 else start], dtype)
-    head = head.astype(np.float32 if head.dtype == np.float16 else head.dtype)
+    head = np.array([start, start + step if length > 1 else start], checked_dtype(dtype))
+    head = head.astype(accumulator(head.dtype))
     first, delta = head[0], np.diff(head)[0]
 
     def values(xp: Any, positions: Array) -> Array:
@@ -275,25 +281,12 @@ def arange(
     )
 
 
-@op
-def linspace(
-    start: Any,
-    stop: Any,
-    num: int = 50,
-    endpoint: bool = True,
-    dtype: DType = None,
-    *,
-    split: int | None = None,
-    requires_grad: bool = False,
-    device: Any = None,
-) -> Tensor:
-    """`np.linspace` between two numbers, value for value."""
-    start, stop, num = _number(start), _number(stop), operator.index(num)
+def _between_numbers(
+    start: Any, stop: Any, num: int, endpoint: bool, dtype: Any, split: int | None, device: Any
+) -> tuple[Tensor, Any]:
     ends = np.linspace(start, stop, 2)
-    if ends.ndim != 1 or num < 0:
-        raise ValueError(f"linspace: start and stop must be numbers and num={num} not negative")
-    span, intervals = ends[1] - ends[0], max(num - bool(endpoint), 1)
-    dtype = ends.dtype if dtype is None else checked_dtype(dtype)
+    span, intervals = ends[1] - ends[0], max(num - endpoint, 1)
+    dtype = ends.dtype if dtype is None else dtype
     last = num - 1 if endpoint and num > 1 else -1
 
     def values(xp: Any, positions: Array) -> Array:
@@ -303,7 +296,67 @@ def linspace(
         points = xp.where(positions == last, ends[1], offsets + ends[0])
         return xp.floor(points) if dtype.kind in "iu" else points
 
-    return _sequence("linspace", (num,), split, dtype, device, values).requires_grad_(requires_grad)
+    return _sequence("linspace", (num,), split, dtype, device, values), span / intervals
+
+
+def _between_tensors(
+    start: Any, stop: Any, num: int, endpoint: bool, dtype: Any, split: int | None, axis: int
+) -> tuple[Tensor, Tensor]:
+    """The same arithmetic in ops, which broadcast the ends and give them gradients."""
+    ends = as_tensors(start, stop)
+    # Python's numbers take the dtype of the other end.
+    samples = [
+        v if type(v) in (int, float, complex) else np.ones(1, known_to_numpy(x.dtype))
+        for v, x in zip((start, stop), ends)
+    ]
+    work, mesh = np.linspace(samples[0], samples[1], 2).dtype, ends[0].mesh
+    first, last = dk.broadcast_arrays(*(cast(x, work) for x in ends))
+    axis = normalize_axis_index(axis, first.ndim + 1, "linspace")
+    split = None if split is None else normalize_axis_index(split, first.ndim + 1, "linspace")
+    if split is not None and split != axis:
+        first = dk.split_data(first, batch_axis=split - (split > axis))
+    places = arange(num, split=0 if split == axis else None, device=mesh)
+    places = places.expand_dims([i for i in range(first.ndim + 1) if i != axis])
+    span, intervals = last - first, max(num - endpoint, 1)
+    steps, step = cast(places, work), span / intervals
+    if (step == 0).any():
+        offsets = steps / intervals * span.expand_dims(axis)
+    else:
+        offsets = steps * step.expand_dims(axis)
+    points = offsets + first.expand_dims(axis)
+    if endpoint and num > 1:
+        points = dk.where(places == num - 1, last.expand_dims(axis), points)
+    dtype = work if dtype is None else dtype
+    return cast(dk.floor(points) if dtype.kind in "iu" else points, dtype), step
+
+
+@op
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DType = None,
+    *,
+    retstep: bool = False,
+    axis: int = 0,
+    split: int | None = None,
+    requires_grad: bool = False,
+    device: Any = None,
+) -> Any:
+    """`np.linspace`, value for value. Ends that are tensors broadcast, and get gradients."""
+    num, endpoint = operator.index(num), bool(endpoint)
+    dtype = None if dtype is None else checked_dtype(dtype)
+    if num < 0:
+        raise ValueError(f"linspace: num={num} must not be negative")
+    if all(map(np.isscalar, (start, stop))):
+        normalize_axis_index(axis, 1, "linspace")
+        points, step = _between_numbers(start, stop, num, endpoint, dtype, split, device)
+    else:
+        with mesh_of([start, stop]) if device is None else checked_device(device):
+            points, step = _between_tensors(start, stop, num, endpoint, dtype, split, axis)
+    points = points.requires_grad_() if requires_grad and not points.requires_grad else points
+    return (points, step if num > endpoint else math.nan) if retstep else points
 
 
 @op
@@ -312,12 +365,16 @@ def logspace(
     stop: Any,
     num: int = 50,
     endpoint: bool = True,
-    base: float = 10.0,
+    base: Any = 10.0,
     dtype: DType = None,
     *,
+    axis: int = 0,
     split: int | None = None,
 ) -> Tensor:
     """`base` to the powers that `linspace` gives."""
     with mesh_of([start, stop, base]):
-        powers = base ** linspace(start, stop, num, endpoint, split=split)
+        if np.ndim(base):
+            start, stop, base = dk.broadcast_arrays(start, stop, base)
+            base = base.expand_dims(axis)
+        powers = base ** linspace(start, stop, num, endpoint, axis=axis, split=split)
     return powers if dtype is None else powers.astype(dtype)

@@ -12,7 +12,9 @@ import numpy as np
 from distkit.devices import gpus
 from distkit.devices.arrays import is_gpu_array
 from distkit.devices.base import Array
+from distkit.devices.dtypes import FLOATS, INEXACT
 from distkit.devices.linalg import Linalg
+from distkit.devices.searching import search_floats
 from distkit.devices.ufuncs import Ufunc, as_dtype
 
 # CuPy's scan along an axis counts in 32 bits, and pads each row to less than twice its length.
@@ -132,6 +134,12 @@ class Namespace:
             a = a != 0 if np.dtype(dtype).kind == "b" else a.real
         return a.sum(axis, dtype, keepdims=keepdims)
 
+    def searchsorted(self, a: Array, v: Array, side: str = "left") -> Array:
+        """For two vectors of one dtype."""
+        if a.dtype.kind in FLOATS:
+            return search_floats(self.cupy, a, v, side)
+        return self.cupy.searchsorted(a, v, side=side)
+
     def argmin(self, a: Array, axis: int | None = None) -> Array:
         return self._first_nan_or(a.argmin(axis), a, axis)
 
@@ -140,7 +148,7 @@ class Namespace:
 
     def _first_nan_or(self, places: Array, a: Array, axis: int | None) -> Array:
         """Of several NaNs, CuPy picks whichever its reduction meets first."""
-        if a.dtype.kind not in "fc":
+        if a.dtype.kind not in INEXACT:
             return places
         nans = self.isnan(a)
         return self.cupy.where(nans.any(axis), nans.argmax(axis), places)

@@ -11,9 +11,8 @@ from distkit.errors import warn
 from distkit.layout.layouts import replicated
 from distkit.ops.core.recording import gradient_form
 from distkit.ops.indexing.points import INDEX
-from distkit.ops.order.blocks import sorted_block
+from distkit.ops.order.blocks import places_in, sorted_block
 from distkit.ops.order.quantiles import quantile
-from distkit.ops.order.selecting import places_in
 from distkit.storage.deferred import blockwise
 from distkit.storage.sharded import Slot
 from distkit.storage.terms import settle

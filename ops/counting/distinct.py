@@ -1,29 +1,34 @@
 """`unique`. Shards drop their own repeats first, so a few labels in much data cost few bytes."""
 
 import math
+from itertools import compress
 from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.devices.base import Array
+from distkit.devices.dtypes import FLOATS, INEXACT
+from distkit.devices.keys import key_dtype, keys_of
 from distkit.layout.layouts import replicated, split_layout
 from distkit.layout.spans import spans_of
 from distkit.ops.core.arguments import Operand
 from distkit.ops.core.broadcasting import spread
 from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import rebalanced
-from distkit.ops.core.operands import as_tensor
+from distkit.ops.core.movement import rebalanced, relayout
+from distkit.ops.core.operands import as_tensor, cast
+from distkit.ops.core.recording import frozen, needs_grad, record
 from distkit.ops.counting.tallies import tally
 from distkit.ops.elementwise.functions import select
 from distkit.ops.elementwise.ufuncs import isnan
-from distkit.ops.order.blocks import sorted_block
+from distkit.ops.order.blocks import comparable, sorted_block
 from distkit.ops.order.lines import dealt
 from distkit.ops.order.searching import searchsorted
 from distkit.ops.order.sorting import sort
 from distkit.ops.reductions.scans import places_along, shifted
 from distkit.ops.reductions.scattering import added_at, combined_at
 from distkit.ops.shape.joining import concat
-from distkit.storage.sharded import Sharded, Slot, per_block
+from distkit.ops.shape.padding import pad
+from distkit.storage.sharded import Sharded, Slot, compute, per_block
 from distkit.tensors import Tensor
 
 
@@ -47,8 +52,8 @@ class UniqueInverse(NamedTuple):
 def _own_numbers(slot: Slot, block: Array) -> Array:
     """A kernel: the block's distinct values, without NaN."""
     run = sorted_block(slot, block.reshape(-1))
-    is_new = run == run
-    is_new[1:] &= run[1:] != run[:-1]
+    is_new, keys = run == run, comparable(slot, run)
+    is_new[1:] &= keys[1:] != keys[:-1]
     return run[is_new]
 
 
@@ -61,12 +66,22 @@ def _numbers(x: Tensor) -> Tensor:
     offers = sort(
         Tensor(Sharded(mesh, split_layout((sum(counts),), 0, spans_of(counts)), x.dtype, blocks))
     )
-    return offers[(offers != shifted(offers, 0, 1, 0)) | (places_along(offers, 0) == 0)]
+    keys = _keys(offers) if x.dtype.kind in FLOATS else offers
+    return offers[(keys != shifted(keys, 0, 1, 0)) | (places_along(offers, 0) == 0)]
+
+
+def _keys(x: Tensor) -> Tensor:
+    """A GPU would take float32 subnormals for equal, but not their keys."""
+
+    def kernel(slot: Slot, block: Array) -> Array:
+        return keys_of(slot.xp, block)
+
+    return Tensor(compute(x.mesh, x._data.layout, key_dtype(x.dtype), kernel, x._data))
 
 
 def distinct(x: Tensor, equal_nan: bool = True) -> tuple[Tensor, int]:
     """The distinct values, and how many of them, at the end, are NaN."""
-    values, nans = _numbers(x), int(isnan(x).sum()) if x.dtype.kind in "fc" else 0
+    values, nans = _numbers(x), int(isnan(x).sum()) if x.dtype.kind in INEXACT else 0
     if nans:
         found = x[isnan(x)]
         found = sort(found)[:1] if equal_nan and x.dtype.kind == "c" else found
@@ -109,14 +124,36 @@ def _describe(x: Tensor, equal_nan: bool, wanted: tuple[bool, bool, bool]) -> li
     return found
 
 
+def _ranks(x: Tensor) -> tuple[Tensor, int]:
+    """The place of each element among the distinct values, and how many those are."""
+    values, nans = distinct(x)
+    return _labels(x, values, nans), len(values)
+
+
+def _row_ranks(digits: Tensor, base: int) -> tuple[Tensor, int]:
+    """`_ranks` of the rows of a matrix of integers below `base`.
+
+    Each round reads neighbouring columns as the digits of one number, and ranks those numbers.
+    """
+    while digits.shape[1] > 1:
+        group = min(max(63 // base.bit_length(), 2), digits.shape[1])
+        digits = pad(digits, ((0, 0), (0, -digits.shape[1] % group)))
+        powers = [base**place for place in reversed(range(group))]
+        digits, base = _ranks((digits.reshape(len(digits), -1, group) * powers).sum(-1))
+    return digits[:, 0], base
+
+
 def _row_codes(rows: Tensor) -> Tensor:
     """Integers that are ordered, and equal, as the rows of a matrix are."""
     codes = spread(as_tensor(0, rows.mesh), rows[:, :0].sum(1)._data.layout)
-    for column in range(rows.shape[1]):
-        values, labels = _describe(rows[:, column], True, (False, True, False))
-        seen, codes = _describe(codes * len(values) + labels, True, (False, True, False))
-        if len(seen) == len(rows):
-            return codes
+    # The first columns often tell all rows apart, so they are taken in growing batches.
+    start, seen = 0, 1
+    while start < rows.shape[1] and seen < len(rows):
+        labels, count = _ranks(rows[:, start : 8 * start + 1])
+        codes, seen = _row_ranks(concat([codes[:, None], labels], 1), max(seen, count))
+        start = 8 * start + 1
+    if seen >= len(rows):
+        return codes
     # A row that holds a NaN equals no other.
     return codes * len(rows) + select(isnan(rows).any(1), places_along(codes, 0), 0)
 
@@ -130,6 +167,20 @@ def _describe_slices(x: Tensor, axis: int, wanted: tuple[bool, bool, bool]) -> l
     return [dealt(front[first].moveaxis(0, axis), axis), *[first] * wanted[0], *rest]
 
 
+def _with_gradient(
+    x: Tensor, values: Tensor, inverse: Tensor, counts: Tensor, axis: int | None
+) -> Tensor:
+    """Equal elements share their value's gradient, as those that tie for `max` do."""
+    layout = x._data.layout
+    ties = counts.expand_dims([] if axis is None else [i for i in range(x.ndim) if i != axis])
+    inverse, ties = frozen(inverse), frozen(ties)
+
+    def vjp(grad: Tensor) -> Tensor:
+        return relayout(cast(grad / ties, grad.dtype).take(inverse, axis or 0), layout)
+
+    return record(values._data, (x, vjp))
+
+
 @op
 def unique(
     x: Operand,
@@ -141,18 +192,27 @@ def unique(
     equal_nan: bool = True,
     sorted: bool = True,
 ) -> Any:
-    """The distinct values, or slices along `axis`, always in order and with no gradient.
+    """The distinct values, or slices along `axis`, always in order.
 
     Up to 65,536 elements are replicated, and more are split. The inverse is laid out as `x`.
+    Equal elements share their value's gradient.
     """
-    x = as_tensor(x, borrow=True).detach()
-    wanted = bool(return_index), bool(return_inverse), bool(return_counts)
+    x = as_tensor(x, borrow=True)
+    asked, is_tracked = (return_index, return_inverse, return_counts), needs_grad(x)
+    wanted = (
+        bool(return_index),
+        is_tracked or bool(return_inverse),
+        is_tracked or bool(return_counts),
+    )
     along = None if axis is None else normalize_axis_index(axis, x.ndim, "unique")
     if along is None or x.ndim == 1:
-        found = _describe(x, equal_nan, wanted)
+        values, *others = _describe(x.detach(), equal_nan, wanted)
     else:
-        found = _describe_slices(x, along, wanted)
-    return tuple(found) if any(wanted) else found[0]
+        values, *others = _describe_slices(x.detach(), along, wanted)
+    if is_tracked:
+        values = _with_gradient(x, values, others[-2], others[-1], along)
+    kept = compress(others, compress(asked, wanted))
+    return (values, *kept) if any(asked) else values
 
 
 @op

@@ -1,16 +1,22 @@
 """Histograms in one, two and more dimensions. Counts and edges are replicated."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+import distkit as dk
+from distkit.devices.dtypes import known_to_numpy
 from distkit.ops.core.arguments import Operand
 from distkit.ops.core.declaration import op
+from distkit.ops.core.movement import gathered
 from distkit.ops.core.operands import as_tensor, as_tensors, cast
+from distkit.ops.core.recording import needs_grad, record, unchanged
 from distkit.ops.counting.bins import bins_for, ends_of, on_host
 from distkit.ops.counting.tallies import tally
+from distkit.ops.creation import linspace
 from distkit.ops.order.lines import pooled
 from distkit.ops.order.searching import searchsorted
 from distkit.tensors import Tensor
@@ -24,7 +30,7 @@ def _sample(name: str, x: Any, weights: Any) -> tuple[Tensor, Tensor | None]:
         raise ValueError(f"{name}: weights have shape {weights.shape}, the sample {x.shape}")
     if x.dtype.kind == "c":
         raise TypeError(f"{name}: the sample must be real, not {x.dtype}")
-    return cast(x.detach(), np.dtype(np.uint8) if x.dtype == bool else x.dtype), weights
+    return cast(x, np.dtype(np.uint8) if x.dtype == bool else known_to_numpy(x.dtype)), weights
 
 
 def _flat(x: Tensor) -> Tensor:
@@ -36,8 +42,31 @@ def _binned(columns: Sequence[Tensor], edges: Sequence[np.ndarray], weights: Any
     shape = tuple(len(own) + 1 for own in edges)  # with a bin on each side for what is outside
     cell: Any = 0
     for x, own, length in zip(columns, edges, shape):
-        cell = cell * length + (searchsorted(own, x, "right") - (x == own[-1]))
+        place = searchsorted(own, x, "right")
+        # The last bin includes its edge.
+        cell = cell * length + (place - ((x == own[-1]) & (place == len(own))))
     return tally(cell, math.prod(shape), weights).reshape(shape)[(slice(1, -1),) * len(shape)]
+
+
+def _is_tracked(value: Any) -> bool:
+    return any(map(_is_tracked, value)) if isinstance(value, list | tuple) else needs_grad(value)
+
+
+def _edges(found: np.ndarray, x: Tensor, bins: Any, limits: Any) -> Tensor:
+    """The edges `found` as a tensor, with a gradient for whatever placed them."""
+    edges = source = as_tensor(found, x.mesh)
+    if _is_tracked(bins):
+        source = as_tensor(bins)
+    elif not np.ndim(on_host(bins)):
+        if _is_tracked(limits):
+            source = linspace(limits[0], limits[1], len(found))
+        elif limits is None and x.size and needs_grad(x):
+            source = linspace(x.min(), x.max(), len(found))
+    return record(edges._data, (gathered(source), unchanged))
+
+
+def _widths(edges: Tensor) -> Tensor:
+    return cast(dk.diff(edges), _DOUBLE)
 
 
 @op
@@ -46,7 +75,8 @@ def histogram_bin_edges(
 ) -> Tensor:
     """The edges that `histogram` would use."""
     x, weights = _sample("histogram_bin_edges", x, weights)
-    return as_tensor(bins_for(_flat(x), bins, range, weights is not None).edges, x.mesh)
+    chosen = bins_for(_flat(x.detach()), bins, range, weights is not None)
+    return _edges(chosen.edges, x, bins, range)
 
 
 @op
@@ -59,16 +89,16 @@ def histogram(
 ) -> tuple[Tensor, Tensor]:
     """The counts in each bin, and the edges. `bins` is a number, edges, or a rule such as "fd"."""
     x, weights = _sample("histogram", x, weights)
-    flat = _flat(x)
+    flat = _flat(x.detach())
     chosen = bins_for(flat, bins, range, weights is not None)
-    edges = chosen.edges
+    edges = _edges(chosen.edges, x, bins, range)
     if weights is None:
         counts = chosen.counts(flat)
     else:
-        counts = _binned([x], [edges], weights).astype(weights.dtype)
+        counts = _binned([x], [chosen.edges], weights).astype(weights.dtype)
     if density:
-        counts = counts / np.diff(edges).astype(float) / counts.sum()
-    return counts, as_tensor(edges, x.mesh)
+        counts = counts / _widths(edges) / counts.sum()
+    return counts, edges
 
 
 def _columns(sample: Any) -> Sequence[Tensor]:
@@ -83,19 +113,22 @@ def _columns(sample: Any) -> Sequence[Tensor]:
     return [cast(x, dtype) for x in columns]
 
 
-def _grid(columns: Sequence[Tensor], bins: Any, limits: Any) -> list[np.ndarray]:
+def _edges_along(x: Tensor, bins: Any, limits: Any) -> Tensor:
+    own, ends = on_host(bins), on_host(limits)
+    sample = ends_of(x.detach(), own if np.ndim(own) else ends)[:, None]
+    return _edges(np.histogramdd(sample, [own], [ends])[1][0], x, bins, limits)
+
+
+def _grid(columns: Sequence[Tensor], bins: Any, limits: Any) -> list[Tensor]:
     """The edges along each dimension."""
     count = len(columns)
-    bins = bins if isinstance(bins, list) or np.ndim(bins) else [bins] * count
+    bins = bins if isinstance(bins, list | tuple) or np.ndim(bins) else [bins] * count
     limits = [None] * count if limits is None else limits
     if len(bins) != count or len(limits) != count:
         raise ValueError(
             f"histogramdd: bins and range need an entry for each of {count} dimensions"
         )
-    return [
-        np.histogramdd(ends_of(x, own if np.ndim(own) else ends)[:, None], [own], [ends])[1][0]
-        for x, own, ends in zip(columns, bins, limits)
-    ]
+    return [_edges_along(x, bins[i], limits[i]) for i, x in enumerate(columns)]
 
 
 @op(step=False)
@@ -109,11 +142,16 @@ def histogramdd(
     """The histogram of points, given as rows or as a list of coordinates; and a list of edges."""
     checked = [_sample("histogramdd", x, weights) for x in _columns(sample)]
     columns, weights = [x for x, _ in checked], checked[0][1]
-    edges = _grid(columns, on_host(bins), on_host(range))
-    counts = _binned(columns, edges, weights).astype(_DOUBLE)
+    if weights is not None and weights.dtype.kind == "c":
+        raise TypeError(f"histogramdd: weights must be real, not {weights.dtype}")
+    edges = _grid(columns, bins, range)
+    # Integer weights too are added as floats, so that their sum cannot wrap around.
+    weights = None if weights is None else cast(weights, _DOUBLE)
+    counts = _binned(columns, on_host(edges), weights).astype(_DOUBLE)
     if density:
-        counts = counts / math.prod(np.ix_(*map(np.diff, edges))) / counts.sum()
-    return counts, [as_tensor(own, counts.mesh) for own in edges]
+        volumes = functools.reduce(lambda a, b: a[..., None] * b, map(_widths, edges))
+        counts = counts / volumes / counts.sum()
+    return counts, edges
 
 
 @op
@@ -126,8 +164,7 @@ def histogram2d(
     weights: Operand = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The histogram of the points `(x, y)`, and the edges along `x` and along `y`."""
-    bins = on_host(bins)
-    if np.iterable(bins) and len(bins) > 2:  # type: ignore[arg-type]
+    if np.iterable(on_host(bins)) and len(bins) > 2:
         bins = [bins, bins]
     counts, (across, along) = histogramdd([x, y], bins, range, density, weights)
     return counts, across, along

@@ -62,7 +62,7 @@ def intersect1d(
 def setdiff1d(ar1: Operand, ar2: Operand, assume_unique: bool = False) -> Tensor:
     """The distinct values of `ar1` that are not in `ar2`; in order, unless `assume_unique`."""
     a, b = as_tensors(ar1, ar2)
-    values = a.detach().ravel() if assume_unique else unique(a)
+    values = a.ravel() if assume_unique else unique(a)
     return dealt(values[isin(values, b, invert=True)]).copy()
 
 

@@ -5,6 +5,7 @@ import operator
 import numpy as np
 
 from distkit.devices.base import Array
+from distkit.devices.dtypes import INEXACT
 from distkit.layout.layouts import replicated
 from distkit.ops.core.arguments import Indices, Operand
 from distkit.ops.core.broadcasting import broadcast_layout, spread
@@ -34,7 +35,7 @@ def tally(labels: Tensor, length: int, weights: Tensor | None = None) -> Tensor:
         form = gradient_form(bins, INDEX, labels._data.layout)
         return Tensor(settle(blockwise(labels.mesh, *form, _count, labels._data)))
     layout = broadcast_layout([labels._data.layout, weights._data.layout])
-    wide = np.promote_types(weights.dtype, np.float64) if weights.dtype.kind in "fc" else INDEX
+    wide = np.promote_types(weights.dtype, np.float64) if weights.dtype.kind in INEXACT else INDEX
     return added_at(bins, [spread(labels, layout)], cast(weights, wide))
 
 

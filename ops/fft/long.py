@@ -17,6 +17,7 @@ from distkit.layout.layouts import Layout, balanced
 from distkit.ops.core.movement import rebalanced
 from distkit.ops.core.operands import cast
 from distkit.ops.core.planning import planned
+from distkit.ops.creation import positions
 from distkit.ops.fft.lines import OPPOSITE_NORM, Step, on_lines
 from distkit.storage.sharded import Slot, compute
 from distkit.tensors import Tensor
@@ -28,6 +29,8 @@ def across_shards(x: Tensor, step: Step) -> Tensor:
     x = cast(x.moveaxis(axis, -1), np.result_type(x.dtype, 1j))
     if kind == "irfft":
         half = _resized(x, points // 2 + 1)
+        # A term that is its own mirror image is real, whatever its imaginary part holds.
+        half = dk.where(2 * positions(half, half.ndim - 1) % points == 0, half.real, half)
         x = dk.concat([half, dk.conj(dk.flip(half[..., 1 : (points + 1) // 2], -1))], -1)
     x = _transformed(_resized(x, points), kind.startswith("i"), norm)
     return (x.real if kind == "irfft" else x[..., : step.length]).moveaxis(-1, axis)

@@ -1,17 +1,22 @@
 """`convolve` and `correlate`: windows of the longer vector, times the shorter one."""
 
+import math
+from collections.abc import Callable
 from typing import Any, Literal
+
+import numpy as np
 
 import distkit as dk
 from distkit.ops.core.arguments import Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import gathered
-from distkit.ops.core.operands import as_tensors
-from distkit.ops.creation import positions
+from distkit.ops.core.operands import as_tensors, cast
+from distkit.ops.core.recording import record, unchanged
 from distkit.ops.linalg.vectors import conjugated
 from distkit.tensors import Tensor
 
 Mode = Literal["full", "same", "valid"]
+Slide = Callable[[Tensor, Tensor], Tensor]
 
 
 def _vectors(name: str, a: Any, v: Any, mode: str) -> tuple[Tensor, Tensor]:
@@ -25,17 +30,52 @@ def _vectors(name: str, a: Any, v: Any, mode: str) -> tuple[Tensor, Tensor]:
 
 def _slid(signal: Tensor, taps: Tensor, mode: str, lead: int) -> Tensor:
     """The products of `taps` with each window. In mode "same", `lead` zeros go first."""
-    reach = len(taps) - 1
+    reach, taps = len(taps) - 1, gathered(taps)
     widths = {"full": (reach, reach), "same": (lead, reach - lead), "valid": None}[mode]
-    padded, taps = dk.pad(signal, widths) if widths else signal, gathered(taps)
-    windows, is_finite = dk.sliding_window_view(padded, len(taps)), dk.isfinite(taps)
-    sums = windows @ taps
-    if not widths or is_finite.all():
+
+    def slide(values: Tensor, weights: Tensor) -> Tensor:
+        padded = dk.pad(values, widths) if widths else values
+        return dk.sliding_window_view(padded, len(weights)) @ weights
+
+    sums = slide(signal, taps)
+    if not widths or dk.isfinite(taps).all():
         return sums
-    # A NaN or an infinity must not spoil the sums in which it meets only the padding.
-    wild, starts = dk.flatnonzero(~is_finite), positions(sums, 0) - widths[0]
-    meets = (starts + wild[-1] >= 0) & (starts + wild[0] < len(signal))
-    return dk.where(meets, sums, windows @ dk.where(is_finite, taps, 0))
+    # A tap that is not finite has made NaN of the padding's zeros, which stand for no term at all.
+    signal, taps = (cast(x.detach(), sums.dtype) for x in (signal, taps))
+    with np.errstate(invalid="ignore"):
+        mended = slide(signal, dk.nan_to_num(taps, posinf=1, neginf=-1))
+        for values, weights, infinity in _real_products(signal, taps):
+            mended = mended + _unbounded_sums(slide, values, weights, infinity, sums.dtype)
+    return record(mended._data, (sums, unchanged))
+
+
+def _real_products(a: Tensor, b: Tensor) -> list[tuple[Tensor, Tensor, complex]]:
+    """The real factors that make up `a * b`, each pair with what its product adds if infinite."""
+    if a.dtype.kind != "c":
+        return [(a, b, math.inf)]
+    real, imaginary = complex(math.inf, 0), complex(0, math.inf)
+    return [
+        (a.real, b.real, real),
+        (a.imag, b.imag, -real),
+        (a.real, b.imag, imaginary),
+        (a.imag, b.real, imaginary),
+    ]
+
+
+def _unbounded_sums(
+    slide: Slide, values: Tensor, weights: Tensor, infinity: complex, dtype: np.dtype
+) -> Tensor:
+    """The sums of the terms whose weight is not finite: infinite if their signs agree, else NaN."""
+
+    def signs(x: Tensor) -> Tensor:
+        return (x > 0) * 1.0 - (x < 0)
+
+    is_wild = ~dk.isfinite(weights) * 1.0
+    terms = slide(dk.ones_like(values, float), is_wild)
+    balance = slide(signs(values), signs(weights) * is_wild)
+    nan = complex(0, math.nan) if infinity.imag else math.nan
+    outcomes = [dtype.type(each) for each in (0, infinity, -infinity, nan)]
+    return dk.select([terms == 0, balance == terms, balance == -terms], outcomes[:3], outcomes[3])
 
 
 @op

@@ -68,21 +68,32 @@ def choose(
     return result
 
 
+def _conditions(x: Tensor, condlist: Any) -> list[Any]:
+    """NumPy's rule: a sequence of single truth values is one condition, unless `x` is 0-d."""
+    if not isinstance(condlist, list | tuple):
+        return [condlist] if np.ndim(condlist) <= min(x.ndim, 1) else _entries(condlist)
+    first = condlist[0]
+    is_array = isinstance(first, list | np.ndarray) or (hasattr(first, "ndim") and first.ndim > 0)
+    return list(condlist) if is_array or not x.ndim else [condlist]
+
+
 @op
-def piecewise(x: Operand, condlist: Any, funclist: Any) -> Tensor:
+def piecewise(x: Operand, condlist: Any, funclist: Any, *args: Any) -> Tensor:
     """Where a condition holds, its number, or its function of those elements; 0 elsewhere.
 
-    Later conditions prevail. One more entry in `funclist` is for where none holds.
+    Later conditions prevail. One more entry in `funclist` is for where none holds. The functions
+    also get `args`.
     """
     x = as_tensor(x)
-    is_single = not isinstance(condlist, list | tuple) and np.ndim(condlist) == x.ndim
-    given = [condlist] if is_single else _entries(condlist)
-    masks = [cast(as_tensor(mask, x.mesh), np.dtype(bool)) for mask in given]
+    masks = [cast(as_tensor(mask, x.mesh), np.dtype(bool)) for mask in _conditions(x, condlist)]
     if len(funclist) == len(masks) + 1:
         masks.append(select(masks, [False] * len(masks), True))
     if len(funclist) != len(masks):
         raise ValueError(f"piecewise: {len(funclist)} functions for {len(masks)} conditions")
     result = zeros_like(x)
     for mask, piece in zip(masks, funclist):
-        result[mask] = piece(x[mask]) if callable(piece) else piece
+        if not callable(piece):
+            result[mask] = piece
+        elif (chosen := x[mask]).size:
+            result[mask] = piece(chosen, *args)
     return result

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from distkit.devices.dtypes import float_limits
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.core.arguments import checked_device
 from distkit.ops.core.declaration import op
@@ -76,7 +77,7 @@ def can_cast(source: Any, to: Any, casting: Any = "safe") -> bool:
 @op(check=False)
 def finfo(dtype: Any) -> Any:
     """NumPy's limits for a float or complex dtype, or for that of a tensor."""
-    return np.finfo(_dtype(dtype))
+    return float_limits(_dtype(dtype))
 
 
 @op(check=False)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import distkit as dk
-from distkit.ops.core.arguments import Casting, DType
+from distkit.devices.dtypes import known_to_numpy
+from distkit.ops.core.arguments import Casting, DType, checked_dtype
 from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensors, cast
 from distkit.ops.core.recording import snapshot
@@ -40,8 +41,12 @@ def einsum(
     subscripts, arrays = _in_letters(operands)
     tensors = as_tensors(*arrays)
     # NumPy checks the subscripts and the casts, on operands of one element.
-    small = [np.zeros((1,) * x.ndim, x.dtype) for x in tensors]
-    dtype = np.einsum(subscripts, *small, dtype=dtype, casting=casting).dtype
+    small = [np.zeros((1,) * x.ndim, known_to_numpy(x.dtype)) for x in tensors]
+    asked = None if dtype is None else checked_dtype(dtype)
+    probe = None if asked is None else known_to_numpy(asked)
+    found = np.einsum(subscripts, *small, dtype=probe, casting=casting).dtype
+    is_uniform = all(x.dtype == tensors[0].dtype for x in tensors)
+    dtype = asked if asked is not None else tensors[0].dtype if is_uniform else found
     inputs, wanted = _labels(subscripts, [x.ndim for x in tensors])
     lengths = _lengths(inputs, tensors)
     terms = [_simplified(cast(x, dtype), labels, lengths) for x, labels in zip(tensors, inputs)]

@@ -1,18 +1,35 @@
-"""Kernels that put one block in order along its last axis."""
+"""Kernels that put one block in order along its last axis, and search it."""
 
 import numpy as np
 
 from distkit.devices.base import Array
+from distkit.devices.dtypes import FLOATS, is_bfloat16
+from distkit.devices.keys import keys_of
 from distkit.ops.indexing.points import INDEX
-from distkit.ops.order.keys import keys_of
 from distkit.storage.sharded import Slot
 
 # Below this length, building packed keys costs more than it saves.
 _PACKED_FROM = 1 << 9
 
 
+def needs_keys(slot: Slot, dtype: np.dtype) -> bool:
+    """Whether the device would put such values in the wrong order.
+
+    CuPy sorts a float vector by its bits, so a NaN with the sign bit comes first, and it compares
+    float32 subnormals as zeros. NumPy's sort does not know that bfloat16 has NaNs.
+    """
+    return is_bfloat16(dtype) or (slot.device.kind != "cpu" and dtype.kind in FLOATS)
+
+
+def comparable(slot: Slot, block: Array) -> Array:
+    """What the device can sort and compare in place of `block`."""
+    return keys_of(slot.xp, block) if needs_keys(slot, block.dtype) else block
+
+
 def sorted_block(slot: Slot, block: Array, stable: bool = False) -> Array:
     """A kernel: a copy, sorted along the last axis."""
+    if block.size and needs_keys(slot, block.dtype):
+        return slot.xp.take_along_axis(block, block_order(slot, block), -1)
     result = slot.device.clone(block)
     if result.size:
         result.sort()
@@ -29,7 +46,7 @@ def block_order(slot: Slot, block: Array) -> Array:
     if not block.size:
         return slot.device.empty(block.shape, INDEX)
     if slot.device.kind != "cpu" or block.itemsize != 4 or not _PACKED_FROM <= length < 1 << 32:
-        return xp.ascontiguousarray(xp.argsort(block, -1, kind="stable"))
+        return xp.ascontiguousarray(xp.argsort(comparable(slot, block), -1, kind="stable"))
     # With its place in the low bits no key equals another, so NumPy's vectorised sort will do.
     packed = keys_of(xp, block).astype(np.uint64)
     packed <<= 32
@@ -37,3 +54,13 @@ def block_order(slot: Slot, block: Array) -> Array:
     packed.sort()
     packed &= 0xFFFFFFFF
     return packed.view(INDEX)
+
+
+def places_in(slot: Slot, run: Array, values: Array, side: str = "left") -> Array:
+    """A kernel: `searchsorted` in a sorted block, for values of its dtype from any device."""
+    if not run.size or not values.size:
+        return slot.device.zeros(values.shape, INDEX)
+    wanted = slot.device.put(values).reshape(-1)
+    if slot.device.kind == "cpu":  # a GPU's `xp` makes the keys as it searches
+        run, wanted = comparable(slot, run), comparable(slot, wanted)
+    return slot.xp.searchsorted(run, wanted, side=side).reshape(values.shape)

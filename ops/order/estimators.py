@@ -5,6 +5,7 @@ The continuous ones are those of Hyndman and Fan (1996), under NumPy's names.
 
 from typing import Literal
 
+from distkit.ops.core.operands import cast
 from distkit.ops.elementwise.functions import select
 from distkit.ops.elementwise.ufuncs import ceil, floor, rint
 from distkit.tensors import Tensor
@@ -39,6 +40,7 @@ _ALPHA_AND_BETA = {
 
 def place_of(method: str, count: Tensor, q: Tensor) -> Tensor:
     """The fractional index of the quantile `q` among `count` sorted elements, not yet clipped."""
+    count, last = cast(count, q.dtype), cast(count - 1, q.dtype)
     if method in _ALPHA_AND_BETA:
         alpha, beta = _ALPHA_AND_BETA[method]
         return count * q + (alpha + q * (1 - alpha - beta)) - 1
@@ -48,7 +50,7 @@ def place_of(method: str, count: Tensor, q: Tensor) -> Tensor:
         place = count * q - 1
         halfway = 0.5 * (method == "averaged_inverted_cdf")
         return select(place == floor(place), floor(place) + halfway, ceil(place))
-    place = (count - 1) * q
+    place = last * q
     if method == "midpoint":
         return (floor(place) + ceil(place)) / 2
     rounding = {"lower": floor, "higher": ceil, "nearest": rint}.get(method)

@@ -9,8 +9,8 @@ import numpy as np
 from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
 from distkit.ops.indexing.points import INDEX
-from distkit.ops.order.blocks import block_order, sorted_block
-from distkit.ops.order.selecting import places_in, values_at
+from distkit.ops.order.blocks import block_order, needs_keys, places_in, sorted_block
+from distkit.ops.order.selecting import values_at
 from distkit.storage.route import Counts, carry_runs
 from distkit.storage.sharded import Sharded, Slot, compute, per_block, slots
 
@@ -49,12 +49,13 @@ def _taken(slot: Slot, block: Array, order: Array) -> Array:
     return block[order]
 
 
-def _merges(slot: Slot, arrivals: list[Counts]) -> bool:
-    return slot.device.kind == "cpu" and len(arrivals[slot.position]) <= _FEW_RUNS
+def _merges(slot: Slot, runs: Array, arrivals: list[Counts]) -> bool:
+    is_numpys = slot.device.kind == "cpu" and not needs_keys(slot, runs.dtype)
+    return is_numpys and len(arrivals[slot.position]) <= _FEW_RUNS
 
 
 def _merged(slot: Slot, runs: Array, arrivals: list[Counts], stable: bool) -> Array:
-    if not _merges(slot, arrivals):
+    if not _merges(slot, runs, arrivals):
         return sorted_block(slot, runs, stable)
     runs.sort(kind="stable")
     return runs
@@ -84,7 +85,7 @@ def line_order(data: Sharded) -> Sharded:
     order = carry_runs(order, *swaps)
 
     def merged(slot: Slot, arrived: Array, places: Array) -> Array:
-        is_few = _merges(slot, swaps[1])
+        is_few = _merges(slot, arrived, swaps[1])
         return places[arrived.argsort(kind="stable") if is_few else block_order(slot, arrived)]
 
     return compute(mesh, layout, INDEX, merged, runs, order)

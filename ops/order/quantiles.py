@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from distkit.devices.dtypes import INEXACT, known_to_numpy
 from distkit.ops.core.arguments import Ints, Operand, checked_axes
 from distkit.ops.core.broadcasting import broadcast_layout, spread
 from distkit.ops.core.declaration import op
@@ -46,14 +47,14 @@ def _neighbours(
     """The elements of ranks `low` and `high` among the first `count`; NaN if one counts."""
     ranks = maximum(minimum(concat([low, high], -1), count - 1), 0)
     found = _ranked(lines, cast(ranks, INDEX))
-    if found.dtype.kind in "fc" and not omit_nan:
-        found = select(isnan(lines).any(-1, keepdims=True), np.nan, found)
+    if found.dtype.kind in INEXACT and not omit_nan:
+        found = select(isnan(lines).any(-1, keepdims=True), found.dtype.type(np.nan), found)
     return found[..., : low.shape[-1]], found[..., low.shape[-1] :]
 
 
 def _counts(lines: Tensor, omit_nan: bool) -> Tensor:
     """How many elements of each line count, along a last axis of length 1."""
-    if not omit_nan or lines.dtype.kind not in "fc":
+    if not omit_nan or lines.dtype.kind not in INEXACT:
         return as_tensor(np.full((1,) * lines.ndim, lines.shape[-1]), lines.mesh)
     counts = (lines == lines).sum(-1, keepdims=True)
     warn_where(counts == 0, "All-NaN slice encountered")
@@ -76,7 +77,9 @@ def _median(x: Any, axis: Any, keepdims: bool, omit_nan: bool) -> Tensor:
 
 def _interpolated(lines: Tensor, q: Tensor, method: str, omit_nan: bool, dtype: Any) -> Tensor:
     count = _counts(lines, omit_nan)
-    place = place_of(method, count, q)
+    # NumPy finds the place in `q`'s precision: a float32 0.7 of 10 is 7, not a little less.
+    is_narrow = q.dtype.kind == "f" and lines.shape[-1] <= float(np.finfo(q.dtype).max)
+    place = cast(place_of(method, count, q if is_narrow else cast(q, _DOUBLE)), _DOUBLE)
     below = floor(place.detach())
     above = below if method in DISCRETE else below + 1
     low, high = _neighbours(lines, count, below, above, omit_nan)
@@ -106,8 +109,11 @@ def _weighted(lines: Tensor, weights: Tensor, q: Tensor, omit_nan: bool) -> Tens
 def _result_dtype(name: str, x: Tensor, q: Any, method: str, weights: Any) -> np.dtype:
     """NumPy's dtype; and its errors, on every rank."""
     levels = q.numpy() if type(q) is Tensor else q
+    levels = levels.astype(known_to_numpy(levels.dtype)) if hasattr(levels, "astype") else levels
     options: Any = {"method": method, "weights": None if weights is None else np.ones(1)}
-    return np.asarray(getattr(np, name)(np.ones(1, x.dtype), levels, **options)).dtype
+    own = known_to_numpy(x.dtype)
+    found = np.asarray(getattr(np, name)(np.ones(1, own), levels, **options)).dtype
+    return x.dtype if found == own else found
 
 
 def _quantile(
@@ -116,7 +122,7 @@ def _quantile(
     x, levels = as_tensors(x, q)
     dtype, axes = _result_dtype(name, x, q, method, weights), checked_axes(axis, x.ndim)
     shape, omit_nan = levels.shape, name.startswith("nan")
-    levels = gathered(levels).ravel()
+    levels = cast(gathered(levels).ravel(), known_to_numpy(levels.dtype))
     levels = levels / 100 if name.endswith("percentile") else levels
     if method == "linear" and levels.dtype.kind != "f":
         method = "lower"  # 0 and 1 name elements, which arithmetic would round or turn to NaN
@@ -130,7 +136,7 @@ def _quantile(
             raise IndexError(f"{name}: axes {axes} of shape {x.shape} hold no elements")
         result = lines.mean(-1, keepdims=True).broadcast_to((*lines.shape[:-1], levels.size))
     elif weights is None:
-        result = _interpolated(lines, cast(levels, _DOUBLE), method, omit_nan, dtype)
+        result = _interpolated(lines, levels, method, omit_nan, dtype)
     else:
         result = _weighted(lines, weights, levels, omit_nan)
     result = result.moveaxis(-1, 0)

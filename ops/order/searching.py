@@ -5,13 +5,15 @@ from typing import Literal
 import numpy as np
 
 from distkit.devices.base import Array
+from distkit.devices.dtypes import known_to_numpy
 from distkit.layout.layouts import balanced
 from distkit.ops.core.arguments import Indices, Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.movement import gathered, relayout
 from distkit.ops.core.operands import as_tensor, as_tensors, cast
 from distkit.ops.indexing.points import INDEX
-from distkit.ops.order.selecting import count_before, places_in
+from distkit.ops.order.blocks import places_in
+from distkit.ops.order.selecting import count_before
 from distkit.storage.route import Route
 from distkit.storage.sharded import Slot, compute
 from distkit.tensors import Tensor
@@ -56,7 +58,7 @@ def searchsorted(
         if (order := as_tensor(sorter, table.mesh)).shape != table.shape:
             raise ValueError(f"searchsorted: sorter has shape {order.shape}, x {table.shape}")
         table = table.take(order)
-    dtype = np.promote_types(table.dtype, values.dtype)
+    dtype = np.promote_types(known_to_numpy(table.dtype), known_to_numpy(values.dtype))
     table, values = cast(table, dtype), cast(values, dtype)
     if table.split is None or not table.size:
         return _in_replicated(gathered(table), values, side)

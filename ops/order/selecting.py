@@ -7,25 +7,17 @@ import numpy as np
 
 from distkit.devices.base import Array
 from distkit.devices.cpu import HOST
+from distkit.devices.keys import key_dtype, values_of
 from distkit.layout.layouts import terms
 from distkit.ops.elementwise.functions import extremes
 from distkit.ops.indexing.points import INDEX
-from distkit.ops.order.blocks import sorted_block
-from distkit.ops.order.keys import key_dtype, values_of
+from distkit.ops.order.blocks import places_in, sorted_block
 from distkit.storage.deferred import Deferred
 from distkit.storage.sharded import Sharded, Slot, compute, per_block, ragged
 from distkit.storage.terms import settle
 
 _SAMPLE = 1 << 15  # elements
 _MOST_RANGES = 5  # each costs a pass over the data
-
-
-def places_in(slot: Slot, run: Array, values: Array, side: str = "left") -> Array:
-    """A kernel: `searchsorted` in a sorted block, for values of its dtype from any device."""
-    if not run.size or not values.size:
-        return slot.device.zeros(values.shape, INDEX)
-    places = slot.xp.searchsorted(run, slot.device.put(values).reshape(-1), side=side)
-    return places.reshape(values.shape)
 
 
 def count_before(runs: Sharded, values: Array, side: str = "left") -> Sharded:

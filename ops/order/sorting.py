@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from distkit.devices.dtypes import INEXACT, known_to_numpy
 from distkit.ops.core.arguments import Ints, Operand
 from distkit.ops.core.broadcasting import broadcast_layout, spread
 from distkit.ops.core.declaration import op
@@ -26,14 +27,14 @@ def _along(name: str, x: Any, axis: int | None) -> tuple[Tensor, int]:
     return (ravel(x), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim, name))
 
 
-def _is_stable(kind: Any, stable: bool | None) -> bool:
-    np.empty(0).sort(kind=kind, stable=stable)  # for NumPy's errors
+def _is_stable(kind: Any, order: Any, stable: bool | None) -> bool:
+    np.empty(0).sort(kind=kind, order=order, stable=stable)  # for NumPy's errors
     return bool(stable) or (kind or "q")[0].lower() in "ms"
 
 
 def _turned(x: Tensor) -> Tensor:
     """Values in the opposite order, but for NaN, which stays last. It is its own inverse."""
-    return -x if x.dtype.kind in "fc" else ~x
+    return -x if x.dtype.kind in INEXACT else ~x
 
 
 def _real_keys(x: Tensor) -> list[Tensor]:
@@ -73,6 +74,7 @@ def sort(
     x: Operand,
     axis: int | None = -1,
     kind: Kind | None = None,
+    order: Any = None,
     *,
     stable: bool | None = None,
     descending: bool = False,
@@ -80,8 +82,9 @@ def sort(
     """`x` sorted along `axis`, or flattened and sorted. NaNs come last, also if `descending`.
 
     Shards keep their lengths, however many values are equal. `x.sort()` sorts in place.
+    `order` names fields, which no tensor has, so it must be None.
     """
-    (x, along), stable = _along("sort", x, axis), _is_stable(kind, stable)
+    (x, along), stable = _along("sort", x, axis), _is_stable(kind, order, stable)
     return _turned(_sorted(_turned(x), along, stable)) if descending else _sorted(x, along, stable)
 
 
@@ -90,12 +93,13 @@ def argsort(
     x: Operand,
     axis: int | None = -1,
     kind: Kind | None = None,
+    order: Any = None,
     *,
     stable: bool | None = None,
     descending: bool = False,
 ) -> Tensor:
     """The indices that sort `x`. The order is always stable, and so the same on any layout."""
-    _is_stable(kind, stable)
+    _is_stable(kind, order, stable)
     x = as_tensor(x, borrow=True).detach()
     x, along = _along("argsort", x if x.ndim else ravel(x), axis)
     return order_by([_turned(x) if descending else x], along)
@@ -118,12 +122,14 @@ def lexsort(keys: Any, axis: int = -1) -> Tensor:
 def sort_complex(x: Operand) -> Tensor:
     """`x` sorted along its last axis, as complex numbers."""
     result = sort(x)
-    return cast(result, np.sort_complex(np.ones(1, result.dtype)).dtype)
+    return cast(result, np.sort_complex(np.ones(1, known_to_numpy(result.dtype))).dtype)
 
 
-def _check_kth(name: str, x: Any, kth: Any, axis: int | None, kind: Any) -> tuple[Tensor, int]:
+def _check_kth(
+    name: str, x: Any, kth: Any, axis: int | None, kind: Any, order: Any
+) -> tuple[Tensor, int]:
     (x, along), places = _along(name, x, axis), np.asarray(kth)
-    np.zeros(1).partition(np.zeros_like(places), kind=kind)  # for NumPy's errors
+    np.zeros(1).partition(np.zeros_like(places), kind=kind, order=order)  # for NumPy's errors
     length = x.shape[along]
     if x.size and ((places < -length) | (places >= length)).any():
         raise ValueError(f"{name}: kth={kth} is out of bounds for an axis of length {length}")
@@ -132,18 +138,26 @@ def _check_kth(name: str, x: Any, kth: Any, axis: int | None, kind: Any) -> tupl
 
 @op
 def partition(
-    x: Operand, kth: Ints, axis: int | None = -1, kind: Literal["introselect"] = "introselect"
+    x: Operand,
+    kth: Ints,
+    axis: int | None = -1,
+    kind: Literal["introselect"] = "introselect",
+    order: Any = None,
 ) -> Tensor:
     """`x` with its `kth` elements in their sorted places, lesser ones before and the rest after.
 
     The result is wholly sorted: no other order would be the same on every layout.
     """
-    return sort(*_check_kth("partition", x, kth, axis, kind))
+    return sort(*_check_kth("partition", x, kth, axis, kind, order))
 
 
 @op(method=True)
 def argpartition(
-    x: Operand, kth: Ints, axis: int | None = -1, kind: Literal["introselect"] = "introselect"
+    x: Operand,
+    kth: Ints,
+    axis: int | None = -1,
+    kind: Literal["introselect"] = "introselect",
+    order: Any = None,
 ) -> Tensor:
     """The indices that `partition` `x`. For the few greatest or least, `topk` is quicker."""
-    return argsort(*_check_kth("argpartition", x, kth, axis, kind))
+    return argsort(*_check_kth("argpartition", x, kth, axis, kind, order))

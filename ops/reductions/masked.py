@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from distkit.devices.base import Array
+from distkit.devices.dtypes import INEXACT
 from distkit.errors import warn
 from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.broadcasting import aligned, check_broadcast
@@ -88,9 +89,9 @@ def _per(sums: Tensor, counts: Tensor) -> Tensor:
 
 def _dtypes(x: Tensor, dtype: Any) -> tuple[np.dtype, np.dtype]:
     """That of a mean, and the one to add in."""
-    own = x.dtype if x.dtype.kind in "fc" else np.dtype(np.float64)
+    own = x.dtype if x.dtype.kind in INEXACT else np.dtype(np.float64)
     result = own if dtype is None else checked_dtype(dtype)
-    return result, accumulator(result if result.kind in "fc" else np.float64)
+    return result, accumulator(result)
 
 
 def mean(x: Tensor, axis: Any, dtype: Any, keepdims: bool, where: Any) -> Tensor:
@@ -98,7 +99,8 @@ def mean(x: Tensor, axis: Any, dtype: Any, keepdims: bool, where: Any) -> Tensor
     counts = _counts(x, mask, axis, keepdims)
     warn_where(counts == 0, "Mean of empty slice")
     sums = total(x, axis, wide, keepdims, None, mask)
-    return cast(select(counts > 0, _per(sums, counts), np.nan), dtype)
+    means = _per(sums, counts)
+    return cast(select(counts > 0, means, np.nan) if wide.kind in INEXACT else means, dtype)
 
 
 def lost_freedom(ddof: float, correction: float | None) -> float:
@@ -106,6 +108,18 @@ def lost_freedom(ddof: float, correction: float | None) -> float:
     if correction is not None and ddof != 0:
         raise ValueError("ddof and correction can't be provided simultaneously.")
     return ddof if correction is None else correction
+
+
+def whole_variance(
+    x: Tensor, axis: Any, dtype: np.dtype, ddof: float, keepdims: bool, where: Any, center: Any
+) -> Tensor:
+    """The variance in an integer `dtype`. As in NumPy, the mean and each square are cut to it."""
+    mask = mask_for(x, where)
+    center = mean(x, axis, dtype, True, mask) if center is None else center
+    gaps, freedom = x - center, _counts(x, mask, axis, keepdims) - ddof
+    warn_where(freedom <= 0, "Degrees of freedom <= 0 for slice")
+    sums = total(real(gaps * gaps.conj()), axis, dtype, keepdims, None, mask)
+    return cast(sums / ufuncs.maximum(freedom, 0), dtype)
 
 
 def variance(
@@ -117,8 +131,12 @@ def variance(
     where: Any,
     center: Any,
     root: Elementwise | None = None,
+    unbounded: float = np.inf,
 ) -> Tensor:
-    """The variance about `center`, or about the mean if that is None; or its `root`."""
+    """The variance about `center`, or about the mean if that is None; or its `root`.
+
+    It is `unbounded` where the terms differ and no degree of freedom is left.
+    """
     mask, (result, wide) = mask_for(x, where), _dtypes(x, dtype)
     x = cast(filled(x, mask, 0), np.result_type(wide, 1j) if x.dtype.kind == "c" else wide)
     counts = _counts(x, mask, axis, True)
@@ -131,7 +149,9 @@ def variance(
     squares = real(gaps * gaps.conj()) if gaps.dtype.kind == "c" else gaps * gaps
     freedom = counts - ddof
     warn_where(freedom <= 0, "Degrees of freedom <= 0 for slice")
-    spread = select(freedom > 0, _per(squares.sum(axis, keepdims=True), freedom), np.nan)
+    sums = squares.sum(axis, keepdims=True)
+    undefined = select(sums > 0, sums.dtype.type(unbounded), np.nan)
+    spread = select(freedom > 0, _per(sums, freedom), undefined)
     spread = spread if root is None else apply(root, spread)
     spread = spread if keepdims else spread.squeeze(reduction(x, axis, False).axes)
     return cast(spread, np.empty(0, result).real.dtype if dtype is None else result)

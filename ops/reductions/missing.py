@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from distkit.devices.dtypes import FLOATS, INEXACT, dtype_of, float_limits
 from distkit.ops.core.arguments import DType, Ints, Operand
 from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, cast
@@ -15,11 +16,12 @@ from distkit.ops.reductions import masked
 from distkit.ops.reductions.products import combined, prod
 from distkit.ops.reductions.reducing import reduction
 from distkit.ops.reductions.scans import cumprod, cumsum
+from distkit.ops.reductions.variance import spread_of
 from distkit.tensors import Tensor
 
 
 def _has_nan(x: Tensor) -> bool:
-    return x.dtype.kind in "fc"
+    return x.dtype.kind in INEXACT
 
 
 def _replaced(x: Any, value: Any) -> Tensor:
@@ -35,8 +37,8 @@ def _present(x: Tensor, where: Any) -> Any:
 
 
 def _require_inexact(x: Tensor, dtype: Any) -> None:
-    if _has_nan(x) and dtype is not None and np.dtype(dtype).kind not in "fc":
-        raise TypeError(f"if x is inexact, then dtype must be inexact, not {np.dtype(dtype)}")
+    if _has_nan(x) and dtype is not None and dtype_of(dtype).kind not in INEXACT:
+        raise TypeError(f"if x is inexact, then dtype must be inexact, not {dtype_of(dtype)}")
 
 
 @op
@@ -94,6 +96,11 @@ def nanmean(
     return x.mean(axis, dtype, keepdims=keepdims, where=_present(x, where))
 
 
+def _unbounded(x: Tensor) -> float:
+    """What NumPy's `nanvar` gives where no degree of freedom is left."""
+    return np.nan if _has_nan(x) else np.inf
+
+
 @op
 def nanvar(
     x: Operand,
@@ -109,7 +116,7 @@ def nanvar(
     """The variance of what is not NaN."""
     x, ddof = as_tensor(x), masked.lost_freedom(ddof, correction)
     _require_inexact(x, dtype)
-    return x.var(axis, dtype, ddof=ddof, keepdims=keepdims, where=_present(x, where), mean=mean)
+    return spread_of(x, axis, dtype, ddof, keepdims, _present(x, where), mean, False, _unbounded(x))
 
 
 @op
@@ -127,7 +134,7 @@ def nanstd(
     """The square root of `nanvar`."""
     x, ddof = as_tensor(x), masked.lost_freedom(ddof, correction)
     _require_inexact(x, dtype)
-    return x.std(axis, dtype, ddof=ddof, keepdims=keepdims, where=_present(x, where), mean=mean)
+    return spread_of(x, axis, dtype, ddof, keepdims, _present(x, where), mean, True, _unbounded(x))
 
 
 def _never_chosen(name: str, x: Tensor) -> Any:
@@ -145,7 +152,7 @@ def best_present(name: str, x: Any, axis: Any, keepdims: bool, initial: Any, whe
         return choose(axis, keepdims=keepdims, initial=initial, where=where)
     loser = None if initial is None else _never_chosen(name, x)
     best = choose(axis, keepdims=keepdims, initial=loser, where=where)
-    best = select(_present(x, where).any(axis, keepdims=keepdims), best, np.nan)
+    best = select(_present(x, where).any(axis, keepdims=keepdims), best, x.dtype.type(np.nan))
     return masked.starting_from(initial, getattr(ufuncs, f"f{name}"), best)
 
 
@@ -201,7 +208,7 @@ def nanargmax(x: Operand, axis: int | None = None, *, keepdims: bool = False) ->
 
 
 def _finite(x: Tensor, nan: Any, posinf: Any, neginf: Any) -> Tensor:
-    limits = np.finfo(x.dtype)
+    limits = float_limits(x.dtype)
     high, low = limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
     result = x
     for found, value in ((x != x, nan), (x == np.inf, high), (x == -np.inf, low)):
@@ -222,7 +229,7 @@ def nan_to_num(
     if x.dtype.kind == "c":
         parts = [_finite(part(x), nan, posinf, neginf) for part in (real, imag)]
         result = parts[0] + 1j * parts[1]
-    elif x.dtype.kind == "f":
+    elif x.dtype.kind in FLOATS:
         result = _finite(x, nan, posinf, neginf)
     if copy:
         return fresh(result, x)

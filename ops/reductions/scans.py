@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.devices.base import Array, Device
+from distkit.devices.dtypes import INEXACT
 from distkit.layout.layouts import balanced, replicated, with_length
 from distkit.ops.core.arguments import DType, Operand
 from distkit.ops.core.declaration import op
@@ -26,7 +27,7 @@ from distkit.tensors import Tensor
 
 def neutral_of(name: str, dtype: np.dtype) -> Any:
     """The value of `dtype` that changes nothing when the associative ufunc `name` takes it in."""
-    if name in ("fmin", "fmax") and dtype.kind in "fc":
+    if name in ("fmin", "fmax") and dtype.kind in INEXACT:
         return dtype.type(np.nan)
     if name in ("minimum", "maximum", "fmin", "fmax"):
         return dtype.type(extremes(dtype)["min" in name])

@@ -9,10 +9,11 @@ import numpy as np
 from distkit.devices.base import Array
 from distkit.devices.dtypes import INEXACT
 from distkit.errors import warn
-from distkit.ops.core.arguments import DType, Ints, Operand
+from distkit.ops.core.arguments import DType, Ints, Operand, checked_dtype
 from distkit.ops.core.declaration import op
 from distkit.ops.core.operands import as_tensor, cast
 from distkit.ops.core.recording import frozen, record
+from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.applying import Elementwise, apply
 from distkit.ops.reductions import masked
 from distkit.ops.reductions.reducing import Reduction, reduction
@@ -80,7 +81,7 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
     """In two passes, the mean first, so that a large offset costs no digits."""
     over, own = reduction(x, axis, keepdims), x.dtype
     dtype = result_dtype(np.var, own, dtype)
-    wide = accumulator(dtype if dtype.kind in INEXACT else np.float64)
+    wide = accumulator(dtype)
     freedom = builtins.max(over.count - ddof, 0)
     if not freedom:
         warn("Degrees of freedom <= 0 for slice", RuntimeWarning)
@@ -113,6 +114,29 @@ def _slope(xp: Any, x: Any, middle: Any, scale: Any) -> Any:
     return (x - middle) * scale
 
 
+def spread_of(
+    x: Any,
+    axis: Any,
+    dtype: Any,
+    ddof: float,
+    keepdims: bool,
+    where: Any,
+    mean: Any,
+    root: bool,
+    unbounded: float = np.inf,
+) -> Tensor:
+    """`var`, or with `root`, `std`. `unbounded` is as for `masked.variance`."""
+    if dtype is not None and (whole := checked_dtype(dtype)).kind not in INEXACT:
+        result = masked.whole_variance(as_tensor(x), axis, whole, ddof, keepdims, where, mean)
+        if root and result.ndim:
+            raise TypeError(f"std: cannot cast the square roots to {whole}; use astype afterwards")
+        return cast(ufuncs.sqrt(result), whole) if root else result
+    if where is True and mean is None:
+        return _variance(as_tensor(x, borrow=True), axis, dtype, ddof, keepdims, root)
+    last = _DEVIATION if root else None
+    return masked.variance(as_tensor(x), axis, dtype, ddof, keepdims, where, mean, last, unbounded)
+
+
 @op(method=True)
 def var(
     x: Operand,
@@ -130,9 +154,7 @@ def var(
     Equal terms give exactly 0, with a gradient of 0. `correction` is another name for `ddof`.
     """
     ddof = masked.lost_freedom(ddof, correction)
-    if where is not True or mean is not None:
-        return masked.variance(as_tensor(x), axis, dtype, ddof, keepdims, where, mean)
-    return _variance(as_tensor(x, borrow=True), axis, dtype, ddof, keepdims, root=False)
+    return spread_of(x, axis, dtype, ddof, keepdims, where, mean, root=False)
 
 
 @op(method=True)
@@ -149,6 +171,4 @@ def std(
 ) -> Tensor:
     """The square root of `var`."""
     ddof = masked.lost_freedom(ddof, correction)
-    if where is not True or mean is not None:
-        return masked.variance(as_tensor(x), axis, dtype, ddof, keepdims, where, mean, _DEVIATION)
-    return _variance(as_tensor(x, borrow=True), axis, dtype, ddof, keepdims, root=True)
+    return spread_of(x, axis, dtype, ddof, keepdims, where, mean, root=True)

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from distkit.devices.dtypes import FLOATS
 from distkit.errors import warn
 from distkit.layout.layouts import Layout, with_length
 from distkit.layout.plans import full_box
@@ -35,11 +36,12 @@ _PERIODS = {
 
 @op(method=True)
 def pad(
-    x: Operand, pad_width: Indices, mode: Mode = "constant", *, constant_values: Operand = 0
+    x: Operand, pad_width: Indices, mode: Mode = "constant", *, constant_values: Operand = None
 ) -> Tensor:
     """Extend the axes as `np.pad` does. Padding the split axis gives a balanced result.
 
-    `mode` is "constant", "edge", "reflect", "symmetric" or "wrap".
+    `mode` is "constant", "edge", "reflect", "symmetric" or "wrap". Only the first takes
+    `constant_values`, which are 0 unless given.
     """
     x = as_tensor(x, mesh_of([x, constant_values]))
     if mode not in ("constant", "edge", *_PERIODS):
@@ -52,7 +54,10 @@ def pad(
         raise TypeError(f"pad: pad_width must be integers, not {pad_width!r}")
     if np.any(widths < 0):
         raise ValueError(f"pad: pad_width cannot be negative: {pad_width!r}")
-    constants = _constants(x, as_tensor(constant_values, x.mesh), mode)
+    if constant_values is not None and mode != "constant":
+        raise ValueError(f"pad: mode {mode!r} takes no constant_values; leave out one of the two")
+    given = x.dtype.type(0) if constant_values is None else constant_values
+    constants = _constants(x, as_tensor(given, x.mesh))
     result = x
     for axis, (before, after) in enumerate(np.broadcast_to(widths, (x.ndim, 2)).tolist()):
         if before or after:
@@ -109,12 +114,8 @@ def _periodic(period: list[range], start: int, stop: int) -> Iterator[range]:
             position += len(rows)
 
 
-def _constants(x: Tensor, values: Tensor, mode: str) -> Tensor:
+def _constants(x: Tensor, values: Tensor) -> Tensor:
     """The value before and after each axis, in `x`'s dtype."""
-    if mode != "constant":
-        if values.numpy().any():
-            warn(f"pad: mode {mode!r} ignores constant_values; leave out one of the two")
-        return broadcast_to(as_tensor(x.dtype.type(0), x.mesh), (x.ndim, 2))
     if x.dtype.kind in "iu" and values.dtype != x.dtype:
         # A cast would make up an integer for NaN. NumPy checks one pair as it pads, and reads
         # several as Python numbers.
@@ -122,6 +123,6 @@ def _constants(x: Tensor, values: Tensor, mode: str) -> Tensor:
         if values.size <= 2:
             ends = [np.pad(np.empty(0, x.dtype), 1, constant_values=pair) for pair in ends]
         return as_tensor(np.array(ends, x.dtype).reshape(-1, 2), x.mesh)
-    if values.dtype.kind == "c" and x.dtype.kind == "f":
+    if values.dtype.kind == "c" and x.dtype.kind in FLOATS:
         warn("pad: the imaginary part of constant_values is lost", np.exceptions.ComplexWarning)
     return broadcast_to(cast(values, x.dtype), (x.ndim, 2))

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from gpu.simulated import assert_passed, stand_in
 
-from distkit.devices import scatter
+from distkit.devices import scatter, searching
 from distkit.devices.arrays import is_unshared
 from support.ranks import run_python, run_script
 
@@ -136,15 +136,22 @@ def test_sharing_among_real_cupy_arrays(real_array, own):
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
-def test_the_scatter_kernels_compile(arch):
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        (scatter, ["add_runs_float32", "add_runs_float64", "add_runs_uint64"]),
+        (searching, ["search_uint16", "search_uint32", "search_uint64"]),
+    ],
+)
+def test_the_devices_kernels_compile(arch, module, names):
     nvrtc = cupy.cuda.nvrtc
-    program = nvrtc.createProgram(scatter.SOURCE, "scatter.cu", [], [])
+    program = nvrtc.createProgram(module.SOURCE, "kernels.cu", [], [])
     try:
         nvrtc.compileProgram(program, [f"-arch={arch}", "-ftz=true"])
         binary = nvrtc.getCUBIN(program)
     finally:
         nvrtc.destroyProgram(program)
-    assert all(f"add_runs_{name}".encode() in binary for name in ("float32", "float64", "uint64"))
+    assert all(name.encode() in binary for name in names)
 
 
 @pytest.mark.mpi

@@ -59,8 +59,8 @@ def test_arguments_that_numpy_accepts():
 
 
 def test_constants_that_pad_cannot_use():
-    with pytest.warns(UserWarning, match="ignores constant_values"):
-        assert_same(dk.pad(INTS, 1, "edge", constant_values=7), np.pad(INTS, 1, "edge"))
+    with pytest.raises(ValueError, match="takes no constant_values"):
+        dk.pad(INTS, 1, "edge", constant_values=7)
     with pytest.warns(np.exceptions.ComplexWarning):
         dk.pad(np.ones(2), 1, constant_values=1j)
 

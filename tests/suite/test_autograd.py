@@ -185,7 +185,7 @@ def test_gradients_reach_tensors_inside_lists():
     (dk.mean([w * 2, w * 4]) + (dk.ones(2, split=0) * [[w, 1.0]]).sum() + x.sum()).backward()
     assert w.grad.item() == 7
     with pytest.raises(TypeError, match="no gradient"):
-        dk.linspace(0, w, 3)
+        dk.arange(0, w)
 
 
 @pytest.mark.parametrize("values", [[2048, 1, -2048, 1], [6e4, 6e4, -6e4, -6e4]])

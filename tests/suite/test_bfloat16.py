@@ -61,3 +61,13 @@ def test_pytorchs(mesh):
     assert_same(next(dk.batches(values, batch_size=3))[0], GRID[:3])
     dk.all_reduce([total := values.clone().T])
     assert torch.equal(total, values.T * mesh.num_ranks)
+
+
+def test_ordered_as_float32():
+    values = np.array([3, -1, 2, -5, 0.5, -2, 4, 1, -3], bfloat16)
+    gappy = np.insert(values, [2, 7], [np.nan, -np.nan])
+    for x, y in zip(layouts(values), layouts(gappy)):
+        assert_same(dk.topk(x, 2).values, np.array([4, 3], bfloat16))
+        assert_same(dk.argsort(y), np.argsort(gappy.astype("f4"), stable=True))
+        for found in dk.median(x), dk.nanmedian(y), dk.nanquantile(y, 0.5), -dk.nansum(y):
+            assert_same(found, np.array(0.5, bfloat16))

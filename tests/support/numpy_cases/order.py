@@ -23,7 +23,7 @@ CASES = [
     Case(lambda a: (np.sort(a, 0), np.argsort(a, 0, stable=True)), GAPS),
     Case(lambda a: (np.signbit(np.sort(a, kind="stable")), np.argsort(a, stable=True)), WILD),
     Case(lambda a: (np.sort(a), np.argsort(a, kind="stable")), WILD.astype(np.float16)),
-    Case(lambda a: (np.sort(a), np.argsort(a)), WILD_PAIRS),
+    Case(lambda a: (np.sort(a), np.argsort(a, stable=True)), WILD_PAIRS),
     Case(lambda a: (np.sort(a), np.sort(a.astype(np.uint64)), np.sort(a > 0)), EXTREMES),
     Case(lambda a: (np.sort(a, 0), np.argsort(a, 1)), real(0, 2)),
     Case(in_place, ints(5, 2, dtype=np.int8)),

@@ -7,7 +7,7 @@ installed CuPy. Put its folder on PYTHONPATH to use it.
 
 import numpy as _np
 
-from cupy import _machine, _ufuncs, cuda, fft, lib, linalg, random  # noqa: F401
+from cupy import _machine, _numbers, _ufuncs, cuda, fft, lib, linalg, random  # noqa: F401
 from cupy._array import adopt as _adopt
 from cupy._array import launch as _launch
 from cupy._array import ndarray
@@ -160,7 +160,7 @@ def roll(a, shift, axis=None):
 def argsort(a, axis=-1, kind=None):
     if kind not in (None, "stable"):
         raise ValueError("kind can only be None or 'stable'")
-    return _launch(_np.argsort, a, axis, "stable")
+    return _launch(_numbers.order, a, axis)
 
 
 def partition(a, kth, axis=-1):
@@ -169,7 +169,7 @@ def partition(a, kth, axis=-1):
 
 def searchsorted(a, v, side="left"):
     _require_array(a)
-    return _launch(_np.searchsorted, a, v, side)
+    return _launch(lambda *both: _np.searchsorted(*map(_numbers.flushed, both), side), a, v)
 
 
 def take_along_axis(a, indices, axis):

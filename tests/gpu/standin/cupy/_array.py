@@ -171,7 +171,7 @@ class ndarray:
         return self.astype(self.dtype, order)
 
     def sort(self, axis=-1):
-        launch(np.ndarray.sort, self, axis, "stable", into=self)
+        launch(_numbers.sort, self, axis, into=self)
 
     def conj(self):
         return launch(np.conj, self) if self.dtype.kind == "c" else self

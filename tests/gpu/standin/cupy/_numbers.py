@@ -42,6 +42,20 @@ def position(name, values, axis):
     return np.where(nans.any(axis), last, getattr(values, name)(axis))
 
 
+def order(values, axis):
+    """A float vector is sorted by its bits, so NaNs with the sign bit come first."""
+    if values.dtype.kind == "V":
+        raise RuntimeError(f"Sorting arrays with dtype '{values.dtype}' is not supported")
+    if values.ndim != 1 or values.dtype.char not in "fd":
+        return np.argsort(flushed(values), axis, "stable")
+    bits = np.where(values == 0, 0, values).view(f"i{values.itemsize}")
+    return np.argsort(np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits), kind="stable")
+
+
+def sort(values, axis):
+    values[...] = np.take_along_axis(values, order(values, axis), axis)
+
+
 def total(values, axis, dtype, keepdims):
     """A sum in another order than NumPy's."""
     if values.dtype.kind == "c" and dtype is not None and np.dtype(dtype).kind in "biu":
