@@ -9,6 +9,7 @@ from ml_dtypes import bfloat16
 from suite.test_numpy_functions import CASES, NEWER_FUNCTIONS, leaves, on_numpy, placed
 
 import distkit as dk
+from distkit.ops.counting import distinct
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -139,3 +140,12 @@ def check_recorded(case):
 def test_a_result_that_follows_its_input_has_a_gradient_or_is_refused():
     if found := failures(check_recorded):
         pytest.fail(found, pytrace=False)
+
+
+def test_unique_rows_take_a_few_sorts_however_long_they_are(monkeypatch):
+    sorts, plain = [], distinct.distinct
+    monkeypatch.setattr(distinct, "distinct", lambda *given: sorts.append(1) or plain(*given))
+    rows = np.random.default_rng(0).normal(size=(3, 512))[[0, 1, 2, 0]]
+    found = dk.unique(dk.split_data(rows, 2), axis=0)
+    np.testing.assert_array_equal(found.numpy(), np.unique(rows, axis=0))
+    assert len(sorts) < 30
