@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from distkit.mesh import Mesh
+from distkit.storage import copies
 
 T = TypeVar("T")
 
@@ -94,11 +95,20 @@ class Access:
 
     def require_same(self, describe: Callable[[], str]) -> None:
         """Raise unless what the ranks have opened looks alike."""
-        found = self.everywhere(describe)
-        if other := next((rank for rank, text in enumerate(found) if text != found[0]), None):
-            self._in_step = True
-            ranks = self.mesh.transport.members
-            raise ValueError(
-                f"{self.op}: '{self.path}' is not the same file on every rank: rank {ranks[0]} "
-                f"finds {found[0]}, and rank {ranks[other]} finds {found[other]}"
+        found: list[Any] = self.everywhere(describe)
+        self._compare(lambda what: copies.require_equal(self.mesh, what, found))
+
+    def require_true_copies(self, digest: Callable[[], str]) -> None:
+        """Copies of the file on each host's own disk are fine, as long as they are copies."""
+        self._compare(
+            lambda what: copies.require_true_copies(
+                self.mesh, what, self.path, digest, self.everywhere
             )
+        )
+
+    def _compare(self, step: Callable[[str], None]) -> None:
+        try:
+            step(f"{self.op}: '{self.path}'")
+        except copies.CopiesDifferError:
+            self._in_step = True
+            raise

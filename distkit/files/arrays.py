@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
-from xxhash import xxh3_64_hexdigest
 
-from distkit.errors import warn
 from distkit.files.access import Access, naming, path_text
-from distkit.files.decoding import coding_of, decoded, has_effect
+from distkit.files.decoding import decoded
 from distkit.files.entries import Entry, checked_chunks, checked_dims
+from distkit.files.formats.npz import Member
 from distkit.files.formats.table import Format, format_for, open_source
-from distkit.files.formats.zarr_folders import recover
-from distkit.files.reading import Source, Target, fill
-from distkit.files.tiles import full_tile, tile_shape
-from distkit.files.versions import load_one_version, peek_one_version
+from distkit.files.meanings import require_faithful
+from distkit.files.reading import Source, Target, digest_of, fill
+from distkit.files.staging import refuse_own_writer
+from distkit.files.versions import load_one_version, peek_one_version, recover
 from distkit.files.writing import note_save, text_digest
 from distkit.layout.layouts import Layout, Shape, balanced
 from distkit.mesh import Mesh, get_mesh
@@ -28,15 +27,13 @@ from distkit.profiling.recorder import timed
 from distkit.storage.sharded import Sharded, slots
 from distkit.tensors import Tensor
 
-_SAMPLE_BYTES = 512
-
 
 class Header(NamedTuple):
     shape: Shape
     dtype: np.dtype  # of the tensor that `load` returns
 
 
-def read_header(path: Any, dataset: str | None = None, decode: bool | None = None) -> Header:
+def read_header(path: Any, dataset: str | None = None, decode: bool = True) -> Header:
     """The shape and dtype of a stored array, or `load`'s error. Needs no mesh."""
     path = path_text("load", path)
     _check_dataset("load", dataset)
@@ -52,44 +49,40 @@ def read_header(path: Any, dataset: str | None = None, decode: bool | None = Non
 
 @timed
 def load(
-    path: Any, *, split: int | None = 0, dataset: str | None = None, decode: bool | None = None
+    path: Any, *, split: int | None = 0, dataset: str | None = None, decode: bool = True
 ) -> Tensor:
     """Read an array from .npy, .npz, HDF5, netCDF or Zarr. Each rank reads only its own shards.
 
     Args:
         split: the axis to split; None loads the array replicated, as a 0-d one always is.
         dataset: which array of the file; needed if it holds several.
-        decode: True unpacks values and makes missing ones NaN, by the CF attributes. False gives
-            the stored numbers. So does None, but it warns if there is something to decode.
+        decode: unpack values and make missing ones NaN, by the CF attributes. False gives the
+            stored numbers.
     """
     mesh, path = get_mesh(), path_text("load", path)
     _check_dataset("load", dataset)
-    if not isinstance(decode, bool | np.bool_ | None):
-        raise TypeError(f"load: decode must be True, False or None, not {decode!r}")
+    if not isinstance(decode, bool | np.bool_):
+        raise TypeError(f"load: decode must be True or False, not {decode!r}")
     note(mesh, "load", path=path, split=split, dataset=dataset, decode=decode)
-    unapplied: list[str] = []
 
-    def begin(access: Access) -> Callable[[], Sharded]:
+    def begin(access: Access) -> Callable[[], tuple[Sharded, Source]]:
         access.on_rank(0, lambda: recover(path))
         access.require_visible(path)
         source = access.keep(lambda: _open(path, dataset, decode, access.held))
-        access.require_same(lambda: fingerprint(source))
-        if decode is None:
-            unapplied[:] = access.keep(
-                lambda: coding_of(source.attrs) if has_effect(source) else {}
-            )
+        access.require_same(lambda: described(source))
+        access.require_true_copies(lambda: digest_of(source))
         axis = None
         if split is not None and source.shape:
             axis = normalize_axis_index(split, len(source.shape), f"load: '{path}'")
         layout = balanced(source.shape, axis, mesh.num_shards)
-        return lambda: read_shards(mesh, layout, source)
+        if isinstance(source, Member):
+            access.everywhere(lambda: source.start_check(mesh.rank, layout.is_replicated))
+        return lambda: (read_shards(mesh, layout, source), source)
 
-    data = load_one_version(mesh, "load", path, path, begin)
-    if unapplied:
-        warn(
-            f"load: '{path}' has {', '.join(unapplied)}, which were not applied; pass decode=True "
-            "for the values that they stand for, or decode=False for the stored numbers"
-        )
+    data, source = load_one_version(mesh, "load", path, path, begin)
+    if isinstance(source, Member):
+        with naming("load", path):
+            source.finish_check(mesh.transport.share)
     return Tensor(data)
 
 
@@ -110,10 +103,11 @@ def save(
     The old data is replaced only once the new is whole and on the disk.
 
     Args:
-        dataset: the array to write; the file's others are kept. By default the file's only one,
-            or "data" if it has none. A new Zarr store without it is one array.
+        dataset: the array to write; the file's others are kept. By default "data", but
+            a Zarr store that is not a group is one array.
         append: extend axis 0 of the stored array, if there is one.
-        dims, attrs, chunks: in netCDF and Zarr, the axes' names, attributes and a chunk's shape.
+        attrs: attributes, which replace the old ones and say what the numbers of `x` mean.
+        dims, chunks: in netCDF and Zarr, the axes' names and a chunk's shape.
         zarr_format: 2 or 3; by default the store's, or 3 for a new one.
     """
     mesh, path = mesh_of([x]), path_text("save", path)
@@ -126,10 +120,19 @@ def save(
         # A link stays, and the file behind it is replaced.
         target = access.keep(lambda: os.path.realpath(path))
         draft = form.stage(access, target)
-        if append and form.append and form.append(access, target, draft, entry):
-            return
-        form.write_draft(access, target, draft, entry)
+        if append and form.append:
+            require_faithful(access, form, target, entry, append=True)
+            if form.append(access, target, draft, entry):
+                return
+        write_draft(access, form, target, draft, entry)
         access.on_rank(0, lambda: form.publish(draft, target))
+
+
+def write_draft(access: Access, form: Format, target: str, draft: str, entry: Entry) -> None:
+    """Put `entry` into the next version of `target`, unless that would lose or falsify data."""
+    access.everywhere(lambda: refuse_own_writer(target))
+    require_faithful(access, form, target, entry)
+    form.write_draft(access, target, draft, entry)
 
 
 def checked_save(
@@ -163,9 +166,7 @@ def _check_dataset(op: str, dataset: Any) -> None:
         raise TypeError(f"{op}: dataset must be a name, not {type(dataset).__name__}")
 
 
-def _open(
-    path: str, dataset: str | None, decode: bool | None, held: contextlib.ExitStack
-) -> Source:
+def _open(path: str, dataset: str | None, decode: bool, held: contextlib.ExitStack) -> Source:
     source = open_source(path, dataset, held)
     _tensor_dtype(source)
     return decoded(source) if decode else source
@@ -179,15 +180,9 @@ def _tensor_dtype(source: Source) -> np.dtype:
         raise ValueError(str(error)) from None
 
 
-def fingerprint(source: Source) -> str:
-    """Copies of a file on each node's own disk are fine, as long as they are copies."""
-    text = f"{_tensor_dtype(source)} of shape {source.shape}"
-    if 0 in source.shape:
-        return text
-    shape = tile_shape(source.stored_shape, source.dtype.itemsize, _SAMPLE_BYTES)
-    sample = np.empty(shape, source.dtype)
-    source.read(full_tile(shape), sample)
-    return f"{text} whose first values have digest {xxh3_64_hexdigest(sample.tobytes())}"
+def described(source: Source) -> str:
+    archive = " in an archive" if isinstance(source, Member) else ""
+    return f"{_tensor_dtype(source)} of shape {source.shape}{archive}"
 
 
 def read_shards(mesh: Mesh, layout: Layout, source: Source) -> Sharded:

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from distkit.files.access import Access
-from distkit.files.arrays import checked_save
+from distkit.files.arrays import checked_save, write_draft
 from distkit.files.formats.table import Format
 from distkit.tensors import Tensor
 
@@ -27,7 +27,7 @@ class Drafts(contextlib.ExitStack):
             access.everywhere(form.require_libraries)
             self._staged[target] = access, form, form.stage(access, target)
         access, form, draft = self._staged[target]
-        form.write_draft(access, target, draft, entry)
+        write_draft(access, form, target, draft, entry)
 
     def publish(self) -> None:
         """Replace the files, in the order in which they were first written."""

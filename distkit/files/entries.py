@@ -25,6 +25,7 @@ class Entry:
     attrs: Mapping[str, Any] | None = None
     chunks: Shape | None = None
     zarr_format: int | None = None
+    fill: Any = None  # in Zarr, the value of absent chunks
     encode: Callable[[np.ndarray], np.ndarray] = np.asarray  # from a tile's values to stored ones
     compression: Mapping[str, Any] = field(default_factory=dict)  # in netCDF4's keywords
 

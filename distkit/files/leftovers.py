@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Iterator
 
-SUFFIX = ".distkit-tmp"
+SUFFIX, JOURNAL_SUFFIX = ".distkit-tmp", ".distkit-old"
 MANIFEST = "manifest.json"
 DATA_FILE = re.compile(r"data-[0-9a-f]{16}\.bin")
 
@@ -21,6 +21,11 @@ def workshop_of(target: str) -> str:
         # Files that are staged at once must not share a workshop, or one waits for the other.
         name = f"{name[:48]}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
     return os.path.join(folder, f".{name}{SUFFIX}")
+
+
+def journal_of(target: str) -> str:
+    """Where a save keeps what it needs to undo a change to `target` that takes several steps."""
+    return workshop_of(target).removesuffix(SUFFIX) + JOURNAL_SUFFIX
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64
 
 from distkit.devices.base import Array, Device
 from distkit.files import tiles
@@ -27,6 +28,8 @@ class Source(abc.ABC):
     transposed = False  # Fortran order: the file holds the transpose
     grain: Shape | None = None  # the unit of compression, which a tile should not cut
     attrs: Mapping[str, Any] = {}
+    dims: tuple[str, ...] | None = None
+    unwritten: Any = None  # the number that marks a gap if `attrs` name none
 
     @property
     def shape(self) -> Shape:
@@ -131,6 +134,20 @@ def _read_tile(source: Source, tile: Tile, places: list[tuple[Device, Array, Til
         device.copy(view, values[*part, ...])
 
 
+def digest_of(source: Source) -> str:
+    """Of all its values, which are read a tile at a time."""
+    digest = xxh3_64()
+    for tile in tiles.tiles(full_tile(source.stored_shape), source.dtype.itemsize, source.grain):
+        values = np.zeros(extent(tile), source.dtype)
+        source.read(tile, values)
+        digest.update(as_bytes(values).data)
+    return digest.hexdigest()
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + ", ..." * (len(names) > _NAMES_SHOWN)
+
+
 def choose_dataset(names: Sequence[str], wanted: str | None) -> str:
     """`wanted` if it is among `names`; if nothing is wanted, the only name."""
     if wanted is not None and wanted in names:
@@ -139,8 +156,8 @@ def choose_dataset(names: Sequence[str], wanted: str | None) -> str:
         return names[0]
     if not names:
         raise ValueError("the file holds no array" + (f", so no {wanted!r}" if wanted else ""))
-    more = ", ..." if len(names) > _NAMES_SHOWN else ""
-    listed = ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
     if wanted is None:
-        raise ValueError(f"the file holds several arrays; choose one with dataset=: {listed}")
-    raise ValueError(f"there is no dataset {wanted!r}; the file holds {listed}")
+        raise ValueError(
+            f"the file holds several arrays; choose one with dataset=: {listed(names)}"
+        )
+    raise ValueError(f"there is no dataset {wanted!r}; the file holds {listed(names)}")

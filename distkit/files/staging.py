@@ -1,14 +1,15 @@
 """Building a file out of sight, and putting it in place in one step."""
 
-import contextlib
 import errno
+import fcntl
 import os
 import secrets
-import stat
 from collections.abc import Callable
 
-from distkit.files import leftovers
+from distkit.files import journal, leftovers
 from distkit.files.access import Access
+from distkit.files.permissions import copy_permissions
+from distkit.files.writing import sync
 
 
 def stage(access: Access, target: str, make: Callable[[str], None]) -> str:
@@ -40,6 +41,7 @@ def stage_file(access: Access, target: str) -> str:
         if os.path.exists(target) and not os.path.isfile(target):
             raise OSError(errno.EINVAL, "a device, pipe or socket is in the way")
         require_writable(target)
+        journal.settle(target)
         open(draft, "xb").close()
 
     return stage(access, target, make)
@@ -56,28 +58,34 @@ def has_content(path: str) -> bool:
     return os.path.exists(path) and os.path.getsize(path) > 0
 
 
-def sync(path: str) -> None:
-    """Wait until a file's content, or a folder's entries, are on the disk."""
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    except OSError as error:
-        # Not every file system can sync a folder.
-        if error.errno != errno.EINVAL:
-            raise
-    finally:
-        os.close(fd)
+def refuse_own_writer(path: str) -> None:
+    """No lock tells of a handle on a classic netCDF or .npy file, or of one in this process."""
+    if not has_content(path):
+        return
+    status = os.stat(path)
+    for fd in map(int, os.listdir("/dev/fd")):
+        try:
+            is_writer = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+            is_writer = is_writer and os.path.samestat(os.fstat(fd), status)
+        except OSError:
+            continue  # closed since the listing
+        if is_writer:
+            raise OSError(
+                errno.EBUSY,
+                "this program has the file open for writing in h5py, in netCDF4 or as a memmap, "
+                "and later writes through that handle would be lost; close it first",
+            )
 
 
-def copy_permissions(old: str, new: str) -> None:
-    """Give `new` the group, owner and mode of `old`, as far as this user may."""
-    with contextlib.suppress(FileNotFoundError):
-        before = os.stat(old)
-        with contextlib.suppress(OSError):
-            os.chown(new, -1, before.st_gid)
-            os.chown(new, before.st_uid, -1)
-        with contextlib.suppress(PermissionError):
-            os.chmod(new, stat.S_IMODE(before.st_mode))
+def require_room(path: str, needed: int) -> None:
+    """Raise the system's own error unless the file can grow by `needed` bytes."""
+    with open(path, "r+b") as file:
+        end = file.seek(0, os.SEEK_END)
+        try:
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), end, needed)
+        finally:
+            file.truncate(end)
 
 
 def publish(draft: str, target: str) -> None:

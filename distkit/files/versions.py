@@ -6,14 +6,22 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from distkit.files import journal
 from distkit.files.access import Access
-from distkit.files.formats import zarr_folders
+from distkit.files.formats import zarr_commits, zarr_folders
 from distkit.mesh import Mesh
+from distkit.storage.copies import CopiesDifferError
 
 T = TypeVar("T")
 
 _ATTEMPTS = 100  # each is lost only to a save that finished meanwhile
 _HEAD_BYTES = 256  # they hold the shape of a .npy file, which an append changes in place
+
+
+def recover(path: str) -> None:
+    """Complete or undo a save to `path` that was killed."""
+    journal.recover(path)
+    zarr_commits.recover(path)
 
 
 def load_one_version(
@@ -64,7 +72,7 @@ def _until_steady(
                     return result
             except BlockingIOError:
                 raise  # the wait for a lock has run out already
-            except (OSError, ValueError):
+            except (OSError, ValueError, CopiesDifferError):
                 if not any(share(has_changed())):
                     raise
     raise OSError(errno.EBUSY, f"{op}: other saves changed it during {_ATTEMPTS} attempts", path)

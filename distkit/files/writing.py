@@ -1,5 +1,6 @@
 """Writing every rank's shards into one file at once, as a C-ordered array."""
 
+import errno
 import fcntl
 import functools
 import math
@@ -53,6 +54,19 @@ def write_at(fd: int, offset: int, data: bytes | np.ndarray) -> None:
         rest, offset = rest[count:], offset + count
 
 
+def sync(path: str) -> None:
+    """Wait until a file's content, or a folder's entries, are on the disk."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    except OSError as error:
+        # Not every file system can sync a folder.
+        if error.errno != errno.EINVAL:
+            raise
+    finally:
+        os.close(fd)
+
+
 def check_appendable(old: Source, data: Sharded) -> None:
     shape = data.layout.shape
     if not shape or not old.shape or shape[1:] != old.shape[1:]:
@@ -96,6 +110,13 @@ def text_digest(value: Any) -> str:
     """For the agreement check: a digest of attributes, names or other small values."""
     with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
         return xxh3_64(repr(value).encode()).hexdigest()
+
+
+def values_digest(values: np.ndarray) -> str:
+    """Of a host array of any dtype."""
+    if values.dtype.kind in "OT":
+        return text_digest(values.tolist())
+    return f"{values.dtype} {values.shape} {xxh3_64(values.tobytes()).hexdigest()}"
 
 
 def note_save(path: str, x: Tensor, **options: Any) -> None:

@@ -1,11 +1,14 @@
 """From a variable's values to the numbers that are stored, as its `encoding` says."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from distkit.files.decoding import MARKERS, RANGES, Coding, netcdf_fill
 from distkit.files.extras import needed
-from distkit.files.writing import own_tiles
+from distkit.files.writing import host_tiles, own_tiles
+from distkit.tensors import Tensor
 
 # The keys of an encoding that say what stored numbers mean, and so hold in every format.
 _CF_KEYS = {"dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}
@@ -43,23 +46,63 @@ def encoded(name: str, variable: Any, values: np.ndarray) -> Any:
     return library().conventions.encode_cf_variable(part, name=name)
 
 
-def require_fit(name: str, variable: Any, stored: np.dtype) -> None:
-    """Refuse values of this rank that the stored integers would silently turn into others."""
+def require_fit(name: Any, variable: Any, is_netcdf: bool) -> None:
+    """Refuse values of this rank that would silently load as others."""
     encoding = portable(variable.encoding)
-    if stored.kind not in "iu" or variable.dtype.kind not in "iuf" or not encoding:
+    ranges = {key: variable.attrs[key] for key in RANGES if key in variable.attrs}
+    if variable.dtype.kind not in "iuf" or not (encoding or ranges):
         return
-    kind = {"true": "u", "false": "i"}.get(str(encoding.get("_Unsigned")), stored.kind)
-    limits = np.iinfo(f"{kind}{stored.itemsize}")
-    for _, values in own_tiles(variable.data._data, variable.dtype):
-        ends = np.array([np.fmin.reduce(values, None), np.fmax.reduce(values, None)])
-        scaler = library().coding.variables.CFScaleOffsetCoder()
-        counts = scaler.encode(library().Variable("end", ends, encoding=encoding)).values.round()
-        outside = (n < limits.min or n > limits.max for n in counts.tolist())
-        misfits = [end for end, is_outside in zip(ends, outside) if is_outside]
-        if not _has_marker(encoding) and np.isnan(values).any():
-            misfits.append(np.nan)
-        if misfits:
+    stored = np.dtype(encoding.get("dtype", variable.dtype))
+    unwritten = netcdf_fill(stored) if is_netcdf and stored.kind in "iu" else None
+    coding = Coding({k: v for k, v in encoding.items() if v is not None}, stored, unwritten)
+    sign = encoding.get("_Unsigned", variable.attrs.get("_Unsigned"))
+    valid = Coding(ranges | {"_Unsigned": sign}, stored)
+    # Without decoding, the markers are attributes, and the values hold them in the gaps.
+    undecoded = Coding(
+        {key: variable.attrs[key] for key in MARKERS & variable.attrs.keys()}, stored
+    )
+    for values in _own_values(variable) if stored.kind in "iuf" else ():
+        numbers, misfits = _packed(values, encoding, coding)
+        if misfits.any():
             raise ValueError(
-                f"{name!r} has the value {misfits[0]}, which its encoding {encoding} cannot hold; "
-                "change that, or store the values as they are with dataset.drop_encoding()"
+                f"{name!r} has the value {values[misfits][0]}, which its encoding {encoding} "
+                "cannot hold; change that, or store the values as they are with "
+                "dataset.drop_encoding()"
             )
+        gaps = np.isnan(values) | coding.gaps(numbers) | undecoded.gaps(numbers)
+        if (outside := values[valid.gaps(numbers) & ~gaps]).size:
+            raise ValueError(
+                f"{name!r} has the value {outside[0]}, which its attributes {ranges} would make "
+                "netCDF readers take for a gap; delete them, or mark the gaps with where()"
+            )
+
+
+def _own_values(variable: Any) -> Iterator[np.ndarray]:
+    if type(variable.data) is Tensor:
+        parts = own_tiles(variable.data._data, variable.dtype)
+    else:
+        parts = host_tiles(variable.values, variable.dtype)
+    return (values.reshape(-1) for _, values in parts)
+
+
+def _packed(
+    values: np.ndarray, encoding: dict[str, Any], coding: Coding
+) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers that xarray would store, and which of them would not give the value back."""
+    scaler, known = library().coding.variables.CFScaleOffsetCoder(), ~np.isnan(values)
+    with np.errstate(all="ignore"):
+        counts = scaler.encode(library().Variable("element", values, encoding=encoding)).values
+        if coding.stored.kind == "f":
+            numbers = counts.astype(coding.stored)
+            misfits = np.isinf(numbers) & np.isfinite(values)
+        else:
+            counts, limits = counts.round(), np.iinfo(coding.counts)
+            numbers = counts.astype(coding.counts).view(coding.stored)
+            # As a float the largest integer may round up, but the next is a power of two.
+            wide = counts.astype(float) if counts.dtype.kind == "f" else counts
+            misfits = (wide < limits.min) | (wide >= limits.max + 1)
+            misfits |= ~known & (not _has_marker(encoding))
+    # Integers have no NaN, so one that equals the marker is meant as a gap.
+    if values.dtype.kind == "f" or coding.is_scaled:
+        misfits |= known & coding.gaps(numbers)
+    return numbers, misfits

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from distkit.files.access import Access, path_text
-from distkit.files.arrays import fingerprint, read_shards
+from distkit.files.arrays import described, read_shards
 from distkit.files.extras import needed
 from distkit.files.formats import hdf5, hdf5_reading, netcdf, table, zarr_folders, zarr_reading
-from distkit.files.reading import Source
-from distkit.files.versions import load_one_version
-from distkit.files.writing import text_digest
+from distkit.files.reading import Source, digest_of
+from distkit.files.versions import load_one_version, recover
+from distkit.files.writing import text_digest, values_digest
 from distkit.layout.layouts import balanced
 from distkit.layout.plans import Tile
 from distkit.mesh import Mesh, get_mesh
@@ -40,7 +40,7 @@ def open_dataset(path: Any, *, split: Hashable | None = "time", **options: Any) 
         raise TypeError("open_dataset: chunks= is for Dask; choose the shards with split=")
 
     def begin(access: Access) -> Callable[[], Any]:
-        access.on_rank(0, lambda: zarr_folders.recover(path))
+        access.on_rank(0, lambda: recover(path))
         access.require_visible(path)
         lazy = access.keep(lambda: _open(path, split, options, access.held))
         sources = {
@@ -48,7 +48,8 @@ def open_dataset(path: Any, *, split: Hashable | None = "time", **options: Any) 
             for name, array in lazy.data_vars.items()
             if split in array.dims and array.dtype.kind in "biufc"
         }
-        access.require_same(lambda: _fingerprint(lazy, sources))
+        access.require_same(lambda: _described(lazy, sources))
+        access.require_true_copies(lambda: _digest(path, lazy, sources))
         return lambda: _read(mesh, path, lazy, sources, split)
 
     return load_one_version(mesh, "open_dataset", path, path, begin)
@@ -98,9 +99,19 @@ class _Variable(Source):
             out[...] = self.variable[tile].values
 
 
-def _fingerprint(lazy: Any, sources: dict[Hashable, _Variable]) -> str:
-    found = sorted(f"{name}: {fingerprint(source)}" for name, source in sources.items())
+def _described(lazy: Any, sources: dict[Hashable, _Variable]) -> str:
+    found = sorted(f"{name}: {described(source)}" for name, source in sources.items())
     return "; ".join([f"the dimensions {sorted(lazy.sizes.items())}", *found])
+
+
+def _digest(path: str, lazy: Any, sources: dict[Hashable, _Variable]) -> str:
+    with _damage_reported(path):
+        found = [
+            (name, digest_of(sources[name]) if name in sources else values_digest(variable.values))
+            for name, variable in sorted(lazy.variables.items())
+        ]
+    attrs = [sorted(lazy[name].attrs.items()) for name, _ in found]
+    return text_digest((found, attrs))
 
 
 def _read(mesh: Mesh, path: str, lazy: Any, sources: dict[Hashable, _Variable], split: Any) -> Any:

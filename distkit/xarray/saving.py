@@ -8,13 +8,21 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_hexdigest
 
 from distkit.files.access import Access, naming, path_text
 from distkit.files.entries import Entry, checked_chunks
-from distkit.files.formats import hdf5, netcdf, zarr_folders, zarr_reading, zarr_writing
+from distkit.files.formats import (
+    hdf5,
+    netcdf,
+    zarr_commits,
+    zarr_folders,
+    zarr_reading,
+    zarr_writing,
+)
 from distkit.files.formats.table import NETCDF, ZARR, Format, format_for
-from distkit.files.writing import note_save, text_digest
+from distkit.files.reading import listed
+from distkit.files.staging import has_content, refuse_own_writer
+from distkit.files.writing import note_save, text_digest, values_digest
 from distkit.mesh import Mesh
 from distkit.ops.core.calls import note
 from distkit.ops.core.operands import mesh_of
@@ -24,13 +32,17 @@ from distkit.xarray.encoding import encoded, library, portable, require_fit, wit
 
 
 @timed
-def save(path: Any, dataset: Any, *, zarr_format: int | None = None) -> None:
+def save(
+    path: Any, dataset: Any, *, zarr_format: int | None = None, overwrite: bool = False
+) -> None:
     """Replace the netCDF file or Zarr store `path` with an xarray Dataset or a named DataArray.
 
     Each rank writes its own shards of the tensors in it, packed as their `encoding` says.
 
     Args:
         zarr_format: 2 or 3; by default the store's, or 3 for a new one.
+        overwrite: delete the stored variables and groups that `dataset` lacks. Without it, they
+            make the save raise.
     """
     xarray, path = library(), path_text("save", path)
     if isinstance(dataset, xarray.DataArray):
@@ -38,7 +50,7 @@ def save(path: Any, dataset: Any, *, zarr_format: int | None = None) -> None:
     if not isinstance(dataset, xarray.Dataset):
         raise TypeError(f"save: needs an xarray Dataset, not {type(dataset).__name__}")
     mesh = mesh_of(variable.data for variable in dataset.variables.values())
-    _note(mesh, path, dataset, zarr_format)
+    _note(mesh, path, dataset, zarr_format=zarr_format, overwrite=overwrite)
     with naming("save", path):
         form = _format(path, zarr_format)
         # This names each variable's coordinates in its attributes.
@@ -52,15 +64,17 @@ def save(path: Any, dataset: Any, *, zarr_format: int | None = None) -> None:
     unlimited = [dim for dim in dataset.dims if dim in _unlimited(dataset)]
     with Access(mesh, "save", path) as access:
         access.everywhere(form.require_libraries)
-        for entry in entries:
-            name = str(entry.dataset)
-            access.everywhere(functools.partial(require_fit, name, split[name], entry.dtype))
+        for name in sorted(variables, key=str):
+            access.everywhere(functools.partial(require_fit, name, variables[name], form is NETCDF))
         target = access.keep(lambda: os.path.realpath(path))
         draft = form.stage(access, target)
+        access.everywhere(lambda: refuse_own_writer(target))
+        if not overwrite:
+            access.on_rank(0, lambda: _refuse_losses(form, target, dataset))
         if form is ZARR:
             version = access.on_rank(0, lambda: zarr_writing.version_for(target, "", zarr_format))
             _write_zarr(access, draft, rest, entries, version)
-            access.on_rank(0, lambda: zarr_folders.replace(draft, target))
+            access.on_rank(0, lambda: zarr_commits.replace(draft, target))
         else:
             if access.on_rank(0, lambda: hdf5.is_hdf5_at(target)):
                 hdf5.keep_writers_out(access, target)
@@ -68,11 +82,11 @@ def save(path: Any, dataset: Any, *, zarr_format: int | None = None) -> None:
             access.on_rank(0, lambda: form.publish(draft, target))
 
 
-def _note(mesh: Mesh, path: str, dataset: Any, zarr_format: int | None) -> None:
+def _note(mesh: Mesh, path: str, dataset: Any, **options: Any) -> None:
     """Only rank 0's copy of anything but shards is stored, so the ranks' copies must agree."""
     names = sorted(dataset.variables, key=str)
     labels = {"variables": text_digest(names), "attrs": text_digest(sorted(dataset.attrs.items()))}
-    note(mesh, "save", path=path, zarr_format=zarr_format, **labels)
+    note(mesh, "save", path=path, **options, **labels)
     for name in names if mesh.transport.journal else ():
         variable = dataset.variables[name]
         coding = sorted(portable(variable.encoding).items())
@@ -80,13 +94,24 @@ def _note(mesh: Mesh, path: str, dataset: Any, zarr_format: int | None) -> None:
         if type(variable.data) is Tensor:
             note_save(path, variable.data, variable=str(name), attrs=about)
         else:
-            note(mesh, "save", variable=str(name), attrs=about, values=_digest(variable.values))
+            note(
+                mesh, "save", variable=str(name), attrs=about, values=values_digest(variable.values)
+            )
 
 
-def _digest(values: np.ndarray) -> str:
-    if values.dtype.kind in "OT":
-        return text_digest(values.tolist())
-    return f"{values.dtype} {values.shape} {xxh3_64_hexdigest(values.tobytes())}"
+def _refuse_losses(form: Format, target: str, dataset: Any) -> None:
+    if form is NETCDF:
+        stored = netcdf.members(target) if has_content(target) else set()
+    elif zarr_folders.is_group(target):
+        members = zarr_folders.members(target)
+        stored = {path.name + "/" * zarr_folders.is_group(path) for path in members}
+    else:
+        stored = {os.path.basename(target)} if zarr_folders.metadata_of(target) else set()
+    if lost := sorted(stored - set(dataset.variables)):
+        raise ValueError(
+            f"it holds {listed(lost)}, which the dataset lacks and so would delete; save to "
+            "another path, add arrays one at a time with dk.save, or pass overwrite=True"
+        )
 
 
 def _format(path: str, zarr_format: int | None) -> Format:
@@ -154,7 +179,7 @@ def _write_zarr(access: Access, draft: str, rest: Any, entries: list[Entry], ver
 def _write_netcdf(
     access: Access, draft: str, rest: Any, entries: list[Entry], unlimited: list[str]
 ) -> None:
-    @netcdf.damage_reported()
+    @netcdf.writing(draft)
     def start() -> None:
         known = [dim for dim in unlimited if dim in rest.dims]
         rest.to_netcdf(draft, engine="netcdf4", unlimited_dims=known)

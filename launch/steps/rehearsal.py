@@ -9,7 +9,7 @@ from pathlib import Path
 import distkit as dk
 from distkit.files import read_header
 from distkit.files.formats.table import ZARR, format_for
-from distkit.files.formats.zarr_folders import recover
+from distkit.files.versions import recover
 from distkit.launch.errors import LaunchError, shown
 from distkit.launch.job import Job, StepsJob
 from distkit.launch.paths import require_existing, require_writable_folder

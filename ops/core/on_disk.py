@@ -4,21 +4,30 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64
 
 from distkit.devices.base import Array
 from distkit.layout.layouts import Layout, Shape, with_length
 from distkit.mesh import Mesh
 from distkit.ops.core.arguments import checked_dtype
 from distkit.ops.core.hdf5_needs import require_sources
+from distkit.storage.copies import identity, require_true_copies
 from distkit.storage.sharded import Sharded, Slot, slots
 from distkit.tensors import Tensor
 
 _LIBRARIES = {"dask", "h5netcdf", "h5py", "netCDF4", "xarray", "zarr"}
 _PIECE_BYTES = 1 << 24
+_GAP_ATTRIBUTES = {"_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"}
+
+_digests: dict[Any, str] = {}
+
+
+def _library(value: Any) -> str:
+    return type(value).__module__.partition(".")[0]
 
 
 def is_on_disk(value: Any) -> bool:
-    library = type(value).__module__.partition(".")[0]
+    library = _library(value)
     if library not in _LIBRARIES or not hasattr(value, "dtype"):
         return False
     if library == "xarray":
@@ -35,6 +44,27 @@ def for_the_check(value: Any) -> Any:
     return f"an array on disk, {value.dtype} {value.shape}" if is_on_disk(value) else value
 
 
+def _path_of(array: Any) -> Any:
+    """The file or folder that holds `array`, if its library tells."""
+    match _library(array):
+        case "h5py" if hasattr(array, "file"):
+            return array.file.filename
+        case "netCDF4" if hasattr(array, "group"):
+            return array.group().filepath()
+        case "zarr" if hasattr(array.store, "root"):
+            return array.store.root / array.path
+        case "xarray":
+            return array.encoding.get("source")
+    return None
+
+
+def _stored_name(array: Any) -> str | None:
+    """Its name in the file. None for xarray's, which may be any selection from that."""
+    if _library(array) == "netCDF4":
+        return f"{array.group().path}/{array.name} {array.mask} {array.scale}"
+    return array.name if _library(array) in ("h5py", "zarr") else None
+
+
 class OnDisk:
     """Such an array, of which each rank reads its own rows. An error on one is raised on all."""
 
@@ -46,6 +76,20 @@ class OnDisk:
         empty = np.asanyarray(array[:0])
         self.shape: Shape = (int(array.shape[0]), *empty.shape[1:])
         self.dtype = checked_dtype(empty.dtype)
+        if mesh.transport.journal:
+            path = _path_of(array)
+            what = f"the array on disk in '{path}'"
+            require_true_copies(mesh, what, path, self._digest, mesh.transport.together)
+
+    def _digest(self) -> str:
+        """Of all values. That of a named array is kept, since each epoch asks for it again."""
+        key = _stored_name(self.array), identity(_path_of(self.array)), self.shape, self.dtype
+        if key[0] is None or key not in _digests:
+            digest = xxh3_64()
+            for begin, end in self._pieces(0, 0, self.shape):
+                digest.update(self._read(0, slice(begin, end)).tobytes())
+            _digests[key] = digest.hexdigest()
+        return _digests[key]
 
     def cut(self, layout: Layout, first: int = 0) -> Sharded:
         """The shards of `layout`, whose split axis starts at the array's row `first`."""
@@ -108,10 +152,16 @@ class OnDisk:
             part = self.array[...][(slice(None),) * axis + (rows,)]
         # Dask's own conversion would drop a mask.
         values = np.asanyarray(part.compute() if hasattr(part, "compute") else part)
+        if np.ma.is_masked(values) and _library(self.array) == "netCDF4":
+            # As in `load`: gaps are NaN, and bare integers have none.
+            if self.dtype.kind == "f":
+                values = np.ma.filled(values, np.nan)
+            elif _GAP_ATTRIBUTES.isdisjoint(self.array.ncattrs()):
+                values = np.ma.getdata(values)
         if np.ma.is_masked(values):
             raise TypeError(
                 "masked arrays are not supported, and this array on disk has a masked element; "
-                "load(path, dataset=..., decode=True) or array[:].filled(...) gives missing "
+                "load(path, dataset=...) or array[:].filled(...) gives missing "
                 "values a number"
             )
         return np.asarray(values, self.dtype)

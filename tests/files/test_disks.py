@@ -108,7 +108,7 @@ def test_an_hdf5_append_reads_no_more_of_a_long_file(tmp_path):
         with h5py.File(path, "w") as file:
             file.create_dataset("a/x", data=np.ones(rows), chunks=(1,), maxshape=(None,))
         before = bytes_read()
-        dk.save(path, [2.0], append=True)
+        dk.save(path, [2.0], dataset="a/x", append=True)
         assert read_header(path).shape == (rows + 1,)
         return bytes_read() - before
 

@@ -181,7 +181,7 @@ def test_a_load_starts_again_if_the_store_is_replaced_under_it(tmp_path, monkeyp
 
     def interrupted(*args):
         read(*args)
-        if next(calls) == 1:  # the first is the ranks' comparison
+        if not next(calls):
             dk.save(path, NEW)
 
     monkeypatch.setattr(ZarrSource, "read", interrupted)
@@ -190,8 +190,9 @@ def test_a_load_starts_again_if_the_store_is_replaced_under_it(tmp_path, monkeyp
 
 @pytest.mark.mpi
 @pytest.mark.ci_only
-def test_formats_on_three_ranks_with_empty_shards():
-    tests = Path(__file__).with_name("test_formats.py")
+@pytest.mark.parametrize("name", ["test_formats.py", "test_defaults.py"])
+def test_formats_on_three_ranks_with_empty_shards(name):
+    tests = Path(__file__).with_name(name)
     words = ["-m", "pytest", "-qx", "-p", "no:cacheprovider", tests]
     done = run_python(words, 3, cwd=ROOT, env={"DISTKIT_NUM_SHARDS": "8"}, timeout=280)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -202,7 +203,7 @@ def test_formats_on_three_ranks_with_empty_shards():
 def test_a_job_turns_packed_netcdf_into_zarr(tmp_path):
     packing = {"scale_factor": 0.01, "add_offset": 273.0, "_FillValue": -32767}
     dk.save(tmp_path / "in.nc", np.array([700, 850, -32767, 1700], np.int16), attrs=packing)
-    job = '[launch]\nranks = 2\n[job]\ninput = "in.nc"\ndecode = true\noutput = "out.zarr"\n'
+    job = '[launch]\nranks = 2\n[job]\ninput = "in.nc"\noutput = "out.zarr"\n'
     (tmp_path / "job.toml").write_text(job)
     done = run([sys.executable, "-m", "distkit", "launch", tmp_path / "job.toml"])
     assert done.returncode == 0, done.stderr

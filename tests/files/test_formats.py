@@ -6,7 +6,6 @@ Every rank runs these tests together; test_format_jobs.py starts them on other m
 import functools
 import http.server
 import threading
-import warnings
 
 import h5py
 import numpy as np
@@ -124,14 +123,10 @@ def test_packed_netcdf(shared_tmp, kind):
             variable.setncatts({"scale_factor": 0.01, "add_offset": 273.0})
 
     once(write)
-    same(dk.load(path, decode=True), np.array([280, 281.5, np.nan, 290, np.nan]))
-    with pytest.warns(UserWarning, match="scale_factor.*decode=True"):
-        same(dk.load(path), np.append(COUNTS, COUNTS[2]))
-    with warnings.catch_warnings(action="error"):
-        same(dk.load(path, decode=False), np.append(COUNTS, COUNTS[2]))
+    same(dk.load(path), np.array([280, 281.5, np.nan, 290, np.nan]))
+    same(dk.load(path, decode=False), np.append(COUNTS, COUNTS[2]))
     with netCDF4.Dataset(path) as file:
-        with pytest.raises(TypeError, match="decode=True"):
-            dk.split_data(file["t"])
+        same(dk.split_data(file["t"]), np.array([280, 281.5, np.nan, 290, np.nan]))
         same(next(dk.batches(file["t"], batch_size=2))[0], np.array([280, 281.5]))
     once(lambda: path.write_bytes(path.read_bytes()[:-4]))
     for read in (dk.load, dk.xarray.open_dataset):
@@ -234,7 +229,7 @@ def test_a_replaced_netcdf_variable_is_not_rounded(shared_tmp, rounding):
             file.createVariable("t", "f8", ["x"], **{rounding: 1})[:] = 0
 
     once(write)
-    dk.save(shared_tmp / "x.nc", dk.split_data(np.arange(7) / 7))
+    dk.save(shared_tmp / "x.nc", dk.split_data(np.arange(7) / 7), dataset="t")
     assert_array_equal(xr.load_dataset(shared_tmp / "x.nc").t, np.arange(7) / 7)
 
 
@@ -247,8 +242,8 @@ def test_a_save_loses_no_variable_that_netcdf_passes_over(shared_tmp):
     path = shared_tmp / "x.nc"
     dk.save(path, CUBE, dataset="a")
     once(add_opaque)
-    with pytest.raises(ValueError, match="beside 'header'"):
-        dk.save(path, CUBE, dataset="a")
+    dk.save(path, CUBE[0], dataset="a")
+    same(dk.load(path, dataset="a"), CUBE[0])
     with h5py.File(path) as file:
         assert file["header"][()].tobytes() == b"abc"
 

@@ -212,10 +212,14 @@ def test_handles_that_lose_nothing_may_stay_open(tmp_path):
     dk.save(path, [1])
     with h5py.File(path) as file:
         dk.save(path, file["data"][...] + 1)
-    with h5py.File(path, "r+") as file:
-        dk.save(path, [3], append=True)
-        file["later"] = [4]
-    assert (stored(path), stored(path, "later")) == ([2, 3], [4])
+    assert stored(path) == [2]
+    dk.save(tmp_path / "x.npy", [1])
+    mapped = np.load(tmp_path / "x.npy", mmap_mode="r+")
+    dk.save(tmp_path / "x.npy", [3], append=True)
+    with pytest.raises(OSError, match="as a memmap"):
+        dk.save(tmp_path / "x.npy", [4])
+    mapped[0] = 2
+    assert np.load(tmp_path / "x.npy").tolist() == [2, 3]
 
 
 def test_an_append_lands_while_the_header_is_read(tmp_path, monkeypatch):

@@ -220,14 +220,13 @@ def test_hdf5_keeps_the_rest_of_the_file(shared_tmp):
             file["raw/a"].attrs["unit"] = "m"
 
     once(write)
-    dk.save(path, dk.split_data(CUBE + 1))
+    dk.save(path, dk.split_data(CUBE + 1), dataset="raw/a")
     dk.save(path, dk.split_data(CUBE + 2), dataset="new/b", append=True)
     assert_loads(path, CUBE + 1, dataset="/raw/a")
     assert_stored(path, CUBE + 2, "new/b")
     with h5py.File(path) as file:
         assert dict(file["raw/a"].attrs) == {"unit": "m"}
     assert_refused(ValueError, "several.*'new/b', 'raw/a'", dk.load, path)
-    assert_refused(ValueError, "several.*'new/b', 'raw/a'", dk.save, path, CUBE)
     assert_refused(ValueError, "no dataset 'raw'.*'raw/a'", dk.load, path, dataset="raw")
     assert_refused(ValueError, "is a group", dk.save, path, CUBE, dataset="raw")
     assert_refused(ValueError, "HDF5", dk.save, path, CUBE, dataset="raw/a/below")
@@ -243,7 +242,7 @@ def attributes_after(path, old_dtype, attributes, new_dtype):
             file["t"].attrs.update(attributes)
 
     once(write)
-    dk.save(path, dk.split_data(CUBE.astype(new_dtype)))
+    dk.save(path, dk.split_data(CUBE.astype(new_dtype)), dataset="t")
     with h5py.File(path) as file:
         return dict(file["t"].attrs)
 
@@ -253,11 +252,11 @@ def attributes_after(path, old_dtype, attributes, new_dtype):
     ("old", "attributes", "new", "kept"),
     [
         ("i2", PACKED, "f4", {}),
-        (">i2", PACKED, "i2", PACKED),
+        (">f4", {"scale_factor": 0.5, "actual_range": [0, 1]}, "f4", {}),
         ("i1", {"_Unsigned": "true", "_FillValue": np.int8(-1)}, "f8", {}),
         ("i1", {"dtype": "bool", "MATLAB_class": "logical"}, "f8", {}),
         ("f8", {"missing_value": 1e20}, "f4", {"missing_value": np.float32(1e20)}),
-        ("f8", {"_FillValue": np.nan, "valid_min": 2.0}, "i2", {"valid_min": np.int16(2)}),
+        ("f8", {"_FillValue": np.nan, "valid_min": 2.0}, "i2", {}),
         ("f8", {"_FillValue": 1e300}, "f4", {}),
     ],
 )
@@ -266,12 +265,6 @@ def test_attributes_of_the_old_encoding_go(shared_tmp, old, attributes, new, kep
     assert found.pop("units") == "K"
     assert found == kept
     assert all(found[name].dtype == np.asarray(kept[name]).dtype for name in kept)
-
-
-def test_floats_over_packed_floats_are_warned_of(shared_tmp):
-    with pytest.warns(UserWarning, match="keeps its scale_factor") as caught:
-        found = attributes_after(shared_tmp / "x.h5", "f4", {"scale_factor": 0.5}, "f4")
-    assert (found, caught[0].filename) == ({"scale_factor": 0.5}, __file__)
 
 
 def test_links_do_not_count_as_further_datasets(shared_tmp):
@@ -303,7 +296,7 @@ def test_hdf5_datasets_that_cannot_be_written(shared_tmp):
             file["far"] = h5py.ExternalLink(str(path), "/")
 
     once(write)
-    assert_refused(ValueError, "at most 5 rows", dk.save, path, CUBE, append=True)
+    assert_refused(ValueError, "at most 5 rows", dk.save, path, CUBE, dataset="a", append=True)
     assert_refused(ValueError, "link into", dk.save, outer, CUBE, dataset="far/a")
     assert_loads(outer, CUBE, dataset="far/a")
 
@@ -344,6 +337,22 @@ def test_a_damaged_compressed_member(shared_tmp):
     content[len(content) * 3 // 4] ^= 4
     once(path.write_bytes, content)
     assert_refused(ValueError, "damaged|truncated", dk.load, path)
+
+
+@pytest.mark.parametrize("split", [None, 0, 1])
+@pytest.mark.parametrize("shape", [(9, 700), (5, 3000), (2000, 2)])
+def test_a_flipped_bit_in_a_stored_member(shared_tmp, split, shape):
+    path, array = shared_tmp / "x.npz", np.random.default_rng(0).normal(size=shape)
+    once(np.savez, path, array)
+    assert_same(dk.load(path, split=split), array)
+    whole = contents(shared_tmp)["x.npz"]
+    # The last of these makes the header's shape smaller, but not impossible.
+    digit = whole.index(b"'shape': (") + 10
+    for place, bit in [(len(whole) // 2, 4), (len(whole) - 200, 1), (digit, 2 - shape[0] % 2)]:
+        content = bytearray(whole)
+        content[place] ^= bit
+        once(path.write_bytes, content)
+        assert_refused(ValueError, "damaged", dk.load, path, split=split)
 
 
 def npy_with(header):
@@ -496,10 +505,10 @@ def test_relative_paths_in_different_folders(shared_tmp, monkeypatch):
     if mesh.num_ranks == 1:
         dk.save("new.npy", CUBE)
         return assert_stored(own / "new.npy", CUBE)
-    np.save("differs.npy", CUBE + mesh.rank)
+    np.save("differs.npy", np.append(CUBE, mesh.rank))
     once(np.save, "first.npy", CUBE)
     before = contents(own)
-    with pytest.raises(ValueError, match=r"differs\.npy' is not the same file on every rank"):
+    with pytest.raises(dk.MismatchError, match=r"differs\.npy' is not the same file on every rank"):
         dk.load("differs.npy")
     for name, call in [
         ("first.npy", dk.load),

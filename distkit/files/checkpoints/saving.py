@@ -14,9 +14,10 @@ from distkit.files.checkpoints.manifest import Entry, Manifest
 from distkit.files.checkpoints.runs import run_of
 from distkit.files.checkpoints.state import Flattened
 from distkit.files.leftovers import MANIFEST, clear
-from distkit.files.staging import copy_permissions, publish, require_writable, stage, sync
+from distkit.files.permissions import copy_permissions
+from distkit.files.staging import publish, require_writable, stage
 from distkit.files.tiles import as_bytes
-from distkit.files.writing import host_tiles, open_shared, replica_digest, write_at
+from distkit.files.writing import host_tiles, open_shared, replica_digest, sync, write_at
 from distkit.layout.layouts import replicated
 from distkit.mesh import Mesh, get_mesh
 from distkit.ops.core.calls import note

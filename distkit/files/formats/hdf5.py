@@ -1,58 +1,41 @@
 """Writing HDF5 files, through any build of h5py, by one rank at a time."""
 
-import contextlib
-import functools
 import math
 import os
 import posixpath
 import shutil
 from typing import IO, Any
 
-from distkit.devices.cpu import HOST
 from distkit.files.access import Access
-from distkit.files.attributes import carried_over, is_packed, warn_of_packing
+from distkit.files.attributes import carried_over
 from distkit.files.entries import DEFAULT_DATASET, Entry
-from distkit.files.formats.hdf5_opening import damage_reported, library, opened, refuse_own_writer
-from distkit.files.formats.hdf5_reading import Hdf5Source, dataset_names
-from distkit.files.reading import choose_dataset
-from distkit.files.staging import has_content, sync
-from distkit.files.tiles import even_step, full_tile, shifted, tile_shape, tiles
-from distkit.files.writing import check_appendable, own_tiles
-from distkit.layout.layouts import Layout, Shape, balanced, with_length
-from distkit.layout.plans import Tile
-from distkit.ops.core.hdf5_needs import register_filters
-from distkit.ops.indexing.reading import getitem
-from distkit.storage.exchange import relaid
+from distkit.files.formats.hdf5_opening import damage_reported, library, opened
+from distkit.files.staging import has_content, require_room
+from distkit.files.tiles import even_step, tile_shape
+from distkit.files.writing import own_tiles, sync
+from distkit.layout.layouts import Layout, Shape, with_length
 from distkit.storage.sharded import Sharded
-from distkit.tensors import Tensor
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 12, 1 << 20  # bytes
 _INDEX_BYTES, _METADATA_BYTES = 256, 1 << 16  # ample, for one chunk and for one dataset
 
 
-def is_hdf5(file: IO[bytes]) -> bool:
+def superblock_of(file: IO[bytes]) -> int | None:
     """The signature is first, or follows a user block of 512, 1024, ... bytes, as MATLAB writes."""
     size, offset = os.fstat(file.fileno()).st_size, 0
     while offset < size:
         if os.pread(file.fileno(), len(_SIGNATURE), offset) == _SIGNATURE:
-            return True
+            return offset
         offset = max(512, 2 * offset)
-    return False
+    return None
 
 
 def is_hdf5_at(path: str) -> bool:
     if not has_content(path):
         return False
     with open(path, "rb") as file:
-        return is_hdf5(file)
-
-
-def append(access: Access, target: str, draft: str, entry: Entry) -> bool:
-    name, exists = access.on_rank(0, lambda: survey(target, entry.dataset))
-    if exists:
-        _append(access, target, name, entry.data)
-    return exists
+        return superblock_of(file) is not None
 
 
 def keep_writers_out(access: Access, target: str) -> None:
@@ -63,7 +46,6 @@ def keep_writers_out(access: Access, target: str) -> None:
         if has_content(target):
             access.held.enter_context(opened(target, "r"))
 
-    access.everywhere(lambda: refuse_own_writer(target))
     access.on_rank(0, lock)
 
 
@@ -73,8 +55,7 @@ def write_draft(access: Access, target: str, draft: str, entry: Entry) -> None:
     if base == target:
         keep_writers_out(access, target)
     name, _ = access.on_rank(0, lambda: survey(base, entry.dataset))
-    if access.on_rank(0, lambda: _start(base, draft, name, entry.data)):
-        warn_of_packing(access.path, name, entry.dtype)
+    access.on_rank(0, lambda: _start(base, draft, name, entry))
     _write_in_turns(access, draft, name, entry.data)
 
 
@@ -101,10 +82,10 @@ def survey(target: str, name: str | None) -> tuple[str, bool]:
     """The dataset to write, and whether the file has it."""
     if name and name.rpartition("/")[2] in ("", "."):
         raise ValueError(f"{name!r} names a group, not a dataset; choose a name inside it")
+    name = name or DEFAULT_DATASET
     if not has_content(target):
-        return name or DEFAULT_DATASET, False
+        return name, False
     with opened(target, "r") as file:
-        name = name or choose_dataset(dataset_names(file) or [DEFAULT_DATASET], None)
         _require_own(file, name)
         _require_groups_above(file, name)
         if name in file and not isinstance(file[name], library().Dataset):
@@ -113,22 +94,22 @@ def survey(target: str, name: str | None) -> tuple[str, bool]:
 
 
 @damage_reported()
-def _start(target: str, draft: str, name: str, data: Sharded) -> bool:
-    """Make `draft` a copy of the file, with a new, unwritten dataset. True if that is packed."""
-    copied = has_content(target)
+def _start(target: str, draft: str, name: str, entry: Entry) -> None:
+    """Make `draft` a copy of the file, with a new, unwritten dataset."""
+    copied, data = has_content(target), entry.data
     if copied and target != draft:
         shutil.copyfile(target, draft)
     shape = data.layout.shape
     chunks = _chunks(data.layout, data.dtype.itemsize)
     _require_room(draft, data, chunks)
     with opened(draft, "r+" if copied else "w") as file:
-        attributes = {}
+        attributes = entry.attrs or {}
         if name in file:
-            attributes = carried_over(file[name].attrs, file[name].dtype, data.dtype)
+            if entry.attrs is None:
+                attributes = carried_over(file[name].attrs, file[name].dtype, data.dtype)
             del file[name]
         made = file.create_dataset(name, shape, data.dtype, **_growable(shape, chunks))
         made.attrs.update(attributes)
-    return is_packed(attributes)
 
 
 def _require_own(file: Any, name: str) -> None:
@@ -176,72 +157,8 @@ def _growable(shape: Shape, chunks: Shape) -> dict[str, Any]:
 def _require_room(path: str, data: Sharded, chunks: Shape) -> None:
     """Try the space out first: HDF5 can leave a file damaged if a write fails halfway."""
     count = math.prod(math.ceil(length / side) for length, side in zip(data.layout.shape, chunks))
-    needed = count * (math.prod(chunks) * data.dtype.itemsize + _INDEX_BYTES) + _METADATA_BYTES
-    with open(path, "r+b") as file:
-        end = file.seek(0, os.SEEK_END)
-        try:
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file.fileno(), end, needed)
-        finally:
-            file.truncate(end)
-
-
-def _append(access: Access, target: str, name: str, data: Sharded) -> None:
-    """Rank 0 writes for all, so that it holds HDF5's lock from the first change to the last.
-
-    If ranks took turns, another process could open the file in between, see unwritten rows, and
-    keep out both the next rank and the rollback.
-    """
-    closing = access.held.enter_context(contextlib.ExitStack())
-    rollback = access.held.enter_context(contextlib.ExitStack())
-    dataset: Any = None
-
-    @damage_reported()
-    def begin() -> tuple[int, Shape]:
-        nonlocal dataset
-        dataset = closing.enter_context(opened(target, "r+"))[name]
-        register_filters(dataset)
-        first_row = _check_growth(Hdf5Source(dataset), name, data)
-        _require_room(target, data, dataset.chunks)
-        rollback.callback(dataset.resize, first_row, 0)
-        dataset.resize(first_row + data.layout.shape[0], 0)
-        return first_row, dataset.chunks
-
-    @damage_reported()
-    def write(slab: Tile, part: Sharded) -> None:
-        dataset[slab] = HOST.put(part.blocks[0])
-
-    @damage_reported()
-    def commit() -> None:
-        dataset.file.flush()
-        rollback.pop_all()
-        closing.close()
-        sync(target)
-
-    first_row, chunks = access.on_rank(0, begin)
-    for slab in tiles(
-        shifted(full_tile(data.layout.shape), 0, first_row), data.dtype.itemsize, chunks
-    ):
-        part = _on_first_rank(data, shifted(slab, 0, -first_row))
-        access.on_rank(0, functools.partial(write, slab, part))
-    access.on_rank(0, commit)
-
-
-def _check_growth(old: Hdf5Source, name: str, data: Sharded) -> int:
-    """The number of rows so far, if `data` can follow them."""
-    check_appendable(old, data)
-    length, limit = old.shape[0] + data.layout.shape[0], old.dataset.maxshape[0]
-    if not old.grain or (limit is not None and length > limit):
-        raise ValueError(
-            f"dataset {name!r} was made with at most {limit} rows, so it cannot grow to "
-            f"{length}; load it and save it once, which lifts the limit"
-        )
-    return old.shape[0]
-
-
-def _on_first_rank(data: Sharded, slab: Tile) -> Sharded:
-    part = getitem(Tensor(data), slab)._data
-    return relaid(part, balanced(part.layout.shape, part.layout.split, 1))
+    each = math.prod(chunks) * data.dtype.itemsize + _INDEX_BYTES
+    require_room(path, count * each + _METADATA_BYTES)
 
 
 def _write_in_turns(access: Access, draft: str, name: str, data: Sharded) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from distkit.files.decoding import netcdf_fill
 from distkit.files.formats.hdf5_opening import damage_reported, library, opened
 from distkit.files.reading import Source, choose_dataset
 from distkit.files.tiles import extent, full_tile
@@ -13,8 +14,8 @@ from distkit.layout.layouts import Shape
 from distkit.layout.plans import Tile
 from distkit.ops.core.hdf5_needs import absent_filters, require_sources
 
-_BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
-_NOT_A_COORDINATE = "_nc4_non_coord_"  # precedes a variable's name if a dimension has it too
+BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
+NOT_A_COORDINATE = "_nc4_non_coord_"  # precedes a variable's name if a dimension has it too
 _MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "u1", "char": "u2"}
 
 
@@ -26,7 +27,7 @@ class Hdf5Source(Source):
             raise ValueError(f"dataset {dataset.name!r} has no shape and no values")
         self.dataset, self.attrs = dataset, dataset.attrs
         self.stored_shape, self.grain = dataset.shape, dataset.chunks
-        self.dtype = dataset.dtype
+        self.dtype, self.unwritten = dataset.dtype, _unwritten(dataset)
 
     def read(self, tile: Tile, out: np.ndarray) -> None:
         try:
@@ -91,6 +92,18 @@ class _ShortVariable(Hdf5Source):
         out[full_tile(extent(stored))] = self.dataset[stored]
 
 
+def _unwritten(dataset: Any) -> Any:
+    """netCDF's default fill value, if this is a netCDF variable."""
+    if (default := netcdf_fill(dataset.dtype)) is None:
+        return None
+    if "_NCProperties" in dataset.file.attrs:
+        return default
+    # Older files lack that mark.
+    how = dataset.id.get_create_plist().fill_value_defined()
+    is_set = how == library().h5d.FILL_VALUE_USER_DEFINED
+    return default if is_set and dataset.fillvalue == default else None
+
+
 def _netcdf_shape(dataset: Any) -> Shape:
     """An unlimited dimension is as long as the longest variable that has it."""
     shape = list(dataset.shape)
@@ -100,14 +113,14 @@ def _netcdf_shape(dataset: Any) -> Shape:
             if "_Netcdf4Dimid" in scale.attrs:
                 users = scale.attrs.get("REFERENCE_LIST", ())
                 lengths = [dataset.file[user].shape[its_axis] for user, its_axis in users]
-                own = 0 if _is_bare_dimension(scale) else len(scale)
+                own = 0 if is_bare_dimension(scale) else len(scale)
                 shape[axis] = max(shape[axis], own, *lengths)
     return tuple(shape)
 
 
-def _is_bare_dimension(dataset: Any) -> bool:
+def is_bare_dimension(dataset: Any) -> bool:
     label = dataset.attrs.get("NAME")
-    return isinstance(label, bytes) and label.startswith(_BARE_DIMENSION)
+    return isinstance(label, bytes) and label.startswith(BARE_DIMENSION)
 
 
 def _filter_error(dataset: Any, absent: list[str]) -> ValueError:
@@ -131,22 +144,27 @@ def dataset_names(file: Any) -> list[str]:
 
 
 def _arrays(file: Any) -> list[str]:
-    return [name for name in dataset_names(file) if not _is_bare_dimension(file[name])]
+    return [name for name in dataset_names(file) if not is_bare_dimension(file[name])]
 
 
 @damage_reported()
-def variable_names(path: str) -> set[str]:
-    """Every dataset of the file, by the name that netCDF would give it."""
+def member_names(path: str) -> set[str]:
+    """What lies in the file's root, by the names that netCDF would give. A group's ends in "/"."""
     with opened(path, "r") as file:
-        return {name.replace(_NOT_A_COORDINATE, "") for name in _arrays(file)}
+        members = {name: file.get(name) for name in file}
+        return {
+            name.removeprefix(NOT_A_COORDINATE) + "/" * isinstance(item, library().Group)
+            for name, item in members.items()
+            if item is None or not is_bare_dimension(item)
+        }
 
 
 def _find(file: Any, name: str | None) -> Any:
     if name:
         group, own = posixpath.split(name)
-        found = file.get(posixpath.join(group, _NOT_A_COORDINATE + own), file.get(name))
+        found = file.get(posixpath.join(group, NOT_A_COORDINATE + own), file.get(name))
         # netCDF's placeholder for a dimension without coordinates would read as zeros.
-        if isinstance(found, library().Dataset) and not _is_bare_dimension(found):
+        if isinstance(found, library().Dataset) and not is_bare_dimension(found):
             return found
     names = _arrays(file)
     data = [each for each in names if not file[each].is_scale]

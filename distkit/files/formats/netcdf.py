@@ -1,6 +1,7 @@
 """netCDF through netCDF4: reading classic files, and writing. netCDF-4 is read as HDF5."""
 
 import contextlib
+import os
 import posixpath
 import shutil
 from collections.abc import Iterator
@@ -10,18 +11,20 @@ from typing import IO, Any
 import numpy as np
 
 from distkit.files.access import Access
-from distkit.files.attributes import carried_over, is_packed, warn_of_packing
+from distkit.files.attributes import carried_over
+from distkit.files.decoding import netcdf_fill
 from distkit.files.entries import DEFAULT_DATASET, Entry, member_names
 from distkit.files.extras import needed
-from distkit.files.formats import hdf5, hdf5_reading, netcdf_classic
+from distkit.files.formats import hdf5, hdf5_reading, netcdf_classic, netcdf_removing
 from distkit.files.reading import Source, choose_dataset
-from distkit.files.staging import has_content, sync
-from distkit.files.tiles import full_tile, tiles
-from distkit.files.writing import own_tiles
+from distkit.files.staging import has_content, require_room
+from distkit.files.tiles import TILE_BYTES
+from distkit.files.writing import own_tiles, sync
 from distkit.layout.plans import Tile
 
 # With one of these attributes, the library rounds whatever is written to the variable.
 _ROUNDING = ("least_significant_digit", "_Quantize")
+_METADATA_BYTES = 1 << 16  # ample for removing a variable
 _CLASSIC_TYPES = ("int8", "int16", "int32", "float32", "float64")
 
 
@@ -39,12 +42,21 @@ def damage_reported() -> Iterator[None]:
         raise ValueError(f"netCDF cannot use the file: {reason}") from None
 
 
-def opened(path: str, mode: str = "r", **options: Any) -> Any:
+@contextlib.contextmanager
+def opened(path: str, mode: str = "r") -> Iterator[Any]:
     """The file, whose variables give and take stored values."""
-    file = needed("netCDF4", "netCDF").Dataset(path, mode, **options)
+    file = needed("netCDF4", "netCDF").Dataset(path, mode)
     file.set_auto_maskandscale(False)
     file.set_auto_chartostring(False)
-    return file
+    try:
+        yield file
+    finally:
+        try:
+            file.close()
+        except RuntimeError:
+            # The library has let go of the file. netCDF4 would close it again, and crash.
+            type(file)._isopen.__set__(file, 0)
+            raise
 
 
 def _variables(group: Any) -> dict[str, Any]:
@@ -64,6 +76,7 @@ class ClassicSource(Source):
     def __init__(self, variable: Any) -> None:
         self.variable, self.attrs = variable, variable.__dict__
         self.stored_shape, self.dtype = variable.shape, variable.dtype
+        self.unwritten = netcdf_fill(self.dtype)
 
     @damage_reported()
     def read(self, tile: Tile, out: np.ndarray) -> None:
@@ -90,15 +103,26 @@ def is_classic(path: str) -> bool:
 
 
 @damage_reported()
+def members(path: str) -> set[str]:
+    """The variables in the file's root, and its groups, whose names end in "/"."""
+    if hdf5.is_hdf5_at(path):
+        # The library passes over variables of types that it lacks.
+        return hdf5_reading.member_names(path)
+    if not is_classic(path):
+        raise ValueError("a file that is not netCDF is in the way; remove it first")
+    with opened(path) as file:
+        return set(file.variables)
+
+
+@damage_reported()
 def survey(target: str, dataset: str | None) -> tuple[str, bool]:
     """The variable to write, and whether the file has it."""
-    name = None if dataset is None else "/".join(member_names(dataset))
+    name = DEFAULT_DATASET if dataset is None else "/".join(member_names(dataset))
     if not has_content(target):
-        return name or DEFAULT_DATASET, False
+        return name, False
     is_classic(target)
     with opened(target) as file:
         variables = _variables(file)
-        name = name or (_only_variable(variables) if variables else DEFAULT_DATASET)
     for other in variables:
         if other != name and posixpath.commonpath([other, name]) in (other, name):
             raise ValueError(f"{name!r} cannot be a variable beside the file's {other!r}")
@@ -110,79 +134,89 @@ def write_draft(access: Access, target: str, draft: str, entry: Entry) -> None:
     base = access.on_rank(0, lambda: draft if has_content(draft) else target)
     if base == target and access.on_rank(0, lambda: hdf5.is_hdf5_at(target)):
         hdf5.keep_writers_out(access, target)
-    name, keeps_packing = access.on_rank(0, lambda: _start(base, draft, entry))
-    if keeps_packing:
-        warn_of_packing(access.path, name, entry.dtype)
+    name = access.on_rank(0, lambda: _start(base, draft, entry))
     write_in_turns(access, draft, [replace(entry, dataset=name)])
 
 
-@damage_reported()
-def _start(base: str, draft: str, entry: Entry) -> tuple[str, bool]:
+@contextlib.contextmanager
+def writing(draft: str) -> Iterator[None]:
+    """The library hides the system's error, so after a failure the disk is asked again."""
+    with damage_reported():
+        try:
+            yield
+        except (OSError, RuntimeError):
+            try:
+                with contextlib.suppress(FileNotFoundError):
+                    require_room(draft, TILE_BYTES)
+            finally:
+                # The library cannot close such a file, which would keep its room.
+                with contextlib.suppress(OSError):
+                    os.truncate(draft, 0)
+            raise
+
+
+def _start(base: str, draft: str, entry: Entry) -> str:
+    """Make `draft` a copy of the file's bytes, with a variable that is ready for `entry`."""
     name, exists = survey(base, entry.dataset)
-    entry, kept, old_dims = replace(entry, dataset=name), {}, ()
-    if exists:
-        # netCDF cannot delete a variable, so the file is written anew without it.
-        with opened(base) as old, opened(draft + ".new", "w", format=old.data_model) as new:
-            _require_all_seen(base, old)
-            old_dims = old[name].dimensions
-            if entry.attrs is None:
-                kept = carried_over(old[name].__dict__, np.dtype(old[name].dtype), entry.dtype)
-                kept = {key: kept[key] for key in kept if not key.startswith(_ROUNDING)}
-                entry = replace(entry, attrs=kept)
-            _copy_group(old, new, old[name])
-        shutil.move(draft + ".new", draft)
-    elif base != draft and has_content(base):
+    entry = replace(entry, dataset=name)
+    if base != draft and has_content(base) and not (exists and is_classic(base)):
         shutil.copyfile(base, draft)
-    with opened(draft, "a" if has_content(draft) else "w") as file:
+    if exists:
+        _replace(base, draft, name, entry)
+    else:
+        with writing(draft), opened(draft, "a" if has_content(draft) else "w") as file:
+            create(file, entry)
+    return name
+
+
+@damage_reported()
+def _replace(base: str, draft: str, name: str, entry: Entry) -> None:
+    with opened(base) as file:
+        old = file[name]
+        attrs, old_dims = _attributes(old), old.dimensions
+        is_fresh = entry.attrs is not None
+        if not is_fresh:
+            kept = carried_over(attrs, np.dtype(old.dtype), entry.dtype)
+            entry = replace(entry, attrs={k: kept[k] for k in kept if not k.startswith(_ROUNDING)})
+        fits = _has_form(old, entry) and not any(key.startswith(_ROUNDING) for key in attrs)
+    if is_classic(base):
+        with open(base, "rb") as source, open(draft + ".new", "wb") as copy:
+            netcdf_classic.copy_without(source, copy, name)
+        os.replace(draft + ".new", draft)
+    elif fits and netcdf_removing.is_lossless(draft, name):
+        # HDF5 never gives back the room of a removed variable, so this one is written over.
+        new = {key: value for key, value in (entry.attrs or {}).items() if key != "_FillValue"}
+        with writing(draft), opened(draft, "a") as file:
+            for key in attrs.keys() - new.keys() - {"_FillValue"}:
+                file[name].delncattr(key)
+            file[name].setncatts(new if is_fresh else {})
+        return
+    else:
+        require_room(draft, _METADATA_BYTES)
+        netcdf_removing.remove(draft, name)
+    with writing(draft), opened(draft, "a") as file:
         create(file, entry, old_dims if len(old_dims) == len(entry.shape) else ())
-    return name, is_packed(kept)
 
 
-def _cannot_copy(name: str) -> ValueError:
-    return ValueError(
-        f"a variable cannot be replaced beside {name!r}, which has a user-defined type; "
-        "save under a new name, or to another file"
+def _attributes(variable: Any) -> dict[str, Any]:
+    """Text that is not UTF-8 is given as its bytes."""
+    attrs = dict(variable.__dict__)
+    for name, value in attrs.items():
+        if isinstance(value, str) and "\N{REPLACEMENT CHARACTER}" in value:
+            attrs[name] = variable.getncattr(name, encoding="latin-1").encode("latin-1")
+    return attrs
+
+
+def _has_form(old: Any, entry: Entry) -> bool:
+    """Whether `entry` agrees with all that netCDF fixes when it makes a variable."""
+    fills = [np.ravel(each.get("_FillValue", [])) for each in (old.__dict__, entry.attrs or {})]
+    return (
+        isinstance(old.datatype, np.dtype)
+        and (old.dtype.name, old.shape) == (entry.dtype.name, entry.shape)
+        and entry.dims in (None, old.dimensions)
+        and not entry.chunks
+        and np.array_equal(fills[0], fills[1], equal_nan=True)
     )
-
-
-def _require_all_seen(path: str, file: Any) -> None:
-    """The library passes over variables of types that it lacks, so a copy would lose them."""
-    if file.disk_format == "HDF5":
-        for name in sorted(hdf5_reading.variable_names(path) - _variables(file).keys()):
-            raise _cannot_copy(name)
-
-
-def _copy_group(old: Any, new: Any, dropped: Any) -> None:
-    """Copy all but the variable `dropped`, and those of its dimensions that nothing else needs."""
-    new.setncatts(old.__dict__)
-    used = {dim for v in _variables(old).values() if v is not dropped for dim in v.dimensions}
-    for name, dim in old.dimensions.items():
-        if name in used or name not in dropped.dimensions or dim.isunlimited():
-            new.createDimension(name, None if dim.isunlimited() else len(dim))
-    for variable in old.variables.values():
-        if variable is not dropped:
-            _copy_variable(variable, new)
-    for name, group in old.groups.items():
-        _copy_group(group, new.createGroup(name), dropped)
-
-
-def _copy_variable(old: Any, group: Any) -> None:
-    if old.dtype is not str and not isinstance(old.datatype, np.dtype):
-        raise _cannot_copy(old.name)
-    attrs, filters = dict(old.__dict__), old.filters() or {}
-    chunks = old.chunking() if isinstance(old.chunking(), list) else None
-    options = {
-        key: filters[key] for key in ("complevel", "shuffle", "fletcher32") if key in filters
-    }
-    options["compression"] = next((k for k in ("zlib", "zstd", "bzip2") if filters.get(k)), None)
-    options |= {"chunksizes": chunks, "fill_value": attrs.pop("_FillValue", None)}
-    new = group.createVariable(old.name, old.dtype, old.dimensions, endian=old.endian(), **options)
-    new.setncatts(attrs)
-    new.set_auto_maskandscale(False)
-    new.set_auto_chartostring(False)
-    grain = tuple(chunks) if chunks else None
-    for tile in tiles(full_tile(old.shape), np.dtype(old.dtype).itemsize or 64, grain):
-        new[tile or ...] = old[tile or ...]
 
 
 def create(file: Any, entry: Entry, old_dims: tuple[str, ...] = ()) -> None:
@@ -221,7 +255,7 @@ def _dimension(group: Any, choices: list[str], length: int) -> str:
 
 
 def write_in_turns(access: Access, draft: str, entries: list[Entry]) -> None:
-    @damage_reported()
+    @writing(draft)
     def write() -> None:
         with opened(draft, "a") as file:
             for entry in entries:

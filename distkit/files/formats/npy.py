@@ -15,7 +15,7 @@ from distkit.devices.dtypes import bfloat16
 from distkit.files.access import Access
 from distkit.files.entries import Entry
 from distkit.files.reading import RawSource, Target, fill, reader_of
-from distkit.files.staging import has_content, publish
+from distkit.files.staging import has_content, publish, refuse_own_writer
 from distkit.files.tiles import as_bytes, extent, full_tile, tiles
 from distkit.files.writing import check_appendable, open_shared, write_array, write_at
 from distkit.layout.layouts import Shape
@@ -110,14 +110,24 @@ def _append(access: Access, target: str, draft: str, data: Sharded) -> None:
         return True, header, old.stop, old.dtype
 
     def commit() -> None:
-        rollback.pop_all()
+        with open(target, "rb") as file:
+            old_header = file.read(len(header))
+        rollback.callback(_restore, target, old_header)
         fd = open_shared(access, target)
         write_at(fd, 0, header)
         os.fsync(fd)
+        rollback.pop_all()
 
     in_place, header, end, dtype = access.on_rank(0, begin)
+    if not in_place:
+        access.everywhere(lambda: refuse_own_writer(target))
     write_array(access, target if in_place else draft, end, data, dtype)
     access.on_rank(0, commit if in_place else lambda: publish(draft, target))
+
+
+def _restore(target: str, header: bytes) -> None:
+    with open(target, "r+b") as file:
+        file.write(header)
 
 
 def _rewrite(old: RawSource, header: bytes, draft: str) -> int:

@@ -18,11 +18,13 @@ from distkit.files.entries import Entry, member_names
 from distkit.files.extras import missing
 from distkit.files.formats import (
     hdf5,
+    hdf5_appending,
     hdf5_reading,
     netcdf,
     netcdf_classic,
     npy,
     npz,
+    zarr_commits,
     zarr_folders,
     zarr_reading,
     zarr_writing,
@@ -68,10 +70,10 @@ HDF5 = Format(
     "HDF5",
     (".h5", ".hdf5", ".hdf", ".he5"),
     ("h5py",),
-    ("dataset",),
+    ("dataset", "attrs"),
     lambda dtype: not is_bfloat16(dtype),
     hdf5.write_draft,
-    hdf5.append,
+    hdf5_appending.append,
     hdf5.survey,
     hdf5.clash,
 )
@@ -94,8 +96,8 @@ ZARR = Format(
     zarr_writing.write_draft,
     zarr_writing.append,
     zarr_writing.survey,
-    stage=zarr_folders.stage,
-    publish=zarr_folders.publish,
+    stage=zarr_commits.stage,
+    publish=zarr_commits.publish,
 )
 FORMATS = (NPY, HDF5, NETCDF, ZARR)
 
@@ -138,6 +140,6 @@ def open_source(path: str, dataset: str | None, held: contextlib.ExitStack) -> S
         return npz.open_array(file, dataset, held)
     if magic.startswith(netcdf_classic.MAGIC):
         return netcdf.open_classic(file, dataset, held)
-    if hdf5.is_hdf5(file):
+    if hdf5.superblock_of(file) is not None:
         return hdf5_reading.open_array(path, dataset, held)
     raise ValueError(f"not a .npy, .npz, netCDF or HDF5 file; it starts with {magic!r}")

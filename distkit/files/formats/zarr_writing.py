@@ -15,26 +15,26 @@ import numpy as np
 
 from distkit.devices.cpu import HOST
 from distkit.files.access import Access
-from distkit.files.attributes import carried_over, is_packed, warn_of_packing
+from distkit.files.attributes import carried_over
+from distkit.files.decoding import converted
 from distkit.files.entries import DEFAULT_DATASET, Entry, member_names
+from distkit.files.formats import zarr_commits
 from distkit.files.formats import zarr_folders as folders
 from distkit.files.formats import zarr_reading as reading
 from distkit.files.formats.zarr_folders import library
 from distkit.files.formats.zarr_reading import DIMENSIONS, damage_reported
-from distkit.files.staging import require_writable, sync
+from distkit.files.staging import require_writable
 from distkit.files.tiles import full_tile, shifted, tiles
-from distkit.files.writing import check_appendable
+from distkit.files.writing import check_appendable, sync
 from distkit.layout.layouts import Shape, with_length
 from distkit.layout.plans import Tile
 from distkit.ops.indexing.reading import getitem
 from distkit.storage.sharded import Sharded, slots
 from distkit.tensors import Tensor
 
-_RESERVED = {*folders.METADATA, ".zattrs", ".zmetadata"}
-
 
 def _check_name(name: str) -> None:
-    if "\\" in name or _RESERVED.intersection(name.split("/")):
+    if "\\" in name or folders.RESERVED.intersection(name.split("/")):
         raise ValueError(f"{name!r} has a meaning of its own in Zarr; choose another name")
 
 
@@ -43,8 +43,7 @@ def survey(target: str, dataset: str | None) -> tuple[str, bool]:
     _check_name(dataset or "")
     folders.require_replaceable(target)
     if dataset is None and folders.is_group(target):
-        arrays = reading.arrays_in(reading.opened(target))
-        dataset = reading.only_array(arrays) if arrays else DEFAULT_DATASET
+        dataset = DEFAULT_DATASET
     node, names = Path(target), [] if dataset is None else member_names(dataset)
     for name in names:
         if folders.metadata_of(node) and not folders.is_group(node):
@@ -61,12 +60,13 @@ def survey(target: str, dataset: str | None) -> tuple[str, bool]:
 def write_draft(access: Access, target: str, draft: str, entry: Entry) -> None:
     """Add `entry` to the store `draft`, which holds only what is to change in `target`."""
 
-    def start() -> tuple[str, bool]:
+    def start() -> str:
         name, exists = survey(target, entry.dataset)
         new = replace(entry, dataset=name, zarr_format=version_for(target, name, entry.zarr_format))
-        kept: dict[str, Any] = {}
         if exists:
             old = reading.opened(os.path.join(target, name))
+            if (fill := converted(old.metadata.fill_value, entry.dtype)) is not None:
+                new = replace(new, fill=fill[0])
             if entry.attrs is None:
                 kept = carried_over(reading.attributes_of(old), old.dtype, entry.dtype)
                 new = replace(new, attrs=kept)
@@ -77,11 +77,9 @@ def write_draft(access: Access, target: str, draft: str, entry: Entry) -> None:
             own = name.rpartition("/")[2]
             new = replace(new, dims=tuple(f"{own}_dim_{i}" for i in range(len(entry.shape))))
         create(draft, new)
-        return name, is_packed(kept)
+        return name
 
-    name, keeps_packing = access.on_rank(0, start)
-    if keeps_packing:
-        warn_of_packing(access.path, name, entry.dtype)
+    name = access.on_rank(0, start)
     write_chunks(access, os.path.join(draft, name), entry)
 
 
@@ -100,9 +98,15 @@ def create(store: str, entry: Entry) -> None:
     marker = attrs.get("_FillValue")
     if entry.zarr_format == 2 and entry.dims is not None:
         attrs[DIMENSIONS] = entry.dims
-        options["fill_value"] = attrs.pop("_FillValue", None)
-    elif entry.zarr_format == 3:
-        options = {"dimension_names": entry.dims, "fill_value": marker}
+    if entry.zarr_format == 2 and DIMENSIONS in attrs:
+        # Here the fill value marks gaps, so only a NaN can stay without saying so.
+        is_nan = entry.fill is not None and np.isnan(entry.fill)
+        options["fill_value"] = attrs.pop("_FillValue", entry.fill if is_nan else None)
+    elif entry.zarr_format == 2:
+        options = {} if entry.fill is None else {"fill_value": entry.fill}
+    else:
+        fill = marker if entry.fill is None else entry.fill
+        options = {"dimension_names": entry.dims, "fill_value": fill}
         if marker is not None and entry.dtype.kind in "fc":
             parts = [_as_text(np.real(marker)), _as_text(np.imag(marker))]
             attrs["_FillValue"] = parts if entry.dtype.kind == "c" else parts[0]
@@ -150,7 +154,7 @@ def append(access: Access, target: str, draft: str, entry: Entry) -> bool:
 
     access.on_rank(0, start)
     write_chunks(access, draft, entry, old)
-    access.on_rank(0, lambda: folders.extend(draft, target, node))
+    access.on_rank(0, lambda: zarr_commits.extend(draft, target, node))
     return True
 
 
