@@ -119,7 +119,7 @@ def test_decoding_keeps_plain_zeros_and_large_integers(shared_tmp):
 def test_replaced_values_load_as_they_were_saved(shared_tmp, name, stored, attrs):
     put(path := shared_tmp / name, "data", np.array([1, 2], stored), **attrs)
     dk.save(path, dk.split_data(np.array([10.0, 20.0])))
-    same(dk.load(path), np.array([10.0, 20.0]))
+    same(dk.load(path, decode=True), np.array([10.0, 20.0]))
 
 
 @every_format
