@@ -66,9 +66,9 @@ def test_nothing_listens_to_the_network(shell, flags):
     env = {"HYDRA_IFACE": "eth0", "LD_LIBRARY_PATH": "/no/such", "LD_PRELOAD": ""}
     lines = shell.succeed("-n", "2", *flags, "job.py", env=env).stdout.splitlines()
     assert len(lines) == 2
-    for found, *variables in map(json.loads, lines):
+    for found, preload, search in map(json.loads, lines):
         assert found and all(address.is_loopback for address in addresses(found)), found
-        assert variables == [None, "/no/such"]
+        assert preload is None and search.endswith("/no/such")  # Open MPI puts its own first
 
 
 def test_torchs_port_is_on_loopback_and_the_scripts_own_are_not(shell):
