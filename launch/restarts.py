@@ -68,7 +68,7 @@ def _next_command(
     if not (job.options.min_ranks and listed_slots(job)):
         return command
     smaller = _on_remaining_hosts(job, variables)
-    return smaller and build_command(smaller, variables, progress)
+    return build_command(smaller, variables, progress) if smaller else None
 
 
 def _called_off(last: Outcome | None, requests: Requests) -> Outcome:
