@@ -16,7 +16,6 @@ HUGE = 10**9
     [
         ({"op": "diff", "n": HUGE}, (0,)),
         ({"op": "vander", "N": HUGE}, (10**8, HUGE)),
-        ({"op": "round", "decimals": HUGE}, (10**8,)),
     ],
 )
 def test_a_rehearsal_ends(step, shape):
@@ -31,3 +30,10 @@ def test_diff_beyond_the_length_is_numpys(dtype):
     for n in (3, 4, 5, HUGE):
         found = dk.diff(dk.split_data(x, 3), n, axis=0).numpy()
         np.testing.assert_array_equal(found, np.diff(x, min(n, 9), axis=0), strict=True)
+
+
+@pytest.mark.parametrize("decimals", [300, 309, 1000, -309, -1000])
+def test_rounding_to_very_many_places_is_numpys(decimals):
+    x = np.array([0, 1.5, -1e-300, 1e300])
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(dk.round(x, decimals).numpy(), np.round(x, decimals))
