@@ -49,6 +49,13 @@ def test_acls_and_extended_attributes_stay(tmp_path, name):
         assert (os.getxattr(file, ACL), os.getxattr(file, "user.origin")) == (ONE_READER, b"lab")
 
 
+def test_a_checkpoints_data_may_be_more_private_than_its_manifest(tmp_path):
+    (save := saver(tmp_path / "run"))()
+    next(tmp_path.glob("run/data-*")).chmod(0o600)
+    save()
+    assert [stat.S_IMODE(each.stat().st_mode) for each in tmp_path.glob("run/data-*")] == [0o600]
+
+
 def test_a_folders_default_acl_does_not_reach_a_file_without_one(tmp_path):
     (save := saver(tmp_path / "x.npy"))()
     set_attribute(tmp_path, "system.posix_acl_default", ONE_READER)

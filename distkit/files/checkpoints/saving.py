@@ -13,7 +13,7 @@ from distkit.files.checkpoints.checksums import Checksums
 from distkit.files.checkpoints.manifest import Entry, Manifest
 from distkit.files.checkpoints.runs import run_of
 from distkit.files.checkpoints.state import Flattened
-from distkit.files.leftovers import MANIFEST, clear
+from distkit.files.leftovers import DATA_FILE, MANIFEST, clear
 from distkit.files.permissions import copy_permissions
 from distkit.files.staging import publish, require_writable, stage
 from distkit.files.tiles import as_bytes
@@ -152,6 +152,7 @@ def _commit(draft: str, folder: str, described: Manifest) -> None:
         return
     # Folders cannot be swapped in one step on network file systems, but a file can be replaced.
     # The data that the manifest does not name, old or new, goes with the other leftovers.
-    copy_permissions(os.path.join(folder, MANIFEST), data)
+    model = next(filter(DATA_FILE.fullmatch, os.listdir(folder)), MANIFEST)
+    copy_permissions(os.path.join(folder, model), data)
     publish(data, os.path.join(folder, described.data_file))
     publish(new, os.path.join(folder, MANIFEST))
