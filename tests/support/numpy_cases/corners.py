@@ -14,6 +14,11 @@ def convolutions(a, v):
     return [slide(a, v, mode) for mode in MODES for slide in (np.convolve, np.correlate)]
 
 
+def unique_slices(a, axis):
+    values, first, inverse, counts = np.unique(a, True, True, True, axis)
+    return values, first, inverse.ravel(), counts  # NumPy 2.0.0 gives the inverse more axes
+
+
 CASES = [
     Case(lambda a: np.piecewise(a, [True, False], [2, 3]), np.array([1, 2])),
     Case(lambda a: np.piecewise(a, a > 0, [np.multiply, 1], 3), real(5), grad=True),
@@ -35,7 +40,7 @@ CASES = [
     Case(lambda a: (np.fft.irfft(a), np.fft.irfft(a, 7)), np.array([complex(1, NAN), 2, 3, 4])),
     Case(lambda a: (np.fft.irfft(a), np.fft.hfft(a)), np.array([1, 2j, 3, complex(4, INF)])),
     Case(lambda a: [np.quantile(a, TENTHS, method=m) for m in METHODS], real(11)),
-    Case(lambda a: [np.nanpercentile(a, TENTHS * 100, method=m) for m in METHODS], real(10)),
+    Case(lambda a: [np.nanquantile(a, TENTHS, method=m) for m in METHODS], real(10)),
     Case(lambda a: (np.var(a, dtype=int), np.var(a, 0, int, ddof=1)), 3 * real(6, 4)),
     Case(lambda a: (np.var(a, 1, int), np.std(a, dtype=int)), ints(6, 3, high=9)),
     Case(lambda a: np.std(a, 0, int), ints(4, 3), raises=TypeError),
@@ -48,6 +53,6 @@ CASES = [
     Case(lambda a: np.argpartition(a, 1, order="x"), real(3), raises=ValueError),
     Case(lambda a: (np.unique(a), np.unique(a, True, axis=1)), real(3, 2), grad=True),
     Case(lambda a, b: (np.union1d(a, b), np.setdiff1d(a, b, True)), real(3), real(2), grad=True),
-    Case(lambda a: np.unique(a, True, True, True, axis=0), ints(3, 80)[[2, 0, 2, 1, 0]]),
-    Case(lambda a: np.unique(a, True, True, axis=1), np.pad(ints(3, 6, high=2), ((70, 0), (0, 0)))),
+    Case(lambda a: unique_slices(a, 0), ints(3, 80)[[2, 0, 2, 1, 0]]),
+    Case(lambda a: unique_slices(a, 1), np.pad(ints(3, 6, high=2), ((70, 0), (0, 0)))),
 ]
