@@ -7,7 +7,7 @@ BENCH := .venv-bench
 MODELS := .venv-models
 NEWEST := .venv-newest
 OLDEST := .venv-oldest
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard ops/kernels/*.c ops/kernels/*.h ops/fusion/*.c ops/fusion/*.h distkit/transports/agreement/*.c launch/launchers/*.c)
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard distkit/engine/kernels/*.c distkit/engine/kernels/*.h distkit/engine/fusion/*.c distkit/engine/fusion/*.h distkit/core/transports/agreement/*.c launch/launchers/*.c)
 
 # Tests start thousands of processes. Without cached bytecode, each would compile NumPy anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -92,7 +92,7 @@ gpu-check:
 	$(PYTHON) tests/gpu/check.py $(if $(WHEELS),--wheels "$(WHEELS)") $(if $(LIMIT),--seconds $(LIMIT))
 
 clean:
-	rm -rf .venv .venv-* build dist out ops/*/*.so launch/*/*.so distkit/transports/agreement/*.so *.egg-info
+	rm -rf .venv .venv-* build dist out distkit/engine/*/*.so launch/*/*.so distkit/core/transports/agreement/*.so *.egg-info
 
 # $(call install,extras): make the target's venv and install this checkout into it.
 # Compiling every module of PyTorch would take longer than the rest of the install.

@@ -24,13 +24,13 @@ FLAGS = [
 ]
 
 
-def extension(name: str, folder: str = "ops/kernels") -> Extension:
+def extension(name: str, folder: str = "distkit/engine/kernels") -> Extension:
     """The extension `_name`, from `name_module.c`, on the stable ABI of Python 3.11."""
-    package = folder.removeprefix("distkit/").replace("/", ".")
+    package = folder.replace("/", ".")
     return Extension(
-        f"distkit.{package}._{name}",
+        f"{package}._{name}",
         sources=[f"{folder}/{name}_module.c"],
-        depends=sorted({*glob(f"{folder}/*.h"), "ops/kernels/dispatch.h"}),
+        depends=sorted({*glob(f"{folder}/*.h"), "distkit/engine/kernels/dispatch.h"}),
         define_macros=[("Py_LIMITED_API", "0x030B0000"), ("PY_SSIZE_T_CLEAN", None)],
         extra_compile_args=FLAGS,
         libraries=["m"],  # for fma, where the processor has no such instruction
@@ -51,8 +51,8 @@ setup(
     package_dir=FOLDERS,
     ext_modules=[
         *map(extension, ["random", "sweep", "window"]),
-        extension("engine", "ops/fusion"),
-        extension("board", "distkit/transports/agreement"),
+        extension("engine", "distkit/engine/fusion"),
+        extension("board", "distkit/core/transports/agreement"),
         *([LOOPBACK] if sys.platform == "linux" else []),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

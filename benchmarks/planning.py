@@ -16,10 +16,10 @@ from harness.text import machine, table, verdict
 from harness.timing import milliseconds
 from harness.workloads import require
 
-from distkit.layout.layouts import balanced, split_layout
-from distkit.layout.placement import Placement
-from distkit.layout.plans import copy_plan, schedule
-from distkit.layout.spans import halo_spans
+from distkit.core.layout.layouts import balanced, split_layout
+from distkit.core.layout.placement import Placement
+from distkit.core.layout.plans import copy_plan, schedule
+from distkit.core.layout.spans import halo_spans
 from distkit.ops.shape.joining import join_plan
 from distkit.ops.slicing import slice_plan
 

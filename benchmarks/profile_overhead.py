@@ -12,7 +12,7 @@ from harness.text import machine, table
 from harness.timing import alternate, milliseconds, parse_timing_flags, ratio
 
 import distkit as dk
-from distkit.profiling.recorder import Recorder, recorders
+from distkit.core.profiling.recorder import Recorder, recorders
 
 
 def main():

@@ -7,7 +7,7 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from distkit.transports.process.environment import detect_launch, guards_on_import
+from distkit.core.transports.process.environment import detect_launch, guards_on_import
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
@@ -42,4 +42,4 @@ else:
 
 
 if detect_launch() and guards_on_import():
-    importlib.import_module("distkit.transports.process.exits").guard_launched_rank()
+    importlib.import_module("distkit.core.transports.process.exits").guard_launched_rank()

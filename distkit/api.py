@@ -2,17 +2,17 @@
 
 from distkit import constants, declared, fft, linalg
 from distkit.constants import *  # noqa: F403
+from distkit.core.errors import MismatchError, RankError, RankTimeoutError
+from distkit.core.generator import Generator
+from distkit.core.mesh import Mesh, get_mesh, init
 from distkit.declared import *  # noqa: F403
-from distkit.errors import MismatchError, RankError, RankTimeoutError
+from distkit.engine.kernels import cpu_kernel
+from distkit.engine.tape import no_grad
+from distkit.engine.tensors import Tensor
 from distkit.files import load, load_checkpoint, save, save_checkpoint
-from distkit.generator import Generator
-from distkit.mesh import Mesh, get_mesh, init
 from distkit.ops.interop.inspection import NamespaceInfo
-from distkit.ops.kernels import cpu_kernel
 from distkit.ops.tensor_array import TensorArray
 from distkit.profiles import profile, profile_launched_rank
-from distkit.tape import no_grad
-from distkit.tensors import Tensor
 from distkit.training.batching import batches
 from distkit.training.clipping import clip_global_norm
 from distkit.training.collectives import all_reduce, broadcast

@@ -1,6 +1,6 @@
 """Every declared op, under its public name. Editors and mypy read declared.pyi."""
 
-from distkit.ops.catalog import namespace
+from distkit.engine.toolkit.catalog import namespace
 
 globals().update(namespace(""))
 __all__ = list(namespace(""))

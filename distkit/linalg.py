@@ -2,7 +2,7 @@
 
 from numpy.linalg import LinAlgError as LinAlgError
 
-from distkit.ops.catalog import namespace as _namespace
+from distkit.engine.toolkit.catalog import namespace as _namespace
 
 globals().update(_namespace("linalg"))
 __all__ = list(_namespace("linalg"))

@@ -6,13 +6,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from distkit.mesh import Mesh, get_mesh, present_default
-from distkit.profiling import VARIABLE
-from distkit.profiling.folders import earlier_profile
-from distkit.profiling.recorder import Recorder, recorders
-from distkit.profiling.results import Profile, write_log
-from distkit.transports.process.aborting import say
-from distkit.transports.process.environment import detect_launch
+from distkit.core.mesh import Mesh, get_mesh, present_default
+from distkit.core.profiling import VARIABLE
+from distkit.core.profiling.folders import earlier_profile
+from distkit.core.profiling.recorder import Recorder, recorders
+from distkit.core.profiling.results import Profile, write_log
+from distkit.core.transports.process.aborting import say
+from distkit.core.transports.process.environment import detect_launch
 
 
 def _wait_for_gpus() -> None:

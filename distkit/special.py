@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from distkit.core.devices.arrays import is_array, to_host
 from distkit.declared import broadcast_arrays, map_shards
-from distkit.devices.arrays import is_array, to_host
 
 # Where these are missing SciPy composes them from ops, so that they have gradients.
 _COMPOSED = ("rel_entr", "xlogy")

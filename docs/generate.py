@@ -11,8 +11,8 @@ import textwrap
 from collections import defaultdict
 from pathlib import Path
 
+from distkit.engine.toolkit.catalog import catalog, namespace
 from distkit.launch.steps.forms import step_forms
-from distkit.ops.catalog import catalog, namespace
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "docs/reference.md"
@@ -99,7 +99,7 @@ def generated():
     """The text that each generated file should have."""
     prefixes = {name.rpartition(".")[0] for name in catalog()}
     files = {ROOT / f"distkit/{own or 'declared'}.pyi": namespace_stub(own) for own in prefixes}
-    files[ROOT / "distkit/methods.pyi"] = methods_stub()
+    files[ROOT / "distkit/engine/methods.pyi"] = methods_stub()
     page = REFERENCE.read_text(encoding="utf-8")
     files[REFERENCE] = TABLE.sub(lambda found: found[1] + table(found[2]) + found[3], page)
     page = LAUNCH.read_text(encoding="utf-8")

@@ -16,7 +16,7 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 import distkit as dk
-from distkit.devices.gpus import report as report_gpus
+from distkit.core.devices.gpus import report as report_gpus
 from distkit.launch import exchange_check
 from distkit.launch.command import build_command
 from distkit.launch.errors import LaunchError

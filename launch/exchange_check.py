@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 import distkit as dk
-from distkit.transports import choice
+from distkit.core.transports import choice
 
 MARK = "distkit-doctor: "
 

@@ -11,9 +11,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from distkit.core.profiling.folders import earlier_profile, new_subfolder, set_aside
 from distkit.launch.errors import LaunchError, say
 from distkit.launch.job import Job
-from distkit.profiling.folders import earlier_profile, new_subfolder, set_aside
 
 _LOG = re.compile(r"rank-[0-9]+\.log")
 
@@ -77,13 +77,13 @@ def _claim(folder: Path, claimed: dict[str, Path], held: contextlib.ExitStack) -
 def discard_records(folder: Path | None) -> None:
     """Before a restart: a rank that then leaves no record must not show with its last one."""
     if folder is not None:
-        from distkit.profiling.results import take_logs
+        from distkit.core.profiling.results import take_logs
 
         take_logs(folder)
 
 
 def _join_records(records: Path, folder: Path) -> None:
-    from distkit.profiling.results import Profile, take_logs
+    from distkit.core.profiling.results import Profile, take_logs
 
     if not (logs := take_logs(records)):
         say("no profile: no rank used distkit, or the job ended at once")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from distkit.settings import SCHEMAS
+from distkit.core.settings import SCHEMAS
 
 MAX_RANKS = 65536
 # The limits of a flag and of its `[launch]` key, as schemas of pydantic's core.

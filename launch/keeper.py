@@ -78,7 +78,7 @@ def _cause(error: BaseException, status: int) -> str:
 
     summary = traceback.format_exception_only(error)
     line = next(line for line in summary if not line.startswith(" ")).partition("\n")[0]
-    return f"failed with {line.removeprefix('distkit.errors.').rstrip(':')[:LONGEST_CAUSE]}"
+    return f"failed with {line.removeprefix('distkit.core.errors.').rstrip(':')[:LONGEST_CAUSE]}"
 
 
 def join(rank: int) -> Link | None:

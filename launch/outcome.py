@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 # One failure sets off others. The blame goes to the first of the lowest order.
 _OWN, _SILENT, _UNCLEAR = range(3)
-_CONSEQUENCES = {"distkit.errors.RankError", "mpi4py.MPI.Exception"}
+_CONSEQUENCES = {"distkit.core.errors.RankError", "mpi4py.MPI.Exception"}
 # Another attempt would only repeat the one, and nobody wants it after the other.
 _FINAL = {
-    "distkit.errors.MismatchError": "the ranks disagree, and would again",
+    "distkit.core.errors.MismatchError": "the ranks disagree, and would again",
     "builtins.KeyboardInterrupt": "it was interrupted",
 }
 # A killed rank's sockets close before its keeper hears of it, so its peers may speak first.

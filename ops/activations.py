@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices import gpus
-from distkit.devices.base import Array
-from distkit.devices.dtypes import INEXACT
-from distkit.ops.core.arguments import Ints, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, cast
+from distkit.core.devices import gpus
+from distkit.core.devices.base import Array
+from distkit.core.devices.dtypes import INEXACT
+from distkit.engine.storage.sharded import accumulator
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Ints, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, cast
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.applying import Elementwise, apply, from_function
 from distkit.ops.reductions import extrema, sums
-from distkit.storage.sharded import accumulator
-from distkit.tensors import Tensor
 
 
 def _special(xp: Any) -> Any:

@@ -9,11 +9,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 import distkit as dk
-from distkit.devices.base import Array
-from distkit.devices.dtypes import known_to_numpy
-from distkit.layout.layouts import Layout, Shape, balanced, replicated
-from distkit.mesh import Mesh
-from distkit.ops.core.arguments import (
+from distkit.core.devices.base import Array
+from distkit.core.devices.dtypes import known_to_numpy
+from distkit.core.layout.layouts import Layout, Shape, balanced, replicated
+from distkit.core.mesh import Mesh
+from distkit.engine.storage.exchange import relaid
+from distkit.engine.storage.sharded import Slot, accumulator, compute, copied
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import (
     DType,
     Ints,
     Operand,
@@ -21,15 +24,12 @@ from distkit.ops.core.arguments import (
     checked_dtype,
     checked_shape,
 )
-from distkit.ops.core.broadcasting import check_broadcast, spread
-from distkit.ops.core.declaration import op
-from distkit.ops.core.intake import plain_array
-from distkit.ops.core.operands import as_tensors, cast, lend, mesh_of
-from distkit.ops.core.recording import needs_grad
+from distkit.engine.toolkit.broadcasting import check_broadcast, spread
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.intake import plain_array
+from distkit.engine.toolkit.operands import as_tensors, cast, lend, mesh_of
+from distkit.engine.toolkit.recording import needs_grad
 from distkit.ops.splitting import cut
-from distkit.storage.exchange import relaid
-from distkit.storage.sharded import Slot, accumulator, compute, copied
-from distkit.tensors import Tensor
 
 _UNSET, _ZERO = object(), object()
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.layout.layouts import Layout, balanced, replicated, split_layout
-from distkit.layout.plans import (
+from distkit.core.layout.layouts import Layout, balanced, replicated, split_layout
+from distkit.core.layout.plans import (
     Box,
     Index,
     Piece,
@@ -17,18 +17,18 @@ from distkit.layout.plans import (
     full_box,
     schedule,
 )
-from distkit.layout.spans import spans_within
-from distkit.mesh import Mesh
-from distkit.ops.core.arguments import Ints, Operand, checked_axes
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import move
-from distkit.ops.core.operands import as_tensor
-from distkit.ops.core.recording import record
+from distkit.core.layout.spans import spans_within
+from distkit.core.mesh import Mesh
+from distkit.engine.storage.deferred import AmongZeros
+from distkit.engine.storage.exchange import exchange
+from distkit.engine.tape import Takes, recording
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Ints, Operand, checked_axes
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import move
+from distkit.engine.toolkit.operands import as_tensor
+from distkit.engine.toolkit.recording import record
 from distkit.ops.windows.gradients import Unexpanded, among_zeros, is_windows
-from distkit.storage.deferred import AmongZeros
-from distkit.storage.exchange import exchange
-from distkit.tape import Takes, recording
-from distkit.tensors import Tensor
 
 
 @functools.lru_cache(maxsize=512)

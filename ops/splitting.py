@@ -7,26 +7,26 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.arrays import read_only
-from distkit.devices.base import Array
-from distkit.devices.choose import choose_devices
-from distkit.layout.layouts import Layout, Shape, rooted, split_layout, with_length
-from distkit.layout.spans import even_spans, spans_of
-from distkit.mesh import Mesh, get_mesh
-from distkit.nests import is_constant, is_record, leaves, map_arrays, map_leaves
-from distkit.ops.core.arguments import Operand, checked_dtype, checked_root
-from distkit.ops.core.calls import note
-from distkit.ops.core.declaration import op
-from distkit.ops.core.intake import plain_array
-from distkit.ops.core.movement import gathered, relayout
-from distkit.ops.core.on_disk import OnDisk, for_the_check, is_on_disk
-from distkit.ops.core.operands import as_tensor, holds_tensors, mesh_of
-from distkit.ops.core.recording import fresh, snapshot
-from distkit.settings import shard_count
-from distkit.storage.exchange import relaid
-from distkit.storage.sharded import Sharded, Slot, compute
-from distkit.tensors import Tensor
-from distkit.transports.agreement.reports import by_rank
+from distkit.core.devices.arrays import read_only
+from distkit.core.devices.base import Array
+from distkit.core.devices.choose import choose_devices
+from distkit.core.layout.layouts import Layout, Shape, rooted, split_layout, with_length
+from distkit.core.layout.spans import even_spans, spans_of
+from distkit.core.mesh import Mesh, get_mesh
+from distkit.core.nests import is_constant, is_record, leaves, map_arrays, map_leaves
+from distkit.core.settings import shard_count
+from distkit.core.transports.agreement.reports import by_rank
+from distkit.engine.storage.exchange import relaid
+from distkit.engine.storage.sharded import Sharded, Slot, compute
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand, checked_dtype, checked_root
+from distkit.engine.toolkit.calls import note
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.intake import plain_array
+from distkit.engine.toolkit.movement import gathered, relayout
+from distkit.engine.toolkit.on_disk import OnDisk, for_the_check, is_on_disk
+from distkit.engine.toolkit.operands import as_tensor, holds_tensors, mesh_of
+from distkit.engine.toolkit.recording import fresh, snapshot
 
 
 @op(check=False)

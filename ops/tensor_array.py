@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from distkit.ops.core.arguments import DType, Operand, checked_dtype
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor
-from distkit.ops.core.recording import snapshot
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import DType, Operand, checked_dtype
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor
+from distkit.engine.toolkit.recording import snapshot
 from distkit.ops.shape.joining import concat, stack
-from distkit.tensors import Tensor
 
 
 class TensorArray:

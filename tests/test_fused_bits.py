@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from distkit.ops.kernels import _random
+from distkit.engine.kernels import _random
 from support.ranks import ROOT, run_python
 
 PROGRAM = ROOT / "tests/support/fused_programs.py"

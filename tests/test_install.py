@@ -50,7 +50,7 @@ def install_and_run(requirement, folder):
     assert 0 < np.abs(noise).max() < 0.01
 
     # The C extensions and the header that NVRTC compiles must have come along.
-    where = "import distkit.ops.kernels as kernels; print(kernels.__path__[0])"
+    where = "import distkit.engine.kernels as kernels; print(kernels.__path__[0])"
     kernels = folder / succeed(*bare, venv / "bin/python", "-c", where, cwd=work).strip()
     assert kernels.is_relative_to(venv)
     assert {".h", ".cu"} <= {path.suffix for path in kernels.iterdir()}

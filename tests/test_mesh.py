@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.layout.layouts import balanced
-from distkit.layout.placement import Placement
-from distkit.settings import read_settings
+from distkit.core.layout.layouts import balanced
+from distkit.core.layout.placement import Placement
+from distkit.core.settings import read_settings
 from support.ranks import run_python, run_script
 
 

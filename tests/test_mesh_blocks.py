@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import distkit as dk
-from distkit.mesh import dry_mesh, keeping_default
+from distkit.core.mesh import dry_mesh, keeping_default
 from support.ranks import run_script
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.ops.fusion import chains, sizes
-from distkit.profiling import log, recorder
+from distkit.core.profiling import log, recorder
+from distkit.engine.fusion import chains, sizes
 from support.ranks import ROOT, run, run_script
 
 LATE = """\

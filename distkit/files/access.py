@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from distkit.mesh import Mesh
-from distkit.storage import copies
+from distkit.core.mesh import Mesh
+from distkit.engine.storage import copies
 
 T = TypeVar("T")
 

@@ -8,6 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from distkit.core.layout.layouts import Layout, Shape, balanced
+from distkit.core.mesh import Mesh, get_mesh
+from distkit.core.profiling.recorder import timed
+from distkit.engine.storage.sharded import Sharded, slots
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import checked_dtype
+from distkit.engine.toolkit.calls import note
+from distkit.engine.toolkit.operands import as_tensor, mesh_of
 from distkit.files.access import Access, naming, path_text
 from distkit.files.decoding import decoded
 from distkit.files.entries import Entry, checked_chunks, checked_dims
@@ -18,14 +26,6 @@ from distkit.files.reading import Source, Target, digest_of, fill
 from distkit.files.staging import refuse_own_writer
 from distkit.files.versions import load_one_version, peek_one_version, recover
 from distkit.files.writing import note_save, text_digest
-from distkit.layout.layouts import Layout, Shape, balanced
-from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.calls import note
-from distkit.ops.core.operands import as_tensor, mesh_of
-from distkit.profiling.recorder import timed
-from distkit.storage.sharded import Sharded, slots
-from distkit.tensors import Tensor
 
 
 class Header(NamedTuple):

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from distkit.core.layout.plans import Tile
 from distkit.files.reading import Source
 from distkit.files.tiles import extent
-from distkit.layout.plans import Tile
 
 SCALING = ("scale_factor", "add_offset")
 MARKERS = ("_FillValue", "missing_value")

@@ -5,10 +5,10 @@ import functools
 import os
 from pathlib import Path
 
+from distkit.engine.tensors import Tensor
 from distkit.files.access import Access
 from distkit.files.arrays import checked_save, write_draft
 from distkit.files.formats.table import Format
-from distkit.tensors import Tensor
 
 
 class Drafts(contextlib.ExitStack):

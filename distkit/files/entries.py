@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from distkit.core.layout.layouts import Shape, with_length
+from distkit.engine.storage.sharded import Sharded
 from distkit.files.tiles import TILE_BYTES, even_step, tile_shape
-from distkit.layout.layouts import Shape, with_length
-from distkit.storage.sharded import Sharded
 
 DEFAULT_DATASET = "data"
 _SMALLEST_CHUNK = 1 << 16  # bytes

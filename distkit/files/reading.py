@@ -8,11 +8,11 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64
 
-from distkit.devices.base import Array, Device
+from distkit.core.devices.base import Array, Device
+from distkit.core.layout.layouts import Shape, with_length
+from distkit.core.layout.plans import Tile
 from distkit.files import tiles
 from distkit.files.tiles import as_bytes, extent, full_tile, runs_of, shifted
-from distkit.layout.layouts import Shape, with_length
-from distkit.layout.plans import Tile
 
 ReadAt = Callable[[int, np.ndarray], None]  # fills a flat array of bytes, from an offset
 

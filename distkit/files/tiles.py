@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distkit.layout.layouts import Shape, with_length
-from distkit.layout.plans import Tile
+from distkit.core.layout.layouts import Shape, with_length
+from distkit.core.layout.plans import Tile
 
 TILE_BYTES = 1 << 22
 

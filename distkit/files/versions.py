@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from distkit.core.mesh import Mesh
+from distkit.engine.storage.copies import CopiesDifferError
 from distkit.files import journal
 from distkit.files.access import Access
 from distkit.files.formats import zarr_commits, zarr_folders
-from distkit.mesh import Mesh
-from distkit.storage.copies import CopiesDifferError
 
 T = TypeVar("T")
 

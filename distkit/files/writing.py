@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64
 
-from distkit.devices.base import Array
-from distkit.devices.cpu import HOST
+from distkit.core.devices.base import Array
+from distkit.core.devices.cpu import HOST
+from distkit.core.layout.layouts import balanced
+from distkit.core.layout.plans import Tile
+from distkit.core.mesh import Mesh
+from distkit.engine.storage.exchange import relaid
+from distkit.engine.storage.sharded import Sharded, slots
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.calls import note
 from distkit.files.access import Access
 from distkit.files.reading import Source
 from distkit.files.tiles import as_bytes, full_tile, runs_of, shifted, tiles
-from distkit.layout.layouts import balanced
-from distkit.layout.plans import Tile
-from distkit.mesh import Mesh
-from distkit.ops.core.calls import note
 from distkit.ops.indexing.reading import getitem
-from distkit.storage.exchange import relaid
-from distkit.storage.sharded import Sharded, slots
-from distkit.tensors import Tensor
 
 _SHORT_RUN = 1 << 15  # bytes; a write per run shorter than this costs more than sending it
 _PAST_ALL_DATA = 1 << 62  # ranks' own bytes interleave, so each locks one from here on

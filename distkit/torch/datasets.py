@@ -9,20 +9,20 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
-from distkit.devices.foreign import imported, is_torch, torch_single_threaded, tracked_by_torch
-from distkit.generator import Generator
-from distkit.layout.layouts import Layout, balanced, split_layout
-from distkit.mesh import Mesh, get_mesh
-from distkit.nests import Path, hollow, leaves, map_leaves, spelled
-from distkit.ops.core.arguments import is_supported
-from distkit.ops.core.calls import note
-from distkit.profiling.recorder import timed
-from distkit.storage.sharded import Slot, compute, slots
-from distkit.tensors import Tensor
+from distkit.core.devices.foreign import imported, is_torch, torch_single_threaded, tracked_by_torch
+from distkit.core.generator import Generator
+from distkit.core.layout.layouts import Layout, balanced, split_layout
+from distkit.core.mesh import Mesh, get_mesh
+from distkit.core.nests import Path, hollow, leaves, map_leaves, spelled
+from distkit.core.profiling.recorder import timed
+from distkit.core.transports.process.workers import shelter, starting_workers
+from distkit.engine.storage.sharded import Slot, compute, slots
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import is_supported
+from distkit.engine.toolkit.calls import note
 from distkit.torch.seeding import COLLATION, SAMPLE, borrowed_generators
 from distkit.training.epochs import Epoch, order_of
 from distkit.training.shards import PerShard
-from distkit.transports.process.workers import shelter, starting_workers
 
 _OP = "torch.batches"
 

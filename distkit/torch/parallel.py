@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch.autograd.function import BackwardCFunction
 
-from distkit.devices.foreign import imported, to_torch
-from distkit.errors import warn
-from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.calls import note
-from distkit.profiling.recorder import timed
-from distkit.storage.sharded import Slot
+from distkit.core.devices.foreign import imported, to_torch
+from distkit.core.errors import warn
+from distkit.core.mesh import Mesh, get_mesh
+from distkit.core.profiling.recorder import timed
+from distkit.engine.storage.sharded import Slot
+from distkit.engine.toolkit.calls import note
 from distkit.torch.seeding import SHARD, borrowed_generators
 from distkit.torch.terms import Buffers, Gradients, Name
 from distkit.training.collectives import broadcast

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from distkit.devices.base import Array, Device
-from distkit.devices.foreign import exported, imported
+from distkit.core.devices.base import Array, Device
+from distkit.core.devices.foreign import exported, imported
 from distkit.training.totals import Terms
 
 _HALVES = (torch.float16, torch.bfloat16)  # too few digits to be summed in

@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import balanced
-from distkit.mesh import Mesh
-from distkit.nests import is_constant, is_record, leaves, map_arrays
-from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.calls import note
-from distkit.ops.core.intake import plain_array
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.on_disk import OnDisk, for_the_check, is_on_disk
-from distkit.ops.core.operands import mesh_of
-from distkit.ops.core.recording import frozen
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import balanced
+from distkit.core.mesh import Mesh
+from distkit.core.nests import is_constant, is_record, leaves, map_arrays
+from distkit.core.profiling.recorder import timed
+from distkit.engine.storage.sharded import Slot, compute
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import checked_dtype
+from distkit.engine.toolkit.calls import note
+from distkit.engine.toolkit.intake import plain_array
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.on_disk import OnDisk, for_the_check, is_on_disk
+from distkit.engine.toolkit.operands import mesh_of
+from distkit.engine.toolkit.recording import frozen
 from distkit.ops.indexing.reading import take
 from distkit.ops.splitting import cut
-from distkit.profiling.recorder import timed
-from distkit.storage.sharded import Slot, compute
-from distkit.tensors import Tensor
 from distkit.training.epochs import Epoch, order_of
 
 

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distkit.devices.arrays import is_array
-from distkit.devices.base import Array, Device
-from distkit.devices.choose import choose_devices
-from distkit.devices.cpu import HOST
-from distkit.devices.dtypes import bfloat16
-from distkit.devices.foreign import is_torch, is_torch_bfloat16, tracked_by_torch
-from distkit.mesh import Mesh
-from distkit.nests import Path, is_record, leaves, spelled
-from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.intake import unmasked
-from distkit.tensors import Tensor
+from distkit.core.devices.arrays import is_array
+from distkit.core.devices.base import Array, Device
+from distkit.core.devices.choose import choose_devices
+from distkit.core.devices.cpu import HOST
+from distkit.core.devices.dtypes import bfloat16
+from distkit.core.devices.foreign import is_torch, is_torch_bfloat16, tracked_by_torch
+from distkit.core.mesh import Mesh
+from distkit.core.nests import Path, is_record, leaves, spelled
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import checked_dtype
+from distkit.engine.toolkit.intake import unmasked
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 # Ranks pair their arrays by position, so a list that is filtered on each rank mixes them up.

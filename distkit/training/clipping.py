@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.arrays import is_array
-from distkit.devices.base import Array
-from distkit.devices.dtypes import INEXACT
-from distkit.interrupts import Uninterrupted
-from distkit.ops.core.calls import note
-from distkit.ops.core.operands import mesh_of
-from distkit.ops.core.recording import needs_grad
-from distkit.ops.core.writing import check_writable
+from distkit.core.devices.arrays import is_array
+from distkit.core.devices.base import Array
+from distkit.core.devices.dtypes import INEXACT
+from distkit.core.interrupts import Uninterrupted
+from distkit.core.profiling.recorder import timed
+from distkit.engine.storage.sharded import Slot
+from distkit.engine.storage.terms import settle_all
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.calls import note
+from distkit.engine.toolkit.operands import mesh_of
+from distkit.engine.toolkit.recording import needs_grad
+from distkit.engine.toolkit.writing import check_writable
 from distkit.ops.reductions.reducing import reduction
-from distkit.profiling.recorder import timed
-from distkit.storage.sharded import Slot
-from distkit.storage.terms import settle_all
-from distkit.tensors import Tensor
 from distkit.training.buffers import Buffer, buffer_of
 from distkit.training.sharing import apart, sharing, write_back
 

@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distkit.devices.base import Array, Device
-from distkit.devices.dtypes import INEXACT, is_bfloat16
-from distkit.errors import MismatchError
-from distkit.layout.placement import Placement
-from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.arguments import checked_root
-from distkit.ops.core.calls import note
-from distkit.profiling.recorder import timed
-from distkit.storage.buckets import buckets, is_own_bucket, packed, unpacked
-from distkit.storage.ordered import OrderedReduction
-from distkit.storage.sharded import accumulator
+from distkit.core.devices.base import Array, Device
+from distkit.core.devices.dtypes import INEXACT, is_bfloat16
+from distkit.core.errors import MismatchError
+from distkit.core.layout.placement import Placement
+from distkit.core.mesh import Mesh, get_mesh
+from distkit.core.profiling.recorder import timed
+from distkit.core.transports.agreement.journal import call_site
+from distkit.core.transports.agreement.reports import by_rank
+from distkit.engine.storage.buckets import buckets, is_own_bucket, packed, unpacked
+from distkit.engine.storage.ordered import OrderedReduction
+from distkit.engine.storage.sharded import accumulator
+from distkit.engine.toolkit.arguments import checked_root
+from distkit.engine.toolkit.calls import note
 from distkit.training.buffers import Buffer, arrays_of, entries_of, form_of, replicas_of
 from distkit.training.sharing import Tie, apart, arrangement, ties, write_back
-from distkit.transports.agreement.journal import call_site
-from distkit.transports.agreement.reports import by_rank
 
 _COMBINE = {"sum": "add", "mean": "add", "min": "minimum", "max": "maximum"}
 _BROADCAST = 5  # the signature of a broadcast's messages

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from distkit.generator import Generator
-from distkit.mesh import Mesh
-from distkit.ops.kernels.random import epoch_order
+from distkit.core.generator import Generator
+from distkit.core.mesh import Mesh
+from distkit.engine.kernels.random import epoch_order
 
 # A drawn shuffle is that of this epoch plus the draw's number. Part of the random streams.
 _DRAWN = 2**62

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distkit.devices import blas
-from distkit.devices.arrays import read_only
-from distkit.devices.base import Device
-from distkit.devices.dtypes import INEXACT
-from distkit.devices.foreign import (
+from distkit.core.devices import blas
+from distkit.core.devices.arrays import read_only
+from distkit.core.devices.base import Device
+from distkit.core.devices.dtypes import INEXACT
+from distkit.core.devices.foreign import (
     exported,
     imported,
     library_of,
@@ -19,14 +19,14 @@ from distkit.devices.foreign import (
     torch_single_threaded,
     weakly_typed,
 )
-from distkit.layout.layouts import replicated
-from distkit.mesh import Mesh
-from distkit.nests import Path, hollow, leaves, map_leaves, spelled
-from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.calls import note, refuse_inside_shard
-from distkit.ops.core.intake import unmasked
-from distkit.profiling.recorder import timed
-from distkit.storage.sharded import Slot, accumulator, slots
+from distkit.core.layout.layouts import replicated
+from distkit.core.mesh import Mesh
+from distkit.core.nests import Path, hollow, leaves, map_leaves, spelled
+from distkit.core.profiling.recorder import timed
+from distkit.engine.storage.sharded import Slot, accumulator, slots
+from distkit.engine.toolkit.arguments import checked_dtype
+from distkit.engine.toolkit.calls import note, refuse_inside_shard
+from distkit.engine.toolkit.intake import unmasked
 from distkit.training.shards import Arguments, within_shard
 from distkit.training.totals import Terms, Totals
 

@@ -4,17 +4,17 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from distkit.devices.arrays import is_array
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, split_layout
-from distkit.mesh import Mesh
-from distkit.nests import Path, leaves, map_leaves
-from distkit.ops.core.calls import inside_shard
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.operands import mesh_of
-from distkit.ops.core.recording import needs_grad
-from distkit.storage.sharded import Slot
-from distkit.tensors import Tensor
+from distkit.core.devices.arrays import is_array
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout, split_layout
+from distkit.core.mesh import Mesh
+from distkit.core.nests import Path, leaves, map_leaves
+from distkit.engine.storage.sharded import Slot
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.calls import inside_shard
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.operands import mesh_of
+from distkit.engine.toolkit.recording import needs_grad
 
 
 class PerShard:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distkit.devices.arrays import address
-from distkit.devices.base import Array
+from distkit.core.devices.arrays import address
+from distkit.core.devices.base import Array
 from distkit.training.buffers import Buffer
 
 Strides = tuple[int, ...]

@@ -1,9 +1,9 @@
 """`should_stop`: every rank learns at the same step that the job is being pre-empted."""
 
-from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.calls import note
-from distkit.profiling.recorder import timed
-from distkit.transports.process import preemption
+from distkit.core.mesh import Mesh, get_mesh
+from distkit.core.profiling.recorder import timed
+from distkit.core.transports.process import preemption
+from distkit.engine.toolkit.calls import note
 
 _STOP = 0x5709  # the signature of its round
 

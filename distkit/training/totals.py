@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.arrays import is_array
-from distkit.devices.base import Array, Device
-from distkit.layout.tree import Subtree, evaluate, halves, subtrees
-from distkit.mesh import Mesh
+from distkit.core.devices.arrays import is_array
+from distkit.core.devices.base import Array, Device
+from distkit.core.layout.tree import Subtree, evaluate, halves, subtrees
+from distkit.core.mesh import Mesh
+from distkit.engine.storage.buckets import buckets, packed, unpacked
+from distkit.engine.storage.ordered import OrderedReduction
+from distkit.engine.storage.sharded import Slot, ragged, slots
 from distkit.ops.elementwise.functions import extremes
-from distkit.storage.buckets import buckets, packed, unpacked
-from distkit.storage.ordered import OrderedReduction
-from distkit.storage.sharded import Slot, ragged, slots
 
 # What one shard contributes, by name: Python numbers, and C-ordered arrays that may be overwritten.
 # A name that a shard lacks counts as nothing.

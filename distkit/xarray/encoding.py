@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from distkit.engine.tensors import Tensor
 from distkit.files.decoding import MARKERS, RANGES, Coding, netcdf_fill
 from distkit.files.extras import needed
 from distkit.files.writing import host_tiles, own_tiles
-from distkit.tensors import Tensor
 
 # The keys of an encoding that say what stored numbers mean, and so hold in every format.
 _CF_KEYS = {"dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}

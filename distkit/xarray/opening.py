@@ -8,6 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from distkit.core.layout.layouts import balanced
+from distkit.core.layout.plans import Tile
+from distkit.core.mesh import Mesh, get_mesh
+from distkit.core.profiling.recorder import timed
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.calls import note
 from distkit.files.access import Access, path_text
 from distkit.files.arrays import described, read_shards
 from distkit.files.extras import needed
@@ -15,12 +21,6 @@ from distkit.files.formats import hdf5, hdf5_reading, netcdf, table, zarr_folder
 from distkit.files.reading import Source, digest_of
 from distkit.files.versions import load_one_version, recover
 from distkit.files.writing import text_digest, values_digest
-from distkit.layout.layouts import balanced
-from distkit.layout.plans import Tile
-from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.calls import note
-from distkit.profiling.recorder import timed
-from distkit.tensors import Tensor
 
 
 @timed

@@ -9,6 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from distkit.core.mesh import Mesh
+from distkit.core.profiling.recorder import timed
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.calls import note
+from distkit.engine.toolkit.operands import mesh_of
 from distkit.files.access import Access, naming, path_text
 from distkit.files.entries import Entry, checked_chunks
 from distkit.files.formats import (
@@ -23,11 +28,6 @@ from distkit.files.formats.table import NETCDF, ZARR, Format, format_for
 from distkit.files.reading import listed
 from distkit.files.staging import has_content, refuse_own_writer
 from distkit.files.writing import note_save, text_digest, values_digest
-from distkit.mesh import Mesh
-from distkit.ops.core.calls import note
-from distkit.ops.core.operands import mesh_of
-from distkit.profiling.recorder import timed
-from distkit.tensors import Tensor
 from distkit.xarray.encoding import encoded, library, portable, require_fit, with_true_sign
 
 

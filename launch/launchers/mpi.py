@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from distkit.core.transports.process import library as library_script
 from distkit.launch.errors import LaunchError, shown
-from distkit.transports.process import library as library_script
 
 MPICH, INTEL_MPI, OPEN_MPI = "MPICH", "Intel MPI", "Open MPI"
 PROBE_SECONDS = 60

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from inspect import Parameter
 from typing import Any, NamedTuple
 
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Indices, Operand
+from distkit.engine.toolkit.catalog import catalog
+from distkit.engine.toolkit.declaration import Declaration
 from distkit.launch.errors import LaunchError
 from distkit.launch.steps.kinds import Kind, kind_of
-from distkit.ops.catalog import catalog
-from distkit.ops.core.arguments import Indices, Operand
-from distkit.ops.core.declaration import Declaration
-from distkit.tensors import Tensor
 
 # `view` is a method alone, which gives what `reshape` does.
 _OTHER_NAMES = {"view": "reshape"}

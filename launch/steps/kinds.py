@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError
 from pydantic_core import core_schema as core
 
+from distkit.engine.toolkit.arguments import DType, Indices, Operand
 from distkit.launch.errors import LaunchError, shown, suggestion
-from distkit.ops.core.arguments import DType, Indices, Operand
 
 
 class Kind(NamedTuple):

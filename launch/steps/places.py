@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from distkit.engine.toolkit.hdf5_needs import virtual_sources
 from distkit.files.formats import hdf5, hdf5_reading
 from distkit.files.formats.hdf5_opening import opened
 from distkit.files.formats.table import ZARR, format_for
-from distkit.ops.core.hdf5_needs import virtual_sources
 
 
 class Place(NamedTuple):

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import distkit as dk
+from distkit.core.mesh import dry_mesh
 from distkit.files import read_header
 from distkit.files.formats.table import ZARR, format_for
 from distkit.files.versions import recover
@@ -15,7 +16,6 @@ from distkit.launch.job import Job, StepsJob
 from distkit.launch.paths import require_existing, require_writable_folder
 from distkit.launch.steps.pipeline import apply_steps, blaming, parse_steps, prepare
 from distkit.launch.steps.places import Place, places_read
-from distkit.mesh import dry_mesh
 
 
 def rehearse(job: Job) -> None:

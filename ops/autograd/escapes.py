@@ -7,10 +7,10 @@ then can the number have gone into the root.
 
 from collections.abc import Sequence
 
+from distkit.core.transports.agreement.journal import call_site
+from distkit.engine.tape import Mark, Node, can_replay, next_number, recording
+from distkit.engine.tensors import Tensor
 from distkit.ops.autograd.graph import Graph
-from distkit.tape import Mark, Node, can_replay, next_number, recording
-from distkit.tensors import Tensor
-from distkit.transports.agreement.journal import call_site
 
 
 def carries_gradient(x: Tensor) -> bool:

@@ -5,17 +5,17 @@ from typing import Any
 
 from xxhash import xxh3_64
 
-from distkit import tape
-from distkit.mesh import Mesh
+from distkit.core.mesh import Mesh
+from distkit.engine import tape
+from distkit.engine.storage.lookups import Lookup
+from distkit.engine.storage.sharded import Sharded
+from distkit.engine.tape import Node
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.calls import trace
+from distkit.engine.toolkit.describing import encode
+from distkit.engine.toolkit.hashing import hash_of
+from distkit.engine.toolkit.operands import holds_tensors
 from distkit.ops.autograd.graph import oldest_first
-from distkit.ops.core.calls import trace
-from distkit.ops.core.describing import encode
-from distkit.ops.core.hashing import hash_of
-from distkit.ops.core.operands import holds_tensors
-from distkit.storage.lookups import Lookup
-from distkit.storage.sharded import Sharded
-from distkit.tape import Node
-from distkit.tensors import Tensor
 
 
 class Fingerprint:

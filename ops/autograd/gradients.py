@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from distkit.engine.storage.buckets import ALONE_BYTES
+from distkit.engine.storage.sharded import compute
+from distkit.engine.tape import Flow, Node, recording, set_recording
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.calls import collective, note
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.recording import frozen
 from distkit.ops.autograd.escapes import refuse_marks
 from distkit.ops.autograd.graph import Graph
 from distkit.ops.autograd.leaves import as_gradient
 from distkit.ops.autograd.parts import Parts, added, totals
 from distkit.ops.autograd.replay import Replay
-from distkit.ops.core.calls import collective, note
-from distkit.ops.core.declaration import op
-from distkit.ops.core.recording import frozen
-from distkit.storage.buckets import ALONE_BYTES
-from distkit.storage.sharded import compute
-from distkit.tape import Flow, Node, recording, set_recording
-from distkit.tensors import Tensor
 
 
 @collective

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from distkit.tape import Node
+from distkit.engine.tape import Node
 
 
 class Graph:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from distkit.devices.dtypes import INEXACT
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.operands import cast, lend, mesh_of
-from distkit.ops.core.recording import snapshot
-from distkit.tape import Node
-from distkit.tensors import Tensor
+from distkit.core.devices.dtypes import INEXACT
+from distkit.engine.tape import Node
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.operands import cast, lend, mesh_of
+from distkit.engine.toolkit.recording import snapshot
 
 
 def set_requires_grad(x: Tensor, flag: bool) -> Tensor:

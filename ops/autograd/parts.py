@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout
-from distkit.ops.core.fusing import chained
-from distkit.ops.core.operands import cast
-from distkit.ops.core.recording import record, unchanged
-from distkit.ops.core.writing import owned_blocks
-from distkit.storage.deferred import AmongZeros, blockwise
-from distkit.storage.sharded import Slot, accumulator
-from distkit.storage.terms import folded, settle_all
-from distkit.tensors import Tensor
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout
+from distkit.engine.storage.deferred import AmongZeros, blockwise
+from distkit.engine.storage.sharded import Slot, accumulator
+from distkit.engine.storage.terms import folded, settle_all
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.fusing import chained
+from distkit.engine.toolkit.operands import cast
+from distkit.engine.toolkit.recording import record, unchanged
+from distkit.engine.toolkit.writing import owned_blocks
 
 
 class Parts:

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Container
 from typing import Any
 
-from distkit import generator, tape
-from distkit.devices.arrays import is_array
-from distkit.mesh import keeping_default
+from distkit.core import generator
+from distkit.core.devices.arrays import is_array
+from distkit.core.mesh import keeping_default
+from distkit.engine import tape
+from distkit.engine.tape import Flow, Node
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.calls import refuse_inside_shard, trace
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.recording import frozen
 from distkit.ops.autograd.fingerprints import Fingerprint, Trace
 from distkit.ops.autograd.graph import Graph, oldest_first
 from distkit.ops.autograd.replay import Replay
-from distkit.ops.core.calls import refuse_inside_shard, trace
-from distkit.ops.core.declaration import op
-from distkit.ops.core.recording import frozen
-from distkit.tape import Flow, Node
-from distkit.tensors import Tensor
 
 _CHANGED = (
     "recompute: in backward, fn did not do what it did at first. Pass whatever it reads that "

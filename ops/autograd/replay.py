@@ -4,10 +4,10 @@ import heapq
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from distkit.engine.tape import Flow, Node, Takes
+from distkit.engine.tensors import Tensor
 from distkit.ops.autograd.graph import Graph
 from distkit.ops.autograd.parts import Parts, totals
-from distkit.tape import Flow, Node, Takes
-from distkit.tensors import Tensor
 
 # Looking an enum's member up costs more than the rest of a test.
 _TERMS, _PARTS = Takes.TERMS, Takes.PARTS

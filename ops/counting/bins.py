@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.errors import warn
-from distkit.layout.layouts import replicated
-from distkit.ops.core.recording import gradient_form
+from distkit.core.devices.base import Array
+from distkit.core.errors import warn
+from distkit.core.layout.layouts import replicated
+from distkit.engine.storage.deferred import blockwise
+from distkit.engine.storage.sharded import Slot
+from distkit.engine.storage.terms import settle
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.recording import gradient_form
 from distkit.ops.indexing.points import INDEX
 from distkit.ops.order.blocks import places_in, sorted_block
 from distkit.ops.order.quantiles import quantile
-from distkit.storage.deferred import blockwise
-from distkit.storage.sharded import Slot
-from distkit.storage.terms import settle
-from distkit.tensors import Tensor
 
 
 def on_host(value: Any) -> Any:

@@ -6,17 +6,19 @@ from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.base import Array
-from distkit.devices.dtypes import FLOATS, INEXACT
-from distkit.devices.keys import key_dtype, keys_of
-from distkit.layout.layouts import replicated, split_layout
-from distkit.layout.spans import spans_of
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.broadcasting import spread
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import rebalanced, relayout
-from distkit.ops.core.operands import as_tensor, cast
-from distkit.ops.core.recording import frozen, needs_grad, record
+from distkit.core.devices.base import Array
+from distkit.core.devices.dtypes import FLOATS, INEXACT
+from distkit.core.devices.keys import key_dtype, keys_of
+from distkit.core.layout.layouts import replicated, split_layout
+from distkit.core.layout.spans import spans_of
+from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.broadcasting import spread
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import rebalanced, relayout
+from distkit.engine.toolkit.operands import as_tensor, cast
+from distkit.engine.toolkit.recording import frozen, needs_grad, record
 from distkit.ops.counting.tallies import tally
 from distkit.ops.elementwise.functions import select
 from distkit.ops.elementwise.ufuncs import isnan
@@ -28,8 +30,6 @@ from distkit.ops.reductions.scans import places_along, shifted
 from distkit.ops.reductions.scattering import added_at, combined_at
 from distkit.ops.shape.joining import concat
 from distkit.ops.shape.padding import pad
-from distkit.storage.sharded import Sharded, Slot, compute, per_block
-from distkit.tensors import Tensor
 
 
 class UniqueAll(NamedTuple):

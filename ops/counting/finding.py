@@ -1,12 +1,12 @@
 """Where the elements that are not zero lie. Each shard keeps the indices that it finds."""
 
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor
 from distkit.ops.indexing.points import true_positions
 from distkit.ops.shape.joining import stack
 from distkit.ops.shape.reshaping import ravel
-from distkit.tensors import Tensor
 
 
 @op(method=True)

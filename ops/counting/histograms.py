@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 import distkit as dk
-from distkit.devices.dtypes import known_to_numpy
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import gathered
-from distkit.ops.core.operands import as_tensor, as_tensors, cast
-from distkit.ops.core.recording import needs_grad, record, unchanged
+from distkit.core.devices.dtypes import known_to_numpy
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import gathered
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
+from distkit.engine.toolkit.recording import needs_grad, record, unchanged
 from distkit.ops.counting.bins import bins_for, ends_of, on_host
 from distkit.ops.counting.tallies import tally
 from distkit.ops.creation import linspace
 from distkit.ops.order.lines import pooled
 from distkit.ops.order.searching import searchsorted
-from distkit.tensors import Tensor
 
 _DOUBLE = np.dtype(np.float64)
 

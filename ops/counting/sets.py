@@ -4,18 +4,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.broadcasting import spread
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.operands import as_tensor, as_tensors
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.broadcasting import spread
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.operands import as_tensor, as_tensors
 from distkit.ops.counting.distinct import unique
 from distkit.ops.elementwise.ufuncs import minimum
 from distkit.ops.order.lines import dealt
 from distkit.ops.order.searching import searchsorted
 from distkit.ops.order.sorting import sort
 from distkit.ops.shape.joining import concat
-from distkit.tensors import Tensor
 
 
 @op

@@ -4,20 +4,20 @@ import operator
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.devices.dtypes import INEXACT
-from distkit.layout.layouts import replicated
-from distkit.ops.core.arguments import Indices, Operand
-from distkit.ops.core.broadcasting import broadcast_layout, spread
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, as_tensors, cast
-from distkit.ops.core.recording import gradient_form
+from distkit.core.devices.base import Array
+from distkit.core.devices.dtypes import INEXACT
+from distkit.core.layout.layouts import replicated
+from distkit.engine.storage.deferred import blockwise
+from distkit.engine.storage.sharded import Slot
+from distkit.engine.storage.terms import settle
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Indices, Operand
+from distkit.engine.toolkit.broadcasting import broadcast_layout, spread
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
+from distkit.engine.toolkit.recording import gradient_form
 from distkit.ops.indexing.points import INDEX
 from distkit.ops.reductions.scattering import added_at
-from distkit.storage.deferred import blockwise
-from distkit.storage.sharded import Slot
-from distkit.storage.terms import settle
-from distkit.tensors import Tensor
 
 
 def _count(slot: Slot, labels: Array) -> Array:

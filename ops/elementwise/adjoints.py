@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 import distkit as dk
-from distkit.devices.base import Array
-from distkit.devices.dtypes import INEXACT
-from distkit.layout.layouts import Layout
-from distkit.ops.core.broadcasting import spread, unspread, unstretch
-from distkit.ops.core.operands import as_tensor
-from distkit.ops.core.recording import frozen, gradient_form, needs_grad
+from distkit.core.devices.base import Array
+from distkit.core.devices.dtypes import INEXACT
+from distkit.core.layout.layouts import Layout
+from distkit.engine.fusion import sizes
+from distkit.engine.storage.deferred import blockwise
+from distkit.engine.storage.sharded import Sharded, Slot
+from distkit.engine.tape import Flow, Node, recording
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.broadcasting import spread, unspread, unstretch
+from distkit.engine.toolkit.operands import as_tensor
+from distkit.engine.toolkit.recording import frozen, gradient_form, needs_grad
 from distkit.ops.elementwise.derivatives import RULES, Rule, passed_on
-from distkit.ops.fusion import sizes
-from distkit.storage.deferred import blockwise
-from distkit.storage.sharded import Sharded, Slot
-from distkit.tape import Flow, Node, recording
-from distkit.tensors import Tensor
 
 _RESULT = object()  # stands for the result among what is saved, which must not hold its own node
 

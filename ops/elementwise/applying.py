@@ -7,25 +7,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, broadcast_shape
-from distkit.mesh import Mesh
-from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.broadcasting import aligned_for_chain, aligned_layout, broadcast_layout
-from distkit.ops.core.fusing import chained
-from distkit.ops.core.movement import realigned
-from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
-from distkit.ops.core.planning import PLANS_KEPT, planned
-from distkit.ops.core.recording import needs_grad
-from distkit.ops.core.writing import check_out, overwrite, owned_blocks, rebind
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout, broadcast_shape
+from distkit.core.mesh import Mesh
+from distkit.engine.fusion import sizes
+from distkit.engine.fusion.bounds import expect_reuse
+from distkit.engine.fusion.chains import recipes
+from distkit.engine.fusion.pending import is_pending
+from distkit.engine.fusion.recipes import write
+from distkit.engine.storage.sharded import Kernel, Slot, compute
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import checked_dtype
+from distkit.engine.toolkit.broadcasting import aligned_for_chain, aligned_layout, broadcast_layout
+from distkit.engine.toolkit.fusing import chained
+from distkit.engine.toolkit.movement import realigned
+from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
+from distkit.engine.toolkit.planning import PLANS_KEPT, planned
+from distkit.engine.toolkit.recording import needs_grad
+from distkit.engine.toolkit.writing import check_out, overwrite, owned_blocks, rebind
 from distkit.ops.elementwise.adjoints import recorded
-from distkit.ops.fusion import sizes
-from distkit.ops.fusion.bounds import expect_reuse
-from distkit.ops.fusion.chains import recipes
-from distkit.ops.fusion.pending import is_pending
-from distkit.ops.fusion.recipes import write
-from distkit.storage.sharded import Kernel, Slot, compute
-from distkit.tensors import Tensor
 
 # Left as they are, so that NumPy promotes them as it would on one array.
 _PYTHON_SCALARS = (bool, int, float, complex)

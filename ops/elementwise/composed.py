@@ -2,12 +2,12 @@
 
 import math
 
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import imag, where
-from distkit.tensors import Tensor
 
 
 @op

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from distkit.tensors import Tensor
+from distkit.engine.tensors import Tensor
 
 Rule = Callable[..., Any]
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from distkit.ops.core.arguments import DType, Operand, checked_dtype
-from distkit.ops.core.declaration import op
-from distkit.ops.core.fusing import chained
-from distkit.ops.core.operands import as_tensor, as_tensors
-from distkit.ops.core.recording import linear_per_block, record, snapshot, unchanged
+from distkit.engine.storage.sharded import copied
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import DType, Operand, checked_dtype
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.fusing import chained
+from distkit.engine.toolkit.operands import as_tensor, as_tensors
+from distkit.engine.toolkit.recording import linear_per_block, record, snapshot, unchanged
 from distkit.ops.elementwise.applying import Elementwise, apply, apply_into, from_function
-from distkit.storage.sharded import copied
-from distkit.tensors import Tensor
 
 _WHERE = from_function("where", lambda xp, condition, x, y: xp.where(condition, x, y), np.where)
 _CLIP = Elementwise(

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.arrays import is_array
-from distkit.devices.base import Array
-from distkit.ops.core.broadcasting import aligned, broadcast_layout
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.operands import as_tensor, cast, mesh_of
-from distkit.ops.core.recording import needs_grad
-from distkit.ops.core.writing import rebind
+from distkit.core.devices.arrays import is_array
+from distkit.core.devices.base import Array
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.broadcasting import aligned, broadcast_layout
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.operands import as_tensor, cast, mesh_of
+from distkit.engine.toolkit.recording import needs_grad
+from distkit.engine.toolkit.writing import rebind
 from distkit.ops.elementwise.applying import Elementwise, apply, apply_into, check_fits, prepare
 from distkit.ops.elementwise.functions import select
-from distkit.tensors import Tensor
 
 
 @functools.cache

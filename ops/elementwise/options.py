@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from distkit.interrupts import Uninterrupted
-from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.operands import as_tensor, mesh_of
-from distkit.ops.core.recording import snapshot
-from distkit.ops.core.writing import check_writable, rebind
+from distkit.core.interrupts import Uninterrupted
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import checked_dtype
+from distkit.engine.toolkit.operands import as_tensor, mesh_of
+from distkit.engine.toolkit.recording import snapshot
+from distkit.engine.toolkit.writing import check_writable, rebind
 from distkit.ops.elementwise.applying import (
     Elementwise,
     apply,
@@ -19,7 +20,6 @@ from distkit.ops.elementwise.applying import (
     from_ufunc,
 )
 from distkit.ops.elementwise.masking import apply_where
-from distkit.tensors import Tensor
 
 
 @functools.cache

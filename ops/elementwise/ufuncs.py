@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from distkit.ops.core.arguments import Casting, DType, Operand
-from distkit.ops.core.declaration import op
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Casting, DType, Operand
+from distkit.engine.toolkit.declaration import op
 from distkit.ops.elementwise.options import lift
-from distkit.tensors import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -2,16 +2,16 @@
 
 import itertools
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, with_length
-from distkit.layout.plans import Piece, Plan, full_box
-from distkit.ops.core.movement import move, rebalanced, relayout
-from distkit.ops.core.planning import planned
-from distkit.ops.core.recording import record
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout, with_length
+from distkit.core.layout.plans import Piece, Plan, full_box
+from distkit.engine.storage.sharded import Slot, compute
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.movement import move, rebalanced, relayout
+from distkit.engine.toolkit.planning import planned
+from distkit.engine.toolkit.recording import record
 from distkit.ops.fft.lines import Step, on_lines, with_axis_length
 from distkit.ops.fft.long import across_shards
-from distkit.storage.sharded import Slot, compute
-from distkit.tensors import Tensor
 
 
 def transformed(x: Tensor, steps: list[Step]) -> Tensor:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 import distkit as dk
-from distkit.ops.core.arguments import DType, Ints, Operand, checked_axes
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor
-from distkit.tensors import Tensor
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import DType, Ints, Operand, checked_axes
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor
 
 
 def _points(name: str, n: Any) -> int:

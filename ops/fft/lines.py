@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, balanced, with_length
-from distkit.ops.core.recording import linear_per_block
-from distkit.storage.sharded import Slot
-from distkit.tensors import Tensor
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout, balanced, with_length
+from distkit.engine.storage.sharded import Slot
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.recording import linear_per_block
 
 # A transform's adjoint is its inverse, with the scale of the other direction.
 OPPOSITE_NORM = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 import distkit as dk
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, balanced
-from distkit.ops.core.movement import rebalanced
-from distkit.ops.core.operands import cast
-from distkit.ops.core.planning import planned
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout, balanced
+from distkit.engine.storage.sharded import Slot, compute
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.movement import rebalanced
+from distkit.engine.toolkit.operands import cast
+from distkit.engine.toolkit.planning import planned
 from distkit.ops.creation import positions
 from distkit.ops.fft.lines import OPPOSITE_NORM, Step, on_lines
-from distkit.storage.sharded import Slot, compute
-from distkit.tensors import Tensor
 
 
 def across_shards(x: Tensor, step: Step) -> Tensor:

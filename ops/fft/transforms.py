@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, cast
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, cast
 from distkit.ops.fft.axes import transformed
 from distkit.ops.fft.lines import OPPOSITE_NORM, Step
 from distkit.ops.linalg.products import delivered
 from distkit.ops.linalg.vectors import conjugated
-from distkit.tensors import Tensor
 
 Norm = Literal["backward", "ortho", "forward"] | None
 PerAxis = Sequence[int] | None

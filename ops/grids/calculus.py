@@ -7,15 +7,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 import distkit as dk
-from distkit.layout.layouts import with_length
-from distkit.ops.core.arguments import Ints, Operand, checked_axes
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import move
-from distkit.ops.core.operands import as_tensor, as_tensors, cast
-from distkit.ops.core.recording import snapshot
+from distkit.core.layout.layouts import with_length
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Ints, Operand, checked_axes
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import move
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
+from distkit.engine.toolkit.recording import snapshot
 from distkit.ops.shape.joining import join_plan
 from distkit.ops.slicing import rows_of
-from distkit.tensors import Tensor
 
 
 def _strung(parts: list[Tensor], axis: int, like: Tensor) -> Tensor:

@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 import distkit as dk
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import gathered
-from distkit.ops.core.operands import as_tensors, cast
-from distkit.ops.core.recording import record, unchanged
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import gathered
+from distkit.engine.toolkit.operands import as_tensors, cast
+from distkit.engine.toolkit.recording import record, unchanged
 from distkit.ops.linalg.vectors import conjugated
-from distkit.tensors import Tensor
 
 Mode = Literal["full", "same", "valid"]
 Slide = Callable[[Tensor, Tensor], Tensor]

@@ -5,12 +5,12 @@ from typing import Any, Literal
 import numpy as np
 
 import distkit as dk
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.broadcasting import broadcast_layout, spread
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensors, cast
-from distkit.ops.core.recording import snapshot
-from distkit.tensors import Tensor
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.broadcasting import broadcast_layout, spread
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensors, cast
+from distkit.engine.toolkit.recording import snapshot
 
 
 @op(step=False)

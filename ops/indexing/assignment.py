@@ -6,19 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, Shape
-from distkit.layout.plans import Box, full_box
-from distkit.mesh import Mesh
-from distkit.ops.core.broadcasting import aligned, aligned_for_chain, check_broadcast, spread
-from distkit.ops.core.calls import collective
-from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
-from distkit.ops.core.recording import linear, snapshot, unchanged
-from distkit.ops.core.writing import check_writable, overwrite, reclaim
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout, Shape
+from distkit.core.layout.plans import Box, full_box
+from distkit.core.mesh import Mesh
+from distkit.engine.fusion.chains import recipes
+from distkit.engine.fusion.recipes import write
+from distkit.engine.fusion.sizes import is_large
+from distkit.engine.storage.sharded import Kernel, Sharded, Slot, copied, slots
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.broadcasting import aligned, aligned_for_chain, check_broadcast, spread
+from distkit.engine.toolkit.calls import collective
+from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
+from distkit.engine.toolkit.recording import linear, snapshot, unchanged
+from distkit.engine.toolkit.writing import check_writable, overwrite, reclaim
 from distkit.ops.elementwise.functions import select
-from distkit.ops.fusion.chains import recipes
-from distkit.ops.fusion.recipes import write
-from distkit.ops.fusion.sizes import is_large
 from distkit.ops.indexing.masks import (
     Picks,
     interleaves,
@@ -33,8 +35,6 @@ from distkit.ops.indexing.points import Points, points_shape
 from distkit.ops.indexing.reading import boxed, final_order, point_indices
 from distkit.ops.shape.axes import inverse, permuted, regrouped
 from distkit.ops.slicing import ascending, local_boxes, slice_plan, sliced
-from distkit.storage.sharded import Kernel, Sharded, Slot, copied, slots
-from distkit.tensors import Tensor
 
 
 @collective

@@ -4,15 +4,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from distkit.ops.core.arguments import Indices, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, as_tensors, cast, mesh_of
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Indices, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast, mesh_of
 from distkit.ops.creation import zeros_like
 from distkit.ops.elementwise.functions import clip, where
 from distkit.ops.indexing.points import INDEX
 from distkit.ops.shape.axes import broadcast_arrays
 from distkit.ops.shape.dividing import unstack
-from distkit.tensors import Tensor
 
 
 def _entries(given: Any) -> list[Any]:

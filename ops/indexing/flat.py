@@ -3,11 +3,11 @@
 import math
 from typing import Any, Literal
 
-from distkit.ops.core.arguments import Indices, Ints, checked_shape
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, as_tensors, cast
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Indices, Ints, checked_shape
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
 from distkit.ops.indexing.points import INDEX
-from distkit.tensors import Tensor
 
 Order = Literal["C", "F"]
 

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, Shape, balanced, replicated, split_layout
-from distkit.layout.plans import Piece, Plan, Tile, copy_plan, full_box
-from distkit.layout.spans import spans_of
-from distkit.ops.core.movement import move, relayout
-from distkit.ops.core.planning import planned
-from distkit.ops.core.recording import linear_per_block
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout, Shape, balanced, replicated, split_layout
+from distkit.core.layout.plans import Piece, Plan, Tile, copy_plan, full_box
+from distkit.core.layout.spans import spans_of
+from distkit.engine.storage.sharded import Slot, per_block
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.movement import move, relayout
+from distkit.engine.toolkit.planning import planned
+from distkit.engine.toolkit.recording import linear_per_block
 from distkit.ops.indexing.parsing import Selection
 from distkit.ops.shape.axes import reblocked
 from distkit.ops.windows.strided import PART_SIZE, stretches
-from distkit.storage.sharded import Slot, per_block
-from distkit.tensors import Tensor
 
 
 def lone_mask(selection: Selection) -> tuple[int, Tensor] | None:

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distkit.devices.arrays import is_gpu_array
-from distkit.layout.layouts import Shape, balanced
-from distkit.layout.plans import Box
-from distkit.ops.core.intake import unmasked
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.operands import as_tensor, lend, mesh_of
-from distkit.ops.core.planning import PLANS_KEPT
-from distkit.tensors import Tensor
+from distkit.core.devices.arrays import is_gpu_array
+from distkit.core.layout.layouts import Shape, balanced
+from distkit.core.layout.plans import Box
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.intake import unmasked
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.operands import as_tensor, lend, mesh_of
+from distkit.engine.toolkit.planning import PLANS_KEPT
 
 # A rank takes only its own part of a replicated index with more elements than this. A smaller one
 # is not worth the message in which ranks then compare their checks of the bounds.

@@ -8,22 +8,30 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from distkit.devices.base import Array
-from distkit.devices.cpu import HOST
-from distkit.layout.layouts import Layout, Shape, balanced, replicated, split_layout
-from distkit.layout.spans import spans_of
-from distkit.mesh import Mesh
-from distkit.ops.core.broadcasting import broadcast_layout, spread
-from distkit.ops.core.calls import note
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.recording import gradient_form, linear
+from distkit.core.devices.base import Array
+from distkit.core.devices.cpu import HOST
+from distkit.core.layout.layouts import Layout, Shape, balanced, replicated, split_layout
+from distkit.core.layout.spans import spans_of
+from distkit.core.mesh import Mesh
+from distkit.engine.storage.deferred import blockwise
+from distkit.engine.storage.route import LEG_BYTES, Leg, Route, known_leg
+from distkit.engine.storage.sharded import (
+    Sharded,
+    Slot,
+    accumulator,
+    compute,
+    copied,
+    per_block,
+    ragged,
+)
+from distkit.engine.storage.summing import add_at
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.broadcasting import broadcast_layout, spread
+from distkit.engine.toolkit.calls import note
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.recording import gradient_form, linear
 from distkit.ops.indexing.parsing import out_of_bounds
 from distkit.ops.shape.reshaping import ravel
-from distkit.storage.deferred import blockwise
-from distkit.storage.route import LEG_BYTES, Leg, Route, known_leg
-from distkit.storage.sharded import Sharded, Slot, accumulator, compute, copied, per_block, ragged
-from distkit.storage.summing import add_at
-from distkit.tensors import Tensor
 
 INDEX = np.dtype(np.intp)
 _KNOWN_POINTS = 1024  # every shard looks through all of them

@@ -5,10 +5,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.ops.core.arguments import Casting, Indices, Operand
-from distkit.ops.core.broadcasting import check_broadcast
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, cast, lend
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Casting, Indices, Operand
+from distkit.engine.toolkit.broadcasting import check_broadcast
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, cast, lend
 from distkit.ops.creation import positions
 from distkit.ops.elementwise.functions import clip, where
 from distkit.ops.indexing.flat import unravel_index
@@ -17,7 +18,6 @@ from distkit.ops.shape.axes import expand_dims
 from distkit.ops.shape.repeating import resize
 from distkit.ops.shape.reshaping import ravel, reshape
 from distkit.ops.splitting import split_data
-from distkit.tensors import Tensor
 
 _BOOL = np.dtype(bool)
 _choose = where  # `copyto` has a parameter of this name

@@ -6,19 +6,23 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.arrays import is_gpu_array
-from distkit.devices.base import Array
-from distkit.devices.cpu import HOST
-from distkit.layout.layouts import Layout, Shape, balanced, replicated, with_length
-from distkit.layout.plans import full_box
-from distkit.ops.core.arguments import Indices, Operand
-from distkit.ops.core.broadcasting import aligned, broadcast_layout, spread
-from distkit.ops.core.calls import collective
-from distkit.ops.core.declaration import op
-from distkit.ops.core.lost_writes import as_view
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
-from distkit.ops.core.recording import linear_per_block, snapshot
+from distkit.core.devices.arrays import is_gpu_array
+from distkit.core.devices.base import Array
+from distkit.core.devices.cpu import HOST
+from distkit.core.layout.layouts import Layout, Shape, balanced, replicated, with_length
+from distkit.core.layout.plans import full_box
+from distkit.engine.storage.lookups import Lookup
+from distkit.engine.storage.sharded import Slot, accumulator, compute
+from distkit.engine.storage.summing import add_at
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Indices, Operand
+from distkit.engine.toolkit.broadcasting import aligned, broadcast_layout, spread
+from distkit.engine.toolkit.calls import collective
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.lost_writes import as_view
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
+from distkit.engine.toolkit.recording import linear_per_block, snapshot
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import clip
 from distkit.ops.indexing.masks import lone_mask, masked, moved_axis
@@ -34,10 +38,6 @@ from distkit.ops.indexing.points import (
 from distkit.ops.shape.axes import permuted, regrouped
 from distkit.ops.shape.reshaping import ravel
 from distkit.ops.slicing import sliced
-from distkit.storage.lookups import Lookup
-from distkit.storage.sharded import Slot, accumulator, compute
-from distkit.storage.summing import add_at
-from distkit.tensors import Tensor
 
 
 def as_selection(x: Tensor) -> Tensor:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distkit.ops.catalog import catalog
-from distkit.ops.core.writing import check_out
-from distkit.tensors import Tensor
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.catalog import catalog
+from distkit.engine.toolkit.writing import check_out
 
 # Run shard by shard, a sort, a median or a scan would give a wrong answer and no error.
 ON_THE_WHOLE = "Call it on x.numpy(), a copy of the whole array with no gradient."

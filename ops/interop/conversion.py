@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.mesh import Mesh
-from distkit.ops.core.arguments import DType, Operand, checked_device, checked_dtype
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.operands import holds_tensors, lend, mesh_of
-from distkit.ops.core.recording import fresh, linear
+from distkit.core.devices.base import Array
+from distkit.core.mesh import Mesh
+from distkit.engine.storage.sharded import Sharded, Slot, compute
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import DType, Operand, checked_device, checked_dtype
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.operands import holds_tensors, lend, mesh_of
+from distkit.engine.toolkit.recording import fresh, linear
 from distkit.ops.creation import new_layout, tensor
 from distkit.ops.shape.axes import with_ndim
-from distkit.storage.sharded import Sharded, Slot, compute
-from distkit.tensors import Tensor
 
 _DLPACK_CPU = 1
 

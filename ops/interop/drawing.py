@@ -4,8 +4,8 @@ import html
 import itertools
 from typing import NamedTuple
 
+from distkit.engine.tensors import Tensor
 from distkit.ops.interop.export import show
-from distkit.tensors import Tensor
 
 MOST_PIECES = 32  # with more shards than this, neighbours are drawn together
 _COLOURS = ("#9ecae9", "#ffbf79", "#88d27a", "#ff9d98", "#d6a5c9", "#f2cf5b", "#83bcb6", "#d8b5a5")

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.arrays import read_only
-from distkit.devices.base import Array
-from distkit.devices.cpu import HOST
-from distkit.layout.layouts import replicated, rooted, with_length
+from distkit.core.devices.arrays import read_only
+from distkit.core.devices.base import Array
+from distkit.core.devices.cpu import HOST
+from distkit.core.layout.layouts import replicated, rooted, with_length
+from distkit.engine.storage.exchange import relaid
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import checked_root
+from distkit.engine.toolkit.calls import collective
 from distkit.ops.autograd.escapes import carries_gradient, mark
-from distkit.ops.core.arguments import checked_root
-from distkit.ops.core.calls import collective
-from distkit.storage.exchange import relaid
-from distkit.tensors import Tensor
 
 _LOSES_GRADIENT = (
     "a tensor that needs a gradient cannot become a plain array, through which none would flow. "

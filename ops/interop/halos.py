@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.arrays import is_array, is_unshared, read_only
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, Shape, split_layout, with_length
-from distkit.layout.spans import halo_spans, wrapped_halo_spans
-from distkit.mesh import Mesh
-from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.calls import inside_shard
-from distkit.ops.core.intake import mask_error, unmasked
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.recording import gradient_form
+from distkit.core.devices.arrays import is_array, is_unshared, read_only
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout, Shape, split_layout, with_length
+from distkit.core.layout.spans import halo_spans, wrapped_halo_spans
+from distkit.core.mesh import Mesh
+from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import checked_dtype
+from distkit.engine.toolkit.calls import inside_shard
+from distkit.engine.toolkit.intake import mask_error, unmasked
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.recording import gradient_form
 from distkit.ops.shape.padding import continued
-from distkit.storage.sharded import Sharded, Slot, compute, per_block
-from distkit.tensors import Tensor
 
 
 class Job:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.dtypes import float_limits
-from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.arguments import checked_device
-from distkit.ops.core.declaration import op
-from distkit.tensors import Tensor
+from distkit.core.devices.dtypes import float_limits
+from distkit.core.mesh import Mesh, get_mesh
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import checked_device
+from distkit.engine.toolkit.declaration import op
 
 VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")  # of the Array API standard
 _DTYPES = (

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.arrays import to_host
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor
+from distkit.core.devices.arrays import to_host
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor
 from distkit.ops.interop.mapping import map_shards
 from distkit.ops.shape.dividing import split_elsewhere
-from distkit.tensors import Tensor
 
 
 @op

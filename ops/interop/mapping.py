@@ -4,16 +4,16 @@ import operator
 from collections.abc import Callable, Container
 from typing import Any
 
-from distkit.devices.dtypes import INEXACT
-from distkit.layout.layouts import replicated
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, mesh_of
-from distkit.ops.core.recording import needs_grad
+from distkit.core.devices.dtypes import INEXACT
+from distkit.core.layout.layouts import replicated
+from distkit.engine.tape import Flow, Node, recording
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, mesh_of
+from distkit.engine.toolkit.recording import needs_grad
 from distkit.ops.interop.halos import Job
 from distkit.ops.interop.seams import try_across_seams
 from distkit.ops.interop.trials import record_of
-from distkit.tape import Flow, Node, recording
-from distkit.tensors import Tensor
 
 
 @op

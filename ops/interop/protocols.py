@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 import distkit as dk
-from distkit.devices.arrays import is_array
+from distkit.core.devices.arrays import is_array
+from distkit.engine.tensors import Tensor
 from distkit.ops.interop.binding import ON_THE_WHOLE, call_stand_in, stand_ins, unsupported
-from distkit.tensors import Tensor
 
 
 def _is_foreign(value: Any) -> bool:

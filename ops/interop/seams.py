@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_dtypes import finfo
 
-from distkit.devices.arrays import to_host
-from distkit.devices.base import Array
-from distkit.devices.dtypes import INEXACT
-from distkit.layout.layouts import Layout, split_layout, with_length
-from distkit.layout.spans import spans_between
-from distkit.ops.core.intake import unmasked
-from distkit.ops.core.movement import relayout
+from distkit.core.devices.arrays import to_host
+from distkit.core.devices.base import Array
+from distkit.core.devices.dtypes import INEXACT
+from distkit.core.layout.layouts import Layout, split_layout, with_length
+from distkit.core.layout.spans import spans_between
+from distkit.core.transports.carriers.host import chunks
+from distkit.engine.storage.sharded import Sharded, Slot
+from distkit.engine.tape import no_grad
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.intake import unmasked
+from distkit.engine.toolkit.movement import relayout
 from distkit.ops.interop.halos import Job
-from distkit.storage.sharded import Sharded, Slot
-from distkit.tape import no_grad
-from distkit.tensors import Tensor
-from distkit.transports.carriers.host import chunks
 
 ROWS = 16  # compared on each side of a seam; the trial sees as many again, and the halo
 _FEW_BYTES = 1 << 18  # rows of this size in all may be more than a shard's own

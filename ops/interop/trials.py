@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.arrays import is_array
+from distkit.core.devices.arrays import is_array
+from distkit.engine.tensors import Tensor
 from distkit.ops.interop.halos import Job
-from distkit.tensors import Tensor
 
 _DEPTH = 4  # how far the things that a function refers to are followed
 _BREADTH = 16  # entries of a container, and elements of an array, that count

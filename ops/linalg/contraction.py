@@ -6,22 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, replicated, split_layout, terms
-from distkit.layout.spans import Spans, even_spans
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.operands import cast
-from distkit.ops.core.planning import planned
-from distkit.ops.core.recording import Edge, frozen, gradient_form, linear_per_block, record
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout, replicated, split_layout, terms
+from distkit.core.layout.spans import Spans, even_spans
+from distkit.engine.storage.deferred import blockwise
+from distkit.engine.storage.sharded import Slot, accumulator
+from distkit.engine.storage.terms import settle
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.operands import cast
+from distkit.engine.toolkit.planning import planned
+from distkit.engine.toolkit.recording import Edge, frozen, gradient_form, linear_per_block, record
 from distkit.ops.linalg.factors import Factor, Labels, by_matmul, shape_of
 from distkit.ops.windows.gradients import Unexpanded, is_windows
 from distkit.ops.windows.products import product_formula, window_product
 from distkit.ops.windows.strided import conjugated, overlaps, recast
 from distkit.ops.windows.sums import Formula
-from distkit.storage.deferred import blockwise
-from distkit.storage.sharded import Slot, accumulator
-from distkit.storage.terms import settle
-from distkit.tensors import Tensor
 
 # From this many multiplications, shards are worth a thread each.
 PARALLEL_PRODUCTS = 1 << 21

@@ -6,19 +6,19 @@ from typing import Any, Literal
 from numpy.lib.array_utils import normalize_axis_tuple
 
 import distkit as dk
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, balanced, split_layout
-from distkit.layout.spans import spans_within
-from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.arguments import DType, Operand, checked_device, checked_dtype
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.operands import as_tensor
-from distkit.ops.core.recording import linear_per_block
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout, balanced, split_layout
+from distkit.core.layout.spans import spans_within
+from distkit.core.mesh import Mesh, get_mesh
+from distkit.engine.storage.sharded import Slot, compute
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import DType, Operand, checked_device, checked_dtype
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.operands import as_tensor
+from distkit.engine.toolkit.recording import linear_per_block
 from distkit.ops.creation import new_layout
 from distkit.ops.linalg.products import delivered
-from distkit.storage.sharded import Slot, compute
-from distkit.tensors import Tensor
 
 
 def _own_offset(matrices: Layout, shard: int, offset: int) -> int:

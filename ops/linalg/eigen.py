@@ -5,12 +5,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 import distkit as dk
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.recording import needs_grad
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.recording import needs_grad
 from distkit.ops.linalg.stacks import factorised, real_dtype, squares, with_rules
 from distkit.ops.linalg.vectors import adjoint, conjugated
-from distkit.tensors import Tensor
 
 Triangle = Literal["L", "U"]
 

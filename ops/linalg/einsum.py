@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import distkit as dk
-from distkit.devices.dtypes import known_to_numpy
-from distkit.ops.core.arguments import Casting, DType, checked_dtype
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensors, cast
-from distkit.ops.core.recording import snapshot
+from distkit.core.devices.dtypes import known_to_numpy
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Casting, DType, checked_dtype
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensors, cast
+from distkit.engine.toolkit.recording import snapshot
 from distkit.ops.linalg.contraction import contract
 from distkit.ops.linalg.factors import Labels
 from distkit.ops.linalg.products import delivered
-from distkit.tensors import Tensor
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 

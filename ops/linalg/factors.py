@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import Shape
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Shape
 from distkit.ops.windows.strided import restrided
 
 # A name per axis. A name is on both operands and the result (a batch axis), on both operands

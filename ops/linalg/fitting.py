@@ -7,14 +7,14 @@ from typing import Any, Literal
 import numpy as np
 
 import distkit as dk
-from distkit.errors import warn
-from distkit.ops.core.arguments import DType, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import gathered
-from distkit.ops.core.operands import as_tensor, as_tensors, cast
+from distkit.core.errors import warn
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import DType, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import gathered
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
 from distkit.ops.linalg.stacks import resplit
 from distkit.ops.linalg.vectors import adjoint
-from distkit.tensors import Tensor
 
 
 def _variables(m: Tensor, rowvar: bool) -> Tensor:

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 import distkit as dk
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, as_tensors, cast
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
 from distkit.ops.linalg.orthogonal import svd
 from distkit.ops.linalg.squares import mirrored
 from distkit.ops.linalg.stacks import inexact, matrices, squares, with_rules
 from distkit.ops.linalg.vectors import adjoint
-from distkit.tensors import Tensor
 
 
 class _NumPysDefault:

@@ -8,12 +8,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
 import distkit as dk
-from distkit.ops.core.arguments import Ints, Operand, checked_axes
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, cast
-from distkit.ops.core.recording import needs_grad
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Ints, Operand, checked_axes
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, cast
+from distkit.engine.toolkit.recording import needs_grad
 from distkit.ops.linalg.stacks import matrices, squares
-from distkit.tensors import Tensor
 
 Axes = tuple[int, ...]
 

@@ -5,11 +5,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 import distkit as dk
-from distkit.devices.base import Array
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import gathered, relayout
-from distkit.ops.core.recording import needs_grad
+from distkit.core.devices.base import Array
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import gathered, relayout
+from distkit.engine.toolkit.recording import needs_grad
 from distkit.ops.linalg.diagonals import ones_where
 from distkit.ops.linalg.eigen import over_gaps, phase_holder
 from distkit.ops.linalg.squares import mirrored
@@ -25,7 +26,6 @@ from distkit.ops.linalg.stacks import (
 )
 from distkit.ops.linalg.tree import reduced
 from distkit.ops.linalg.vectors import adjoint
-from distkit.tensors import Tensor
 
 # Entries this near to the largest count as tied with it, so that rounding does not pick the sign.
 TIED = 0.999

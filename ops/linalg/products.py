@@ -6,17 +6,17 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from distkit.layout.layouts import Shape
-from distkit.ops.core.arguments import Indices, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensors
-from distkit.ops.core.planning import planned
-from distkit.ops.core.writing import check_out
+from distkit.core.layout.layouts import Shape
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Indices, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensors
+from distkit.engine.toolkit.planning import planned
+from distkit.engine.toolkit.writing import check_out
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.applying import apply_into, from_ufunc
 from distkit.ops.linalg.contraction import contract
 from distkit.ops.linalg.factors import Labels
-from distkit.tensors import Tensor
 
 
 @op(method=True)

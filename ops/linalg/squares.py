@@ -9,12 +9,13 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 import distkit as dk
-from distkit.layout.layouts import broadcast_shape
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.broadcasting import spread
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import gathered, relayout
-from distkit.ops.core.operands import as_tensor, as_tensors, cast
+from distkit.core.layout.layouts import broadcast_shape
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.broadcasting import spread
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import gathered, relayout
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
 from distkit.ops.linalg.stacks import (
     factorised,
     inexact,
@@ -26,7 +27,6 @@ from distkit.ops.linalg.stacks import (
     with_rules,
 )
 from distkit.ops.linalg.vectors import adjoint, conjugated
-from distkit.tensors import Tensor
 
 
 class SlogdetResult(NamedTuple):

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from distkit.layout.layouts import Shape
-from distkit.ops.core.movement import gathered, rebalanced, relayout
-from distkit.ops.core.operands import as_tensor, cast
-from distkit.ops.core.recording import frozen, record
-from distkit.storage.sharded import Sharded, Slot, per_block
-from distkit.tensors import Tensor
+from distkit.core.layout.layouts import Shape
+from distkit.engine.storage.sharded import Sharded, Slot, per_block
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.movement import gathered, rebalanced, relayout
+from distkit.engine.toolkit.operands import as_tensor, cast
+from distkit.engine.toolkit.recording import frozen, record
 
 # A split square matrix up to this order is no larger than a message buffer, and is replicated.
 SMALL_ORDER = 512

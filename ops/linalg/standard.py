@@ -4,11 +4,11 @@ from itertools import pairwise
 from typing import Any
 
 import distkit as dk
-from distkit.ops.core.arguments import DType, Indices, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensors
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import DType, Indices, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensors
 from distkit.ops.linalg.products import delivered
-from distkit.tensors import Tensor
 
 
 @op(namespace="linalg", view=True)

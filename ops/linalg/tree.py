@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices import blas
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, replicated, split_layout, with_length
-from distkit.layout.spans import spans_of
-from distkit.storage.exchange import relaid
-from distkit.storage.sharded import Sharded, Slot, compute, per_block
+from distkit.core.devices import blas
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout, replicated, split_layout, with_length
+from distkit.core.layout.spans import spans_of
+from distkit.engine.storage.exchange import relaid
+from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block
 
 FAN_IN = 4  # triangles that meet in one QR
 # On a CPU, a shard is reduced in runs of about this many elements, which stay in the cache.

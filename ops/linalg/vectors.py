@@ -3,12 +3,12 @@
 from numpy.lib.array_utils import normalize_axis_index
 
 import distkit as dk
-from distkit.ops.core.arguments import DType, Operand
-from distkit.ops.core.broadcasting import aligned, broadcast_layout
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, as_tensors
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import DType, Operand
+from distkit.engine.toolkit.broadcasting import aligned, broadcast_layout
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, as_tensors
 from distkit.ops.linalg.products import delivered
-from distkit.tensors import Tensor
 
 
 def conjugated(x: Tensor) -> Tensor:

@@ -6,19 +6,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.base import Array
-from distkit.devices.keys import key_dtype, keys_of
-from distkit.layout.layouts import split_layout, with_length
-from distkit.layout.spans import spans_of
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor
+from distkit.core.devices.base import Array
+from distkit.core.devices.keys import key_dtype, keys_of
+from distkit.core.layout.layouts import split_layout, with_length
+from distkit.core.layout.spans import spans_of
+from distkit.engine.storage.sharded import Sharded, Slot, per_block
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor
 from distkit.ops.indexing.points import INDEX
 from distkit.ops.order.lines import dealt
 from distkit.ops.order.sorting import order_by, taken
 from distkit.ops.slicing import rows_of
-from distkit.storage.sharded import Sharded, Slot, per_block
-from distkit.tensors import Tensor
 
 
 class TopK(NamedTuple):

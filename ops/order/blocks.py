@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.devices.dtypes import FLOATS, is_bfloat16
-from distkit.devices.keys import keys_of
+from distkit.core.devices.base import Array
+from distkit.core.devices.dtypes import FLOATS, is_bfloat16
+from distkit.core.devices.keys import keys_of
+from distkit.engine.storage.sharded import Slot
 from distkit.ops.indexing.points import INDEX
-from distkit.storage.sharded import Slot
 
 # Below this length, building packed keys costs more than it saves.
 _PACKED_FROM = 1 << 9

@@ -5,10 +5,10 @@ The continuous ones are those of Hyndman and Fan (1996), under NumPy's names.
 
 from typing import Literal
 
-from distkit.ops.core.operands import cast
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.operands import cast
 from distkit.ops.elementwise.functions import select
 from distkit.ops.elementwise.ufuncs import ceil, floor, rint
-from distkit.tensors import Tensor
 
 Method = Literal[
     "inverted_cdf",

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 
-from distkit.layout.layouts import split_layout
-from distkit.layout.spans import spans_between
-from distkit.ops.core.movement import gathered, rebalanced, relayout
+from distkit.core.layout.layouts import split_layout
+from distkit.core.layout.spans import spans_between
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.movement import gathered, rebalanced, relayout
 from distkit.ops.shape.axes import inverse, permuted, reblocked, regrouped
 from distkit.ops.shape.joining import stack
-from distkit.tensors import Tensor
 
 # A result whose length depends on an argument or on values is replicated up to this many elements.
 SMALL = 1 << 16

@@ -6,13 +6,13 @@ up as long as it began, however many values are equal, and equal values keep the
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.devices.cpu import HOST
+from distkit.core.devices.base import Array
+from distkit.core.devices.cpu import HOST
+from distkit.engine.storage.route import Counts, carry_runs
+from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block, slots
 from distkit.ops.indexing.points import INDEX
 from distkit.ops.order.blocks import block_order, needs_keys, places_in, sorted_block
 from distkit.ops.order.selecting import values_at
-from distkit.storage.route import Counts, carry_runs
-from distkit.storage.sharded import Sharded, Slot, compute, per_block, slots
 
 # Up to this many sorted runs, NumPy's stable sort merges them sooner than its fastest sorts anew.
 _FEW_RUNS = 4

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.dtypes import INEXACT, known_to_numpy
-from distkit.ops.core.arguments import Ints, Operand, checked_axes
-from distkit.ops.core.broadcasting import broadcast_layout, spread
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import gathered
-from distkit.ops.core.operands import as_tensor, as_tensors, cast
-from distkit.ops.core.recording import needs_grad
+from distkit.core.devices.dtypes import INEXACT, known_to_numpy
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Ints, Operand, checked_axes
+from distkit.engine.toolkit.broadcasting import broadcast_layout, spread
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import gathered
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
+from distkit.engine.toolkit.recording import needs_grad
 from distkit.ops.elementwise.functions import select
 from distkit.ops.elementwise.ufuncs import floor, isnan, maximum, minimum
 from distkit.ops.indexing.points import INDEX
@@ -22,7 +23,6 @@ from distkit.ops.reductions.masked import warn_where
 from distkit.ops.reductions.summaries import weights_for
 from distkit.ops.shape.axes import regrouped
 from distkit.ops.shape.joining import concat, stack
-from distkit.tensors import Tensor
 
 _DOUBLE = np.dtype(np.float64)
 

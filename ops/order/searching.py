@@ -4,19 +4,19 @@ from typing import Literal
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.devices.dtypes import known_to_numpy
-from distkit.layout.layouts import balanced
-from distkit.ops.core.arguments import Indices, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import gathered, relayout
-from distkit.ops.core.operands import as_tensor, as_tensors, cast
+from distkit.core.devices.base import Array
+from distkit.core.devices.dtypes import known_to_numpy
+from distkit.core.layout.layouts import balanced
+from distkit.engine.storage.route import Route
+from distkit.engine.storage.sharded import Slot, compute
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Indices, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import gathered, relayout
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
 from distkit.ops.indexing.points import INDEX
 from distkit.ops.order.blocks import places_in
 from distkit.ops.order.selecting import count_before
-from distkit.storage.route import Route
-from distkit.storage.sharded import Slot, compute
-from distkit.tensors import Tensor
 
 
 def _in_replicated(table: Tensor, values: Tensor, side: str) -> Tensor:

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.devices.cpu import HOST
-from distkit.devices.keys import key_dtype, values_of
-from distkit.layout.layouts import terms
+from distkit.core.devices.base import Array
+from distkit.core.devices.cpu import HOST
+from distkit.core.devices.keys import key_dtype, values_of
+from distkit.core.layout.layouts import terms
+from distkit.engine.storage.deferred import Deferred
+from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block, ragged
+from distkit.engine.storage.terms import settle
 from distkit.ops.elementwise.functions import extremes
 from distkit.ops.indexing.points import INDEX
 from distkit.ops.order.blocks import places_in, sorted_block
-from distkit.storage.deferred import Deferred
-from distkit.storage.sharded import Sharded, Slot, compute, per_block, ragged
-from distkit.storage.terms import settle
 
 _SAMPLE = 1 << 15  # elements
 _MOST_RANGES = 5  # each costs a pass over the data

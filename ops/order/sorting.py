@@ -6,18 +6,18 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.dtypes import INEXACT, known_to_numpy
-from distkit.ops.core.arguments import Ints, Operand
-from distkit.ops.core.broadcasting import broadcast_layout, spread
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.operands import as_tensor, as_tensors, cast
-from distkit.ops.core.recording import needs_grad
+from distkit.core.devices.dtypes import INEXACT, known_to_numpy
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Ints, Operand
+from distkit.engine.toolkit.broadcasting import broadcast_layout, spread
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
+from distkit.engine.toolkit.recording import needs_grad
 from distkit.ops.elementwise.functions import imag, real
 from distkit.ops.order.lines import rearranged
 from distkit.ops.order.merging import line_order, sorted_lines
 from distkit.ops.shape.reshaping import ravel
-from distkit.tensors import Tensor
 
 Kind = Literal["quicksort", "mergesort", "heapsort", "stable"]
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from distkit.generator import Generator
-from distkit.mesh import get_mesh
-from distkit.ops.core.arguments import DType, Ints, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import cast
+from distkit.core.generator import Generator
+from distkit.core.mesh import get_mesh
+from distkit.engine.tape import no_grad
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import DType, Ints, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import cast
 from distkit.ops.elementwise.functions import extremes
 from distkit.ops.random import samplers
 from distkit.ops.random.drawing import Draw
-from distkit.tape import no_grad
-from distkit.tensors import Tensor
 
 
 @op(check=False)

@@ -6,26 +6,26 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.arrays import is_array
-from distkit.devices.base import Array
-from distkit.generator import Generator
-from distkit.interrupts import Uninterrupted
-from distkit.layout.layouts import Layout, Shape, balanced
-from distkit.ops.core.arguments import checked_dtype, checked_shape
-from distkit.ops.core.broadcasting import (
+from distkit.core.devices.arrays import is_array
+from distkit.core.devices.base import Array
+from distkit.core.generator import Generator
+from distkit.core.interrupts import Uninterrupted
+from distkit.core.layout.layouts import Layout, Shape, balanced
+from distkit.engine.kernels.random import Rows, Source, Stream
+from distkit.engine.storage.sharded import Slot, compute
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import checked_dtype, checked_shape
+from distkit.engine.toolkit.broadcasting import (
     aligned,
     broadcast_layout,
     check_broadcast,
     unspread,
 )
-from distkit.ops.core.calls import note
-from distkit.ops.core.operands import as_tensor, mesh_of
-from distkit.ops.core.recording import Edge, needs_grad, record
-from distkit.ops.core.writing import check_writable, overwrite
-from distkit.ops.kernels.random import Rows, Source, Stream
+from distkit.engine.toolkit.calls import note
+from distkit.engine.toolkit.operands import as_tensor, mesh_of
+from distkit.engine.toolkit.recording import Edge, needs_grad, record
+from distkit.engine.toolkit.writing import check_writable, overwrite
 from distkit.ops.random.samplers import working_dtype
-from distkit.storage.sharded import Slot, compute
-from distkit.tensors import Tensor
 
 # fill(source, out, *parameters) writes one block.
 Fill = Callable[..., None]

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.arrays import is_array
-from distkit.devices.base import Array
-from distkit.ops.kernels.random import Source
+from distkit.core.devices.arrays import is_array
+from distkit.core.devices.base import Array
+from distkit.engine.kernels.random import Source
 
 # The standard deviation of each part of complex noise.
 _SQRT_HALF = math.sqrt(0.5)

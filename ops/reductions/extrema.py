@@ -5,15 +5,18 @@ import math
 import operator
 from typing import Any
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import with_length
-from distkit.ops.core.arguments import Ints, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor
-from distkit.ops.core.recording import needs_grad, record
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import with_length
+from distkit.engine.fusion.chains import reducible
+from distkit.engine.fusion.reducing import reduced
+from distkit.engine.storage.sharded import Sharded, Slot, accumulator, copied
+from distkit.engine.storage.terms import settle
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Ints, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor
+from distkit.engine.toolkit.recording import needs_grad, record
 from distkit.ops.elementwise.functions import extremes
-from distkit.ops.fusion.chains import reducible
-from distkit.ops.fusion.reducing import reduced
 from distkit.ops.indexing.points import INDEX
 from distkit.ops.reductions import masked
 from distkit.ops.reductions.reducing import Reduction, reduction
@@ -21,9 +24,6 @@ from distkit.ops.shape.axes import reblocked
 from distkit.ops.windows.extrema import RULES, counter, extreme_of, hits, place_of, ties_of
 from distkit.ops.windows.gradients import is_windows, reduction_gradient
 from distkit.ops.windows.pooling import pooled_gradient
-from distkit.storage.sharded import Sharded, Slot, accumulator, copied
-from distkit.storage.terms import settle
-from distkit.tensors import Tensor
 
 
 def _best(data: Sharded, over: Reduction, name: str) -> Sharded:

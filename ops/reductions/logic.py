@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from distkit.ops.core.arguments import Ints, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, as_tensors
+from distkit.engine.fusion.chains import reducible
+from distkit.engine.fusion.reducing import reduced
+from distkit.engine.storage.sharded import Slot
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Ints, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, as_tensors
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import isclose
-from distkit.ops.fusion.chains import reducible
-from distkit.ops.fusion.reducing import reduced
 from distkit.ops.reductions.masked import filled
 from distkit.ops.reductions.reducing import Reduction, reduction
-from distkit.storage.sharded import Slot
-from distkit.tensors import Tensor
 
 _BOOL = np.dtype(bool)
 

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.devices.dtypes import INEXACT
-from distkit.errors import warn
-from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.broadcasting import aligned, check_broadcast
-from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
+from distkit.core.devices.base import Array
+from distkit.core.devices.dtypes import INEXACT
+from distkit.core.errors import warn
+from distkit.engine.storage.sharded import Slot, accumulator, per_block
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import checked_dtype
+from distkit.engine.toolkit.broadcasting import aligned, check_broadcast
+from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.applying import Elementwise, apply
 from distkit.ops.elementwise.functions import extremes, real, select
 from distkit.ops.reductions.reducing import reduction
-from distkit.storage.sharded import Slot, accumulator, per_block
-from distkit.tensors import Tensor
 
 
 def mask_for(x: Tensor, where: Any) -> Tensor:

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.dtypes import FLOATS, INEXACT, dtype_of, float_limits
-from distkit.ops.core.arguments import DType, Ints, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, cast
-from distkit.ops.core.recording import fresh, needs_grad
-from distkit.ops.core.writing import check_writable, rebind
+from distkit.core.devices.dtypes import FLOATS, INEXACT, dtype_of, float_limits
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import DType, Ints, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, cast
+from distkit.engine.toolkit.recording import fresh, needs_grad
+from distkit.engine.toolkit.writing import check_writable, rebind
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import extremes, imag, real, select
 from distkit.ops.reductions import masked
@@ -17,7 +18,6 @@ from distkit.ops.reductions.products import combined, prod
 from distkit.ops.reductions.reducing import reduction
 from distkit.ops.reductions.scans import cumprod, cumsum
 from distkit.ops.reductions.variance import spread_of
-from distkit.tensors import Tensor
 
 
 def _has_nan(x: Tensor) -> bool:

@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.ops.core.arguments import DType, Ints, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, cast
-from distkit.ops.core.recording import frozen, record
+from distkit.core.devices.base import Array
+from distkit.engine.storage.sharded import Sharded, Slot, accumulator
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import DType, Ints, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, cast
+from distkit.engine.toolkit.recording import frozen, record
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.reductions import masked
 from distkit.ops.reductions.reducing import Reduction, reduction
 from distkit.ops.reductions.scans import neutral_of, running_product, shifted
 from distkit.ops.reductions.sums import result_dtype
 from distkit.ops.shape.axes import reblocked
-from distkit.storage.sharded import Sharded, Slot, accumulator
-from distkit.tensors import Tensor
 
 
 def combined(name: str, data: Sharded, over: Reduction) -> Sharded:

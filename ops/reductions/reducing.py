@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, replicated, terms
-from distkit.ops.core.arguments import checked_axes
-from distkit.ops.core.planning import planned
-from distkit.storage.deferred import Deferred
-from distkit.storage.sharded import Kernel, Sharded, Slot, compute
-from distkit.storage.terms import settle
-from distkit.tensors import Tensor
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout, replicated, terms
+from distkit.engine.storage.deferred import Deferred
+from distkit.engine.storage.sharded import Kernel, Sharded, Slot, compute
+from distkit.engine.storage.terms import settle
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import checked_axes
+from distkit.engine.toolkit.planning import planned
 
 
 class Reduction:

@@ -6,23 +6,23 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.base import Array, Device
-from distkit.devices.dtypes import INEXACT
-from distkit.layout.layouts import balanced, replicated, with_length
-from distkit.ops.core.arguments import DType, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, cast
-from distkit.ops.core.recording import frozen, linear, record
+from distkit.core.devices.base import Array, Device
+from distkit.core.devices.dtypes import INEXACT
+from distkit.core.layout.layouts import balanced, replicated, with_length
+from distkit.engine.storage.exchange import relaid
+from distkit.engine.storage.sharded import Sharded, Slot, accumulator, compute, copied
+from distkit.engine.storage.summing import carrier
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import DType, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, cast
+from distkit.engine.toolkit.recording import frozen, linear, record
 from distkit.ops.creation import positions
 from distkit.ops.elementwise.functions import extremes, select
 from distkit.ops.reductions.sums import result_dtype
 from distkit.ops.shape.joining import concat, roll
 from distkit.ops.shape.reshaping import ravel
 from distkit.ops.windows.strided import slabs
-from distkit.storage.exchange import relaid
-from distkit.storage.sharded import Sharded, Slot, accumulator, compute, copied
-from distkit.storage.summing import carrier
-from distkit.tensors import Tensor
 
 
 def neutral_of(name: str, dtype: np.dtype) -> Any:

@@ -5,13 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.devices.folds import ASSOCIATIVE
-from distkit.layout.layouts import Layout
-from distkit.ops.core.broadcasting import check_broadcast, spread
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.operands import as_tensor, cast, mesh_of
-from distkit.ops.core.recording import gradient_form, linear, needs_grad, record
+from distkit.core.devices.base import Array
+from distkit.core.devices.folds import ASSOCIATIVE
+from distkit.core.layout.layouts import Layout
+from distkit.engine.storage.deferred import blockwise
+from distkit.engine.storage.sharded import Slot, compute
+from distkit.engine.storage.terms import settle
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.broadcasting import check_broadcast, spread
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.operands import as_tensor, cast, mesh_of
+from distkit.engine.toolkit.recording import gradient_form, linear, needs_grad, record
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import select
 from distkit.ops.indexing.parsing import parse
@@ -19,10 +23,6 @@ from distkit.ops.indexing.points import Points, points_shape
 from distkit.ops.indexing.reading import boxed, final_order, point_indices
 from distkit.ops.reductions.scans import neutral_of
 from distkit.ops.shape.axes import inverse, permuted
-from distkit.storage.deferred import blockwise
-from distkit.storage.sharded import Slot, compute
-from distkit.storage.terms import settle
-from distkit.tensors import Tensor
 
 
 def added_at(layout: Layout, indices: Sequence[Tensor], values: Tensor) -> Tensor:

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from distkit.ops.core.arguments import Ints, Operand, checked_axes
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, as_tensors, cast
+from distkit.engine.storage.sharded import accumulator
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Ints, Operand, checked_axes
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
 from distkit.ops.elementwise.functions import select
 from distkit.ops.reductions.reducing import reduction
-from distkit.storage.sharded import accumulator
-from distkit.tensors import Tensor
 
 
 def weights_for(x: Tensor, weights: Tensor, axis: Any) -> Tensor:

@@ -5,27 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.devices.dtypes import INEXACT
-from distkit.errors import warn
-from distkit.layout.layouts import Shape
-from distkit.ops.core.arguments import DType, Ints, Operand, checked_dtype
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, cast
-from distkit.ops.core.recording import linear
+from distkit.core.devices.base import Array
+from distkit.core.devices.dtypes import INEXACT
+from distkit.core.errors import warn
+from distkit.core.layout.layouts import Shape
+from distkit.engine.fusion import sizes
+from distkit.engine.fusion.chains import reducible
+from distkit.engine.fusion.recipes import Recipe
+from distkit.engine.fusion.reducing import large_sum
+from distkit.engine.storage.sharded import Sharded, Slot, accumulator, compute, copied
+from distkit.engine.storage.summing import block_sum
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import DType, Ints, Operand, checked_dtype
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, cast
+from distkit.engine.toolkit.recording import linear
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import real, select
-from distkit.ops.fusion import sizes
-from distkit.ops.fusion.chains import reducible
-from distkit.ops.fusion.recipes import Recipe
-from distkit.ops.fusion.reducing import large_sum
 from distkit.ops.reductions import extrema, masked
 from distkit.ops.reductions.reducing import Reduction, reduction
 from distkit.ops.windows.strided import overlaps, recast
 from distkit.ops.windows.sums import window_sum
-from distkit.storage.sharded import Sharded, Slot, accumulator, compute, copied
-from distkit.storage.summing import block_sum
-from distkit.tensors import Tensor
 
 
 @functools.cache

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.base import Array
-from distkit.devices.folds import ASSOCIATIVE
-from distkit.layout.layouts import with_length
-from distkit.ops.core.calls import collective
-from distkit.ops.core.movement import gathered, relayout
-from distkit.ops.core.operands import as_tensor, as_tensors, cast, mesh_of
-from distkit.ops.core.recording import frozen, needs_grad, record, unchanged
-from distkit.ops.core.writing import check_out
+from distkit.core.devices.base import Array
+from distkit.core.devices.folds import ASSOCIATIVE
+from distkit.core.layout.layouts import with_length
+from distkit.engine.storage.sharded import Slot, compute
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.calls import collective
+from distkit.engine.toolkit.movement import gathered, relayout
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast, mesh_of
+from distkit.engine.toolkit.recording import frozen, needs_grad, record, unchanged
+from distkit.engine.toolkit.writing import check_out
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import select
 from distkit.ops.reductions import masked, scans
@@ -25,8 +27,6 @@ from distkit.ops.reductions.scattering import apply_at
 from distkit.ops.shape.axes import reblocked
 from distkit.ops.shape.joining import concat
 from distkit.ops.slicing import rows_of
-from distkit.storage.sharded import Slot, compute
-from distkit.tensors import Tensor
 
 # How fast a result `y` changes with an operand `x`, for the ufuncs that have no op of their own.
 _SLOPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {

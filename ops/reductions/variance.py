@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.devices.dtypes import INEXACT
-from distkit.errors import warn
-from distkit.ops.core.arguments import DType, Ints, Operand, checked_dtype
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, cast
-from distkit.ops.core.recording import frozen, record
+from distkit.core.devices.base import Array
+from distkit.core.devices.dtypes import INEXACT
+from distkit.core.errors import warn
+from distkit.engine.storage.sharded import Sharded, Slot, accumulator, copied, per_block
+from distkit.engine.storage.summing import SHORT, block_sum
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import DType, Ints, Operand, checked_dtype
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, cast
+from distkit.engine.toolkit.recording import frozen, record
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.applying import Elementwise, apply
 from distkit.ops.reductions import masked
@@ -23,9 +26,6 @@ from distkit.ops.slicing import sliced
 from distkit.ops.windows.gradients import is_windows, reduction_gradient
 from distkit.ops.windows.strided import overlaps
 from distkit.ops.windows.variance import Spread, window_squares
-from distkit.storage.sharded import Sharded, Slot, accumulator, copied, per_block
-from distkit.storage.summing import SHORT, block_sum
-from distkit.tensors import Tensor
 
 _DEVIATION = Elementwise("deviation", lambda xp, out, x: xp.sqrt(x, out=out))
 

@@ -3,19 +3,19 @@
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, Shape
-from distkit.ops.core.arguments import Ints, Operand, checked_shape
-from distkit.ops.core.broadcasting import broadcast_layout, check_broadcast, spread
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import gathered
-from distkit.ops.core.operands import as_tensor, as_tensors
-from distkit.ops.core.recording import fresh, record, record_view
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout, Shape
+from distkit.engine.storage.deferred import blockwise
+from distkit.engine.storage.sharded import Sharded, Slot
+from distkit.engine.tape import Takes
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Ints, Operand, checked_shape
+from distkit.engine.toolkit.broadcasting import broadcast_layout, check_broadcast, spread
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import gathered
+from distkit.engine.toolkit.operands import as_tensor, as_tensors
+from distkit.engine.toolkit.recording import fresh, record, record_view
 from distkit.ops.windows.gradients import Unexpanded
-from distkit.storage.deferred import blockwise
-from distkit.storage.sharded import Sharded, Slot
-from distkit.tape import Takes
-from distkit.tensors import Tensor
 
 
 def _reshape_block(slot: Slot, block: Array) -> Array:

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.layout.layouts import balanced, with_length
-from distkit.layout.plans import full_box
-from distkit.layout.spans import even_spans
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.lost_writes import derived
-from distkit.ops.core.movement import relayout
-from distkit.ops.core.operands import as_tensor
+from distkit.core.layout.layouts import balanced, with_length
+from distkit.core.layout.plans import full_box
+from distkit.core.layout.spans import even_spans
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.lost_writes import derived
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.operands import as_tensor
 from distkit.ops.interop.export import refuse_hidden_gather
 from distkit.ops.shape.axes import squeeze
 from distkit.ops.slicing import sliced
-from distkit.tensors import Tensor
 
 
 def _rows(x: Tensor, axis: int, start: Any, stop: Any) -> Tensor:

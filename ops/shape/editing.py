@@ -5,11 +5,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.layout.layouts import with_length
-from distkit.ops.core.arguments import Indices, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
-from distkit.ops.core.recording import snapshot
+from distkit.core.layout.layouts import with_length
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Indices, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
+from distkit.engine.toolkit.recording import snapshot
 from distkit.ops.creation import ones_like, positions, zeros_like
 from distkit.ops.indexing.parsing import out_of_bounds
 from distkit.ops.indexing.points import INDEX, true_positions
@@ -17,7 +18,6 @@ from distkit.ops.indexing.reading import take
 from distkit.ops.shape.axes import broadcast_to, moveaxis, with_ndim
 from distkit.ops.shape.joining import concat
 from distkit.ops.shape.reshaping import ravel
-from distkit.tensors import Tensor
 
 
 def _along(name: str, x: Any, axis: int | None, *others: Any) -> tuple[Tensor, int]:

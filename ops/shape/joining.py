@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from distkit.layout.layouts import Layout, balanced, replicated, with_length
-from distkit.layout.plans import Piece, Plan, full_box
-from distkit.nests import is_record, zip_arrays
-from distkit.ops.core.arguments import Casting, DType, Ints, Operand, checked_dtype
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import move, relayout
-from distkit.ops.core.operands import as_tensor, cast, lend, mesh_of
-from distkit.ops.core.planning import planned
-from distkit.ops.core.recording import fresh
+from distkit.core.layout.layouts import Layout, balanced, replicated, with_length
+from distkit.core.layout.plans import Piece, Plan, full_box
+from distkit.core.nests import is_record, zip_arrays
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Casting, DType, Ints, Operand, checked_dtype
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import move, relayout
+from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
+from distkit.engine.toolkit.planning import planned
+from distkit.engine.toolkit.recording import fresh
 from distkit.ops.interop.export import refuse_hidden_gather
 from distkit.ops.shape.axes import expand_dims
 from distkit.ops.shape.reshaping import ravel, reshape
-from distkit.tensors import Tensor
 
 Stretch = tuple[int, range]  # a source's number, and rows of it
 

@@ -6,19 +6,19 @@ from typing import Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.dtypes import FLOATS
-from distkit.errors import warn
-from distkit.layout.layouts import Layout, with_length
-from distkit.layout.plans import full_box
-from distkit.ops.core.arguments import Indices, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import move
-from distkit.ops.core.operands import as_tensor, cast, mesh_of
-from distkit.ops.core.recording import fresh
+from distkit.core.devices.dtypes import FLOATS
+from distkit.core.errors import warn
+from distkit.core.layout.layouts import Layout, with_length
+from distkit.core.layout.plans import full_box
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Indices, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import move
+from distkit.engine.toolkit.operands import as_tensor, cast, mesh_of
+from distkit.engine.toolkit.recording import fresh
 from distkit.ops.shape.axes import broadcast_to
 from distkit.ops.shape.joining import concat, join_plan
 from distkit.ops.slicing import sliced
-from distkit.tensors import Tensor
 
 Mode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 

@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import replicated, split_layout, with_length
-from distkit.layout.spans import spans_of
-from distkit.ops.core.arguments import Indices, Ints, Operand, checked_shape
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import gathered, relayout
-from distkit.ops.core.operands import as_tensor, as_tensors, cast
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import replicated, split_layout, with_length
+from distkit.core.layout.spans import spans_of
+from distkit.engine.storage.sharded import Slot, compute, per_block
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Indices, Ints, Operand, checked_shape
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import gathered, relayout
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
 from distkit.ops.creation import zeros_like
 from distkit.ops.indexing.points import INDEX
 from distkit.ops.indexing.reading import take
 from distkit.ops.shape.axes import broadcast_to, expand_dims, with_ndim
 from distkit.ops.shape.joining import concat
 from distkit.ops.shape.reshaping import ravel, reshape
-from distkit.storage.sharded import Slot, compute, per_block
-from distkit.tensors import Tensor
 
 
 def _stretched(x: Tensor, axis: int, count: int, is_inner: bool) -> Tensor:

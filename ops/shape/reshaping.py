@@ -5,16 +5,16 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from distkit.layout.layouts import Layout, Shape, balanced, split_layout
-from distkit.layout.plans import Piece, Plan
-from distkit.layout.spans import spans_between, spans_within
-from distkit.ops.core.arguments import Ints, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import gathered, move, relayout
-from distkit.ops.core.operands import as_tensor
-from distkit.ops.core.planning import planned
+from distkit.core.layout.layouts import Layout, Shape, balanced, split_layout
+from distkit.core.layout.plans import Piece, Plan
+from distkit.core.layout.spans import spans_between, spans_within
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Ints, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import gathered, move, relayout
+from distkit.engine.toolkit.operands import as_tensor
+from distkit.engine.toolkit.planning import planned
 from distkit.ops.shape.axes import reblocked, regrouped, transpose
-from distkit.tensors import Tensor
 
 
 @op(view=True)

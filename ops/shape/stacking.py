@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from distkit.ops.core.arguments import Casting, DType, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor, as_tensors
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Casting, DType, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor, as_tensors
 from distkit.ops.shape.axes import expand_dims, with_ndim
 from distkit.ops.shape.joining import concat, listed
-from distkit.tensors import Tensor
 
 
 def _one_or_all(tensors: list[Tensor]) -> Any:

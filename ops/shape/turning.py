@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from distkit.ops.core.arguments import Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.operands import as_tensor
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.operands import as_tensor
 from distkit.ops.shape.axes import moveaxis, swapaxes
 from distkit.ops.slicing import flip
-from distkit.tensors import Tensor
 
 
 @op

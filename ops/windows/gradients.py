@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 import distkit as dk
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, Shape
-from distkit.layout.plans import Index, Tile, as_slice, positions_within
-from distkit.ops.core.recording import needs_grad
-from distkit.ops.kernels.window import Window, working_dtype
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Layout, Shape
+from distkit.core.layout.plans import Index, Tile, as_slice, positions_within
+from distkit.engine.kernels.window import Window, working_dtype
+from distkit.engine.storage.deferred import MAX_DEPTH, Deferred, blockwise
+from distkit.engine.storage.sharded import PARALLEL_SIZE, Sharded, Slot, as_block, compute
+from distkit.engine.tape import Takes
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.recording import needs_grad
 from distkit.ops.windows.halving import Adjoint, has_short_rows
 from distkit.ops.windows.sums import Formula, overlap_add
 from distkit.ops.windows.unhalving import gradient_by_halving
-from distkit.storage.deferred import MAX_DEPTH, Deferred, blockwise
-from distkit.storage.sharded import PARALLEL_SIZE, Sharded, Slot, as_block, compute
-from distkit.tape import Takes
-from distkit.tensors import Tensor
 
 
 def is_windows(x: Tensor) -> bool:

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from distkit.devices.base import Array, Device
-from distkit.layout.layouts import Shape, with_length
-from distkit.layout.plans import Tile
+from distkit.core.devices.base import Array, Device
+from distkit.core.layout.layouts import Shape, with_length
+from distkit.core.layout.plans import Tile
 from distkit.ops.windows.strided import PART_SIZE, Footprint, restrided, tiles_of
 
 # NumPy's loops are slow on rows shorter than this, so a tile with such rows is transposed.

@@ -4,14 +4,14 @@ import itertools
 import math
 from collections.abc import Hashable, Iterator, Sequence
 
-from distkit.devices.base import Array, Device
-from distkit.layout.layouts import Shape
-from distkit.ops.kernels.sweep import PLAIN_TERMS, can_sweep, sweep_into, swept_copy
-from distkit.ops.kernels.window import Window, working_dtype
+from distkit.core.devices.base import Array, Device
+from distkit.core.layout.layouts import Shape
+from distkit.engine.kernels.sweep import PLAIN_TERMS, can_sweep, sweep_into, swept_copy
+from distkit.engine.kernels.window import Window, working_dtype
+from distkit.engine.storage.summing import carrier
 from distkit.ops.linalg.factors import Factor, Labels, by_matmul, shape_of
 from distkit.ops.windows.strided import PART_SIZE, recast, stretches, windows_of
 from distkit.ops.windows.sums import add_tile
-from distkit.storage.summing import carrier
 
 # BLAS packs its operands anew in each call, so a matrix's sides are kept at least this long.
 LEAST_SIDE = 256

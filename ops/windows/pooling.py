@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import Shape
-from distkit.ops.kernels.sweep import PLAIN_TERMS, can_sweep, sweep_into, swept_copy
-from distkit.ops.kernels.window import Window
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Shape
+from distkit.engine.kernels.sweep import PLAIN_TERMS, can_sweep, sweep_into, swept_copy
+from distkit.engine.kernels.window import Window
 from distkit.ops.windows import halving
 from distkit.ops.windows.strided import PART_SIZE, overlaps, stretches, windows_of
 

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from distkit.devices.base import Array, Device
-from distkit.layout.layouts import Shape
-from distkit.layout.plans import Tile
-from distkit.ops.kernels.window import Term, Window, working_dtype
+from distkit.core.devices.base import Array, Device
+from distkit.core.layout.layouts import Shape
+from distkit.core.layout.plans import Tile
+from distkit.engine.kernels.window import Term, Window, working_dtype
 from distkit.ops.linalg.factors import Factor, Labels, by_matmul, shape_of
 from distkit.ops.windows.patches import added_product, patch_product
 from distkit.ops.windows.strided import overlaps, recast

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.base import Array, Device
-from distkit.layout.layouts import Shape
-from distkit.layout.plans import Tile
-from distkit.ops.kernels.window import Window
+from distkit.core.devices.base import Array, Device
+from distkit.core.layout.layouts import Shape
+from distkit.core.layout.plans import Tile
+from distkit.engine.kernels.window import Window
 
 # Elements expanded at a time: what stays in a CPU's cache, and what is worth a GPU's launch.
 PART_SIZE = {"cpu": 1 << 16, "cuda": 1 << 24}

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distkit.devices.base import Array, Device
-from distkit.layout.layouts import Shape, with_length
-from distkit.layout.plans import Tile
-from distkit.ops.kernels.window import Term, Window, add_terms, working_dtype
+from distkit.core.devices.base import Array, Device
+from distkit.core.layout.layouts import Shape, with_length
+from distkit.core.layout.plans import Tile
+from distkit.engine.kernels.window import Term, Window, add_terms, working_dtype
 from distkit.ops.windows.strided import Footprint, overlaps, parts, recast, restrided
 
 # The kernel works on many sums at once. This many fill a CPU's vectors from its cache, or a GPU.

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distkit.devices.base import Array, Device
-from distkit.layout.layouts import Shape
-from distkit.ops.kernels.window import Term, Window, add_terms
+from distkit.core.devices.base import Array, Device
+from distkit.core.layout.layouts import Shape
+from distkit.engine.kernels.window import Term, Window, add_terms
 from distkit.ops.windows.halving import Adjoint, Halving, Paces, is_large
 from distkit.ops.windows.strided import restrided
 

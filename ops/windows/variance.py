@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.base import Array, Device
-from distkit.ops.kernels.window import Term
+from distkit.core.devices.base import Array, Device
+from distkit.engine.kernels.window import Term
 from distkit.ops.windows.halving import State, by_strides
 from distkit.ops.windows.strided import recast
 from distkit.ops.windows.sums import sum_terms

@@ -7,23 +7,30 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from distkit.devices.base import Array
-from distkit.layout.layouts import Layout, Shape, balanced, replicated, split_layout, with_length
-from distkit.layout.plans import copy_plan
-from distkit.layout.spans import spans_within, window_spans
-from distkit.ops.core.arguments import Ints, Operand
-from distkit.ops.core.declaration import op
-from distkit.ops.core.movement import move, relayout
-from distkit.ops.core.operands import as_tensor, cast
-from distkit.ops.core.planning import planned
-from distkit.ops.core.recording import gradient_form, record
-from distkit.ops.kernels.window import Window
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import (
+    Layout,
+    Shape,
+    balanced,
+    replicated,
+    split_layout,
+    with_length,
+)
+from distkit.core.layout.plans import copy_plan
+from distkit.core.layout.spans import spans_within, window_spans
+from distkit.engine.kernels.window import Window
+from distkit.engine.storage.sharded import Slot, accumulator, compute
+from distkit.engine.tape import Takes
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import Ints, Operand
+from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.movement import move, relayout
+from distkit.engine.toolkit.operands import as_tensor, cast
+from distkit.engine.toolkit.planning import planned
+from distkit.engine.toolkit.recording import gradient_form, record
 from distkit.ops.shape.axes import inverse, permuted
 from distkit.ops.windows.gradients import Unexpanded
 from distkit.ops.windows.strided import windows_of
-from distkit.storage.sharded import Slot, accumulator, compute
-from distkit.tape import Takes
-from distkit.tensors import Tensor
 
 Windows = tuple[Window, ...]  # along distinct axes
 

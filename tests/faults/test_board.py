@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from distkit.transports.agreement._board import DIFFERENT, SEAT_BYTES, dissent, meet
+from distkit.core.transports.agreement._board import DIFFERENT, SEAT_BYTES, dissent, meet
 from faults.jobs import Job, running
 
 DISSENT = None

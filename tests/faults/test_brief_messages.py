@@ -8,7 +8,7 @@ pytestmark = pytest.mark.mpi
 
 # Ranks 0 and 1 always have a few arrays for each other. `extra` goes from rank 1 to rank 2.
 MIXED = Job("""
-    from distkit.devices.dtypes import bfloat16
+    from distkit.core.devices.dtypes import bfloat16
 
     carrier, at_once = mesh.transport.carrier, []
     post = carrier._at_once

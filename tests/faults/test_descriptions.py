@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.ops.core import describing
-from distkit.ops.core.calls import _signature
-from distkit.ops.core.describing import call_encoder, encode, encode_call
-from distkit.ops.core.operands import lend
-from distkit.transports.agreement.reports import _show
+from distkit.core.transports.agreement.reports import _show
+from distkit.engine.toolkit import describing
+from distkit.engine.toolkit.calls import _signature
+from distkit.engine.toolkit.describing import call_encoder, encode, encode_call
+from distkit.engine.toolkit.operands import lend
 
 TABLE = np.arange(6000.0).reshape(20, 30, 10)
 Size = enum.IntEnum("Size", {"ONE": 1})

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.mpi
 
 LIMIT = 96
 CUT = Job(f"""
-    from distkit.transports.carriers import host
+    from distkit.core.transports.carriers import host
     host.HostCarrier.chunk_bytes = host.COLLECTIVE_BYTES = {LIMIT}
 
     class Measured:

@@ -120,7 +120,7 @@ def mapped(path, fifth, mode="r"):
     return np.load(path, mode)
 
 def on_chip(name):
-    with patch("distkit.mesh._platform", lambda: f"chip {name}"):
+    with patch("distkit.core.mesh._platform", lambda: f"chip {name}"):
         dk.init()
 """
 CASE = """

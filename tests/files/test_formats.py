@@ -333,7 +333,7 @@ def test_arrays_on_disk(shared_tmp, library, monkeypatch):
     opener = {"h5py": h5py.File, "zarr": zarr.open, "netCDF4": netCDF4.Dataset}
     file = opener.get(library, xr.open_dataset)(path)
     array = file["a"].chunk(3).data if library == "dask" else file["a"]
-    monkeypatch.setattr("distkit.ops.core.on_disk._PIECE_BYTES", 100)
+    monkeypatch.setattr("distkit.engine.toolkit.on_disk._PIECE_BYTES", 100)
     for module in ("ops.splitting", "training.batching"):
         monkeypatch.setattr(f"distkit.{module}.plain_array", lambda _: pytest.fail("read whole"))
     same(dk.split_data(array, batch_axis=1), CUBE)

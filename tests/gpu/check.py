@@ -119,7 +119,8 @@ class Check:
 
     def has_mpi(self):
         find = (
-            "from distkit.transports.process.library import describe; print(json.dumps(describe()))"
+            "from distkit.core.transports.process.library import describe; "
+            "print(json.dumps(describe()))"
         )
         if "error" in (self.ask("find mpi", find) or {"error": ""}):
             return self.pip("mpi", "mpich")[0] == PASSED
@@ -219,7 +220,9 @@ def main():
     parser.add_argument("--seconds", type=float, default=SECONDS, help="the time for all steps")
     check = Check(**vars(parser.parse_args()))
     check.build()
-    found = check.ask("gpus", "from distkit.devices import gpus; print(json.dumps(gpus.report()))")
+    found = check.ask(
+        "gpus", "from distkit.core.devices import gpus; print(json.dumps(gpus.report()))"
+    )
     if not found or not found["gpus"]:
         sys.exit(f"gpu-check: nothing could run: {found['problem'] if found else 'see the logs'}")
     card = f"{found['gpus'][0]['name']}, CuPy {found['cupy']}"
@@ -227,7 +230,9 @@ def main():
     if not check.ask("first kernel", "import cupy; print(cupy.arange(4).sum().item())"):
         sys.exit(f"gpu-check: CuPy cannot run a kernel; the logs are in {check.folder / 'logs'}")
     has_mpi = check.has_mpi()
-    query = "from distkit.transports.choice import is_cuda_aware as f; print(json.dumps(f(MPI)))"
+    query = (
+        "from distkit.core.transports.choice import is_cuda_aware as f; print(json.dumps(f(MPI)))"
+    )
     aware = has_mpi and check.ask("cuda-aware", f"from mpi4py import MPI; {query}")
 
     runs = plan(found, has_mpi, aware)

@@ -8,9 +8,9 @@ import pytest
 from gpu.simulated import assert_passed, stand_in
 
 import distkit as dk
-from distkit.devices.choose import share
-from distkit.devices.gpus import report
-from distkit.transports.choice import Offer, choose, nccl_obstacle
+from distkit.core.devices.choose import share
+from distkit.core.devices.gpus import report
+from distkit.core.transports.choice import Offer, choose, nccl_obstacle
 from support.ranks import run_script
 
 
@@ -83,7 +83,7 @@ def test_misspelt_devices(name):
 def test_one_process(tmp_path):
     script = """
         import pytest, cupy, distkit as dk
-        from distkit.devices.gpus import report
+        from distkit.core.devices.gpus import report
 
         assert [card["index"] for card in report()["gpus"]] == [0, 1]
         with pytest.raises(ValueError, match="no 'cuda:2'.*CUDA_VISIBLE_DEVICES is '3,1'"):
@@ -105,7 +105,7 @@ PLACEMENT = """
 
     os.environ["CUDA_VISIBLE_DEVICES"] = sys.argv[1 + MPI.COMM_WORLD.rank]
     import cupy, numpy as np, distkit as dk
-    from distkit.transports import choice
+    from distkit.core.transports import choice
 
     mesh = dk.init("cuda")
     x = dk.split_data(np.arange(20) if mesh.rank == 0 else None, root=0)
@@ -137,7 +137,7 @@ def test_refusals_reach_every_rank(tmp_path):
     script = """
         import warnings
         import pytest, distkit as dk
-        from distkit.transports import choice
+        from distkit.core.transports import choice
 
         rank = dk.init().rank
         with pytest.raises(RuntimeError, match="'nccl' cannot be used: ranks share a GPU"):

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from gpu.simulated import assert_passed, stand_in
 
-from distkit.devices import scatter, searching
-from distkit.devices.arrays import is_unshared
+from distkit.core.devices import scatter, searching
+from distkit.core.devices.arrays import is_unshared
 from support.ranks import run_python, run_script
 
 cupy = pytest.importorskip("cupy")

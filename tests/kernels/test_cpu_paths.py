@@ -9,7 +9,7 @@ import threading
 import numpy as np
 import pytest
 
-from distkit.ops.kernels import _random, cpu
+from distkit.engine.kernels import _random, cpu
 from support.ranks import ROOT
 
 choose = cpu.cpu_kernel.__wrapped__

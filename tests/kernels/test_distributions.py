@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from distkit.ops.kernels.random import Rows, Source, Stream, epoch_order
+from distkit.engine.kernels.random import Rows, Source, Stream, epoch_order
 
 SMALL_P = 1e-4
 FLOATS = [np.float32, np.float64]

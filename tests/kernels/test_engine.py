@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.ops.fusion import cpu, sizes
-from distkit.ops.fusion.pending import is_pending
-from distkit.ops.kernels import _random
+from distkit.engine.fusion import cpu, sizes
+from distkit.engine.fusion.pending import is_pending
+from distkit.engine.kernels import _random
 
 UFUNCS = sorted(
     {f for f in vars(np).values() if isinstance(f, np.ufunc) and f.nout == 1 and not f.signature}

@@ -9,7 +9,9 @@ import pytest
 from support.ranks import ROOT
 
 
-@pytest.mark.parametrize("source", ["ops/fusion/engine_module.c", "ops/kernels/window_module.c"])
+@pytest.mark.parametrize(
+    "source", ["distkit/engine/fusion/engine_module.c", "distkit/engine/kernels/window_module.c"]
+)
 def test_allocation_is_declared_without_the_intrinsics(source, tmp_path):
     (tmp_path / "immintrin.h").touch()  # the real one includes stdlib.h
     flags = [

@@ -6,12 +6,12 @@ from importlib.resources import files
 import numpy as np
 import pytest
 
-from distkit.ops.fusion import gpu, steps
-from distkit.ops.kernels import cuda
+from distkit.engine.fusion import gpu, steps
+from distkit.engine.kernels import cuda
 
 nvrtc = pytest.importorskip("cupy.cuda").nvrtc
 
-FILES = sorted(f.name for f in files("distkit.ops.kernels").iterdir() if f.name.endswith(".cu"))
+FILES = sorted(f.name for f in files("distkit.engine.kernels").iterdir() if f.name.endswith(".cu"))
 
 
 def compile_file(filename, arch, read):

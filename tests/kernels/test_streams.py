@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from kernels import reference
 
-from distkit.ops.kernels import _random, random
-from distkit.ops.kernels.random import Rows, Source, Stream, epoch_order
+from distkit.engine.kernels import _random, random
+from distkit.engine.kernels.random import Rows, Source, Stream, epoch_order
 
 STREAM = Stream(0x243F6A8885A308D3, 0x100000007)
 FLOATS = [np.float32, np.float64]

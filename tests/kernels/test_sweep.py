@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
-from distkit.ops.kernels import _random, _sweep, sweep
-from distkit.ops.kernels.sweep import can_sweep, sweep_into, swept_copy
+from distkit.engine.kernels import _random, _sweep, sweep
+from distkit.engine.kernels.sweep import can_sweep, sweep_into, swept_copy
 
 every_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from distkit.devices.cpu import HOST
-from distkit.ops.kernels import _window, window
-from distkit.ops.kernels.window import Term, Window, add_terms
+from distkit.core.devices.cpu import HOST
+from distkit.engine.kernels import _window, window
+from distkit.engine.kernels.window import Term, Window, add_terms
 from distkit.ops.windows import strided
 from distkit.ops.windows import sums as window_sums
 from distkit.ops.windows.sums import Formula, overlap_add, sum_terms, window_sum

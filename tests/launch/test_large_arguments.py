@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import distkit as dk
+from distkit.core.mesh import dry_mesh
 from distkit.launch.steps.parsing import parse_step
-from distkit.mesh import dry_mesh
 
 HUGE = 10**9
 

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import distkit as dk
+from distkit.core.mesh import dry_mesh
+from distkit.engine.toolkit.arguments import DType, Indices, Ints, Operand
 from distkit.launch.errors import LaunchError
 from distkit.launch.schema import SpeltFloat
 from distkit.launch.steps.forms import step_forms
 from distkit.launch.steps.kinds import kind_of
 from distkit.launch.steps.parsing import parse_step
-from distkit.mesh import dry_mesh
-from distkit.ops.core.arguments import DType, Indices, Ints, Operand
 
 UNARY = """abs absolute acos acosh arccos arccosh arcsin arcsinh arctan arctanh asin asinh atan
     atanh bitwise_count bitwise_invert bitwise_not cbrt ceil conj conjugate cos cosh deg2rad degrees
@@ -137,9 +137,9 @@ def test_tuples_and_what_toml_cannot_express():
 NEW_OPS = """
     from typing import Literal
     import distkit as dk
-    from distkit.ops.core.arguments import Operand
-    from distkit.ops.core.declaration import op
-    from distkit.tensors import Tensor
+    from distkit.engine.toolkit.arguments import Operand
+    from distkit.engine.toolkit.declaration import op
+    from distkit.engine.tensors import Tensor
 
     @op
     def nudge(x: Operand, by: float, *, way: Literal["up", "down"] = "up") -> Tensor:

@@ -7,7 +7,7 @@ import pytest
 from suite.conftest import pytest_exception_interact  # noqa: F401
 
 import distkit as dk
-from distkit.storage.sharded import Sharded
+from distkit.engine.storage.sharded import Sharded
 
 # SciPy reads this variable when it is imported, so these tests need a process of their own.
 collect_ignore_glob = [] if os.environ.get("SCIPY_ARRAY_API") else ["test_*.py"]

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import distkit as dk
-from distkit.ops.fusion import sizes
+from distkit.engine.fusion import sizes
 
 # FUSE_FROM=0 sends every tensor of the suite through the engine, as if it were large.
 sizes.LARGE = int(os.environ.get("FUSE_FROM", sizes.LARGE))

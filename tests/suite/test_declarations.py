@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.ops.catalog import catalog
-from distkit.ops.fusion import sizes
+from distkit.engine.fusion import sizes
+from distkit.engine.toolkit.catalog import catalog
 
 
 def test_methods_are_the_ops_with_their_signatures():

@@ -8,8 +8,8 @@ import pytest
 from suite.test_memory import peak_of
 
 import distkit as dk
-from distkit.ops.fusion import bounds, recipes, sizes
-from distkit.ops.fusion.pending import is_pending, unfinished
+from distkit.engine.fusion import bounds, recipes, sizes
+from distkit.engine.fusion.pending import is_pending, unfinished
 from support import fused_programs
 from support.arrays import assert_close, assert_same
 

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing.overrides import get_overridable_numpy_array_functions
 
 import distkit as dk
-from distkit.ops.catalog import catalog
-from distkit.ops.core.declaration import declarations
+from distkit.engine.toolkit.catalog import catalog
+from distkit.engine.toolkit.declaration import declarations
 from distkit.ops.interop.binding import stand_ins
 from support.arrays import assert_close, assert_shards_fit, finite_differences
 from support.numpy_cases import all_cases

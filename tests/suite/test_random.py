@@ -9,7 +9,7 @@ import pytest
 from kernels import reference
 
 import distkit as dk
-from distkit import generator as generators
+from distkit.core import generator as generators
 
 SHAPE = (7, 5, 3)
 REALS = ["float16", "float32", "float64"]

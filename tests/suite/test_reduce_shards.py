@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.devices.arrays import to_host
+from distkit.core.devices.arrays import to_host
 from support.trees import tree_sum
 
 Pair = collections.namedtuple("Pair", "low high")

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import logsumexp
 
 import distkit as dk
-from distkit.storage import ordered
+from distkit.engine.storage import ordered
 from support.arrays import assert_close, assert_gradients, assert_same, layouts
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.storage import ordered
+from distkit.engine.storage import ordered
 from support.arrays import layouts
 from support.ranks import ROOT
 

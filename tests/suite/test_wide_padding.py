@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.storage import exchange
+from distkit.engine.storage import exchange
 from support.arrays import assert_same, layouts
 
 MODES = ["wrap", "reflect", "symmetric", "edge"]

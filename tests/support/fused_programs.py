@@ -9,7 +9,7 @@ import sys
 import numpy as np
 
 import distkit as dk
-from distkit.ops.fusion import sizes
+from distkit.engine.fusion import sizes
 from support.arrays import random_counts
 
 UNARY = [

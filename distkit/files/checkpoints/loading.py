@@ -7,9 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.base import Array, Device
-from distkit.devices.cpu import HOST
-from distkit.errors import warn
+from distkit.core.devices.base import Array, Device
+from distkit.core.devices.cpu import HOST
+from distkit.core.errors import warn
+from distkit.core.layout.layouts import Layout, Shape, balanced
+from distkit.core.mesh import Mesh, get_mesh
+from distkit.core.profiling.recorder import timed
+from distkit.core.settings import shard_count
+from distkit.engine.storage.sharded import Sharded, slots
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.arguments import checked_dtype
+from distkit.engine.toolkit.calls import note
 from distkit.files.access import Access, path_text
 from distkit.files.checkpoints import manifest
 from distkit.files.checkpoints.checksums import CheckedReader
@@ -20,14 +28,6 @@ from distkit.files.checkpoints.state import rebuilt
 from distkit.files.leftovers import MANIFEST
 from distkit.files.reading import RawSource, ReadAt, Target, fill, reader_of
 from distkit.files.versions import load_one_version
-from distkit.layout.layouts import Layout, Shape, balanced
-from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.arguments import checked_dtype
-from distkit.ops.core.calls import note
-from distkit.profiling.recorder import timed
-from distkit.settings import shard_count
-from distkit.storage.sharded import Sharded, slots
-from distkit.tensors import Tensor
 
 
 @timed

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from distkit.devices.dtypes import INEXACT, dtype_of, is_bfloat16
+from distkit.core.devices.dtypes import INEXACT, dtype_of, is_bfloat16
+from distkit.core.layout.layouts import Layout, replicated, split_layout
+from distkit.core.layout.spans import spans_of
+from distkit.core.settings import shard_count
+from distkit.engine.toolkit.arguments import checked_dtype, checked_shape
 from distkit.files.checkpoints.checksums import block_count
 from distkit.files.checkpoints.runs import Run
 from distkit.files.checkpoints.state import generator_with, is_storable
 from distkit.files.leftovers import DATA_FILE, MANIFEST, SUFFIX
-from distkit.layout.layouts import Layout, replicated, split_layout
-from distkit.layout.spans import spans_of
-from distkit.ops.core.arguments import checked_dtype, checked_shape
-from distkit.settings import shard_count
 
 FORMAT = "distkit-checkpoint"
 VERSION = 3  # each only adds to the one before

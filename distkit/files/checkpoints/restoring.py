@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.foreign import exported, imported, library_of, weakly_typed
-from distkit.nests import Path, children, refilled, spelled
+from distkit.core.devices.foreign import exported, imported, library_of, weakly_typed
+from distkit.core.nests import Path, children, refilled, spelled
 
 
 class ForeignArrays:

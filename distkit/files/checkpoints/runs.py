@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from distkit.generator import Generator
+from distkit.core.generator import Generator
 
 
 class Run(NamedTuple):

@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distkit.devices.base import Array
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import replicated
+from distkit.core.mesh import Mesh, get_mesh
+from distkit.core.profiling.recorder import timed
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.calls import note
+from distkit.engine.toolkit.operands import mesh_of
 from distkit.files.access import Access, path_text
 from distkit.files.checkpoints import manifest
 from distkit.files.checkpoints.checksums import Checksums
@@ -18,12 +24,6 @@ from distkit.files.permissions import copy_permissions
 from distkit.files.staging import publish, require_writable, stage
 from distkit.files.tiles import as_bytes
 from distkit.files.writing import host_tiles, open_shared, replica_digest, sync, write_at
-from distkit.layout.layouts import replicated
-from distkit.mesh import Mesh, get_mesh
-from distkit.ops.core.calls import note
-from distkit.ops.core.operands import mesh_of
-from distkit.profiling.recorder import timed
-from distkit.tensors import Tensor
 
 
 class _Written(NamedTuple):

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.arrays import is_array
-from distkit.devices.dtypes import is_bfloat16
-from distkit.devices.foreign import imported, library_of
-from distkit.generator import Generator
-from distkit.nests import MAX_DEPTH, children
-from distkit.tensors import Tensor
+from distkit.core.devices.arrays import is_array
+from distkit.core.devices.dtypes import is_bfloat16
+from distkit.core.devices.foreign import imported, library_of
+from distkit.core.generator import Generator
+from distkit.core.nests import MAX_DEPTH, children
+from distkit.engine.tensors import Tensor
 
 
 class Flattened:

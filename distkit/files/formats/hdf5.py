@@ -6,6 +6,8 @@ import posixpath
 import shutil
 from typing import IO, Any
 
+from distkit.core.layout.layouts import Layout, Shape, with_length
+from distkit.engine.storage.sharded import Sharded
 from distkit.files.access import Access
 from distkit.files.attributes import carried_over
 from distkit.files.entries import DEFAULT_DATASET, Entry
@@ -13,8 +15,6 @@ from distkit.files.formats.hdf5_opening import damage_reported, library, opened
 from distkit.files.staging import has_content, require_room
 from distkit.files.tiles import even_step, tile_shape
 from distkit.files.writing import own_tiles, sync
-from distkit.layout.layouts import Layout, Shape, with_length
-from distkit.storage.sharded import Sharded
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 12, 1 << 20  # bytes

@@ -4,7 +4,13 @@ import contextlib
 import functools
 import os
 
-from distkit.devices.cpu import HOST
+from distkit.core.devices.cpu import HOST
+from distkit.core.layout.layouts import Shape, balanced
+from distkit.core.layout.plans import Tile
+from distkit.engine.storage.exchange import relaid
+from distkit.engine.storage.sharded import Sharded
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.hdf5_needs import register_filters
 from distkit.files import journal
 from distkit.files.access import Access
 from distkit.files.entries import Entry
@@ -14,13 +20,7 @@ from distkit.files.formats.hdf5_reading import Hdf5Source
 from distkit.files.staging import refuse_own_writer
 from distkit.files.tiles import full_tile, shifted, tiles
 from distkit.files.writing import check_appendable
-from distkit.layout.layouts import Shape, balanced
-from distkit.layout.plans import Tile
-from distkit.ops.core.hdf5_needs import register_filters
 from distkit.ops.indexing.reading import getitem
-from distkit.storage.exchange import relaid
-from distkit.storage.sharded import Sharded
-from distkit.tensors import Tensor
 
 
 def append(access: Access, target: str, draft: str, entry: Entry) -> bool:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from distkit.core.layout.layouts import Shape
+from distkit.core.layout.plans import Tile
+from distkit.engine.toolkit.hdf5_needs import absent_filters, require_sources
 from distkit.files.decoding import netcdf_fill
 from distkit.files.formats.hdf5_opening import damage_reported, library, opened
 from distkit.files.reading import Source, choose_dataset
 from distkit.files.tiles import extent, full_tile
-from distkit.layout.layouts import Shape
-from distkit.layout.plans import Tile
-from distkit.ops.core.hdf5_needs import absent_filters, require_sources
 
 BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 NOT_A_COORDINATE = "_nc4_non_coord_"  # precedes a variable's name if a dimension has it too

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from distkit.core.layout.plans import Tile
 from distkit.files.access import Access
 from distkit.files.attributes import carried_over
 from distkit.files.decoding import netcdf_fill
@@ -20,7 +21,6 @@ from distkit.files.reading import Source, choose_dataset
 from distkit.files.staging import has_content, require_room
 from distkit.files.tiles import TILE_BYTES
 from distkit.files.writing import own_tiles, sync
-from distkit.layout.plans import Tile
 
 # With one of these attributes, the library rounds whatever is written to the variable.
 _ROUNDING = ("least_significant_digit", "_Quantize")

@@ -10,16 +10,16 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy_format
 
-from distkit.devices.cpu import HOST
-from distkit.devices.dtypes import bfloat16
+from distkit.core.devices.cpu import HOST
+from distkit.core.devices.dtypes import bfloat16
+from distkit.core.layout.layouts import Shape
+from distkit.engine.storage.sharded import Sharded
 from distkit.files.access import Access
 from distkit.files.entries import Entry
 from distkit.files.reading import RawSource, Target, fill, reader_of
 from distkit.files.staging import has_content, publish, refuse_own_writer
 from distkit.files.tiles import as_bytes, extent, full_tile, tiles
 from distkit.files.writing import check_appendable, open_shared, write_array, write_at
-from distkit.layout.layouts import Shape
-from distkit.storage.sharded import Sharded
 
 MAGIC = npy_format.MAGIC_PREFIX
 

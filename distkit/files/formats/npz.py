@@ -10,11 +10,11 @@ from typing import IO
 
 import numpy as np
 
+from distkit.core.layout.plans import Tile
 from distkit.files.crc import CrcPart, combined
 from distkit.files.formats import npy
 from distkit.files.reading import RawSource, choose_dataset
 from distkit.files.tiles import as_bytes, runs_of
-from distkit.layout.plans import Tile
 
 MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # of a member, and of an empty archive
 

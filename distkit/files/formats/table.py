@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distkit.devices.dtypes import is_bfloat16
+from distkit.core.devices.dtypes import is_bfloat16
 from distkit.files import staging
 from distkit.files.access import Access
 from distkit.files.entries import Entry, member_names

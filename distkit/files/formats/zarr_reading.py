@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from distkit.core.layout.plans import Tile
 from distkit.files.entries import member_names
 from distkit.files.formats.zarr_folders import library
 from distkit.files.reading import Source, choose_dataset
-from distkit.layout.plans import Tile
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"  # xarray's attribute in Zarr 2, which has no names for axes
 

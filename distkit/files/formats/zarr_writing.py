@@ -13,7 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from distkit.devices.cpu import HOST
+from distkit.core.devices.cpu import HOST
+from distkit.core.layout.layouts import Shape, with_length
+from distkit.core.layout.plans import Tile
+from distkit.engine.storage.sharded import Sharded, slots
+from distkit.engine.tensors import Tensor
 from distkit.files.access import Access
 from distkit.files.attributes import carried_over
 from distkit.files.decoding import converted
@@ -26,11 +30,7 @@ from distkit.files.formats.zarr_reading import DIMENSIONS, damage_reported
 from distkit.files.staging import require_writable
 from distkit.files.tiles import full_tile, shifted, tiles
 from distkit.files.writing import check_appendable, sync
-from distkit.layout.layouts import Shape, with_length
-from distkit.layout.plans import Tile
 from distkit.ops.indexing.reading import getitem
-from distkit.storage.sharded import Sharded, slots
-from distkit.tensors import Tensor
 
 
 def _check_name(name: str) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.ops.fusion import gpu, reducing, sizes
+from distkit.engine.fusion import gpu, reducing, sizes
 from support.arrays import assert_close, assert_same
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.devices import cuda
-from distkit.transports import choice
+from distkit.core.devices import cuda
+from distkit.core.transports import choice
 from support.arrays import assert_same
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.devices import namespace
+from distkit.core.devices import namespace
 from support.arrays import assert_close, assert_same
 
 AWKWARD = [1.0, -1.0, 0.1, -0.1, 0.0, -0.0, 7.5, -3.0, 1000.0, np.inf, -np.inf, np.nan]

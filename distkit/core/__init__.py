@@ -1,0 +1,1 @@
+"""The machine: layouts, devices, the links between ranks, and the mesh."""

@@ -1,0 +1,49 @@
+"""Shared memory in which the ranks of one host see that they agree, sooner than by messages.
+
+It is a file with no name, which even a killed job cannot leave behind. An MPI window would do,
+but Open MPI prints errors for one on machines without UCX hardware.
+"""
+
+import mmap
+import os
+import tempfile
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from distkit.core.transports.agreement._board import DIFFERENT, SEAT_BYTES, dissent, meet
+
+__all__ = ["DIFFERENT", "dissent", "meet", "open_board"]
+
+
+def open_board(mpi: Any, comm: Any) -> memoryview | None:
+    """A board for `comm`'s ranks, or None on all of them if they cannot share memory."""
+    host = comm.Split_type(mpi.COMM_TYPE_SHARED)
+    together = host.size == comm.size > 1
+    host.Free()
+    if not together:
+        return None
+    with ExitStack() as cleanup:
+        offer = comm.bcast(None if comm.rank else _create(SEAT_BYTES * comm.size, cleanup))
+        board = _attach(*offer) if offer else None
+        return board if comm.allreduce(board is not None, mpi.LAND) else None
+
+
+def _create(size: int, cleanup: ExitStack) -> tuple[str, os.stat_result] | None:
+    """Where other processes find the new file until the clean-up, and how they recognise it."""
+    with suppress(OSError):
+        # Not `os.memfd_create`, which conda's builds of Python lack.
+        file = tempfile.TemporaryFile(dir="/dev/shm")  # noqa: SIM115
+        cleanup.enter_context(file)
+        # With no room this is an error; a file that was merely extended would end in SIGBUS.
+        os.posix_fallocate(file.fileno(), 0, size)
+        return f"/proc/{os.getpid()}/fd/{file.fileno()}", os.fstat(file.fileno())
+    return None
+
+
+def _attach(path: str, offered: os.stat_result) -> memoryview | None:
+    with suppress(OSError):
+        # In another container, that process id is another process's.
+        if os.path.samestat(os.stat(path), offered):
+            with open(path, "r+b") as file:
+                return memoryview(mmap.mmap(file.fileno(), 0))
+    return None

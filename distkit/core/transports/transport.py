@@ -1,0 +1,208 @@
+"""One mesh's link to its other ranks."""
+
+import operator
+import os
+import pickle
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any, TypeVar
+
+from distkit.core.devices.base import Array
+from distkit.core.errors import RankError
+from distkit.core.transports.agreement.cells import watch_cells
+from distkit.core.transports.agreement.control import Control, Round
+from distkit.core.transports.agreement.joining import control_for
+from distkit.core.transports.agreement.journal import Journal
+from distkit.core.transports.agreement.reports import summarize
+from distkit.core.transports.carriers import pickles
+from distkit.core.transports.carriers.host import HostCarrier, Messages
+from distkit.core.transports.process.environment import RANK_PID, detect_launch
+from distkit.core.transports.process.exits import guard, guard_launched_rank
+from distkit.core.transports.process.runtime import running_mpi, start_mpi
+from distkit.core.transports.tally import tally
+
+T = TypeVar("T")
+_SHARE, _DEAL = 1, 4  # signatures
+_nbytes = operator.attrgetter("nbytes")
+
+_forked: list[bool] = []  # not empty in a forked child; asking for the pid is a system call
+os.register_at_fork(after_in_child=lambda: _forked.append(True))
+
+
+def _nothing() -> None:
+    pass
+
+
+class Transport:
+    """A mesh of one rank, which has nobody to reach; and the interface for more."""
+
+    rank, size = 0, 1
+    members: tuple[int, ...] = (0,)  # the ranks' numbers in the world, by which errors name them
+    journal: Journal | None = None
+    bytes_sent = 0  # of array data, by this rank
+
+    def __init__(self, comm: Any = None) -> None:
+        self.comm = comm
+
+    def check(self, signature: int, always: bool = False, size: int = 0) -> int:
+        """Meet the other ranks before moving data. `always`: even with the check off.
+
+        Returns the largest `size` of the ranks that it met.
+        """
+        return size
+
+    def transfer(
+        self, sends: Messages, receives: Messages, meanwhile: Callable[[], Any] = _nothing
+    ) -> None:
+        """Send and fill arrays of any strides. Every rank calls it, after a `check`."""
+        meanwhile()
+
+    def all_gather(self, flat: Array, counts: Sequence[int]) -> None:
+        """Complete `flat`, of which each rank has filled its run of `counts`. Follows a `check`."""
+
+    def share(self, value: T) -> list[T]:
+        """Every rank's small, picklable `value`."""
+        return [value]
+
+    def deal(self, values: list[T]) -> list[T]:
+        """Hand rank `r` the small, picklable `values[r]`; return what each handed this rank."""
+        return values
+
+    def fail(self, error: BaseException) -> None:
+        """Tell the other ranks that work on this rank's shards raised `error`."""
+
+    def together(self, fn: Callable[[], T]) -> list[T]:
+        """Every rank's small result of `fn`. If it raises anywhere, it raises on every rank."""
+        return [fn()]
+
+
+class MpiTransport(Transport):
+    def __init__(self, control: Control, timeout: float, checks: bool) -> None:
+        super().__init__(control.user_comm)
+        self.control = control
+        self.carrier: Any = HostCarrier(control.mpi, control.data_comm)
+        self.rank, self.size = control.comm.rank, control.comm.size
+        self.members = control.members
+        self.journal = control.journal if checks else None
+        self._timeout = timeout
+        self._poison: str | None = None
+        self._own_failure: tuple[Round, str] | None = None
+
+    def check(self, signature: int, always: bool = False, size: int = 0) -> int:
+        control = self.control
+        if _forked or control.mpi.Is_finalized():
+            raise _no_mpi()
+        if self._own_failure:
+            self._settle_failure()
+        if self._poison:
+            raise RankError(f"this mesh is unusable; init() makes a new one. Cause: {self._poison}")
+        if not (self.journal or always or control.watch.broken):
+            return size
+        try:
+            return control.check(signature, self._timeout, size)
+        except RankError as error:
+            # A notebook's cell fails between calls, so its tensors are still good.
+            if control.rounds not in control.watch.failed_cells:
+                self._poison = str(error)
+            raise
+
+    def transfer(
+        self, sends: Messages, receives: Messages, meanwhile: Callable[[], Any] = _nothing
+    ) -> None:
+        for arrays in sends.values():
+            self._count(sum(map(_nbytes, arrays)))
+        self._carry(self.carrier.transfer, sends, receives, self._wait, meanwhile)
+
+    def all_gather(self, flat: Array, counts: Sequence[int]) -> None:
+        if self._carry(self.carrier.all_gather, flat, counts, self._wait):
+            self._count(counts[self.rank] * flat.itemsize * (self.size - 1))
+            return
+        runs = [[flat[stop - count : stop]] for count, stop in zip(counts, accumulate(counts))]
+        others = [rank for rank in range(self.size) if rank != self.rank]
+        self.transfer(dict.fromkeys(others, runs[self.rank]), {r: runs[r] for r in others})
+
+    def share(self, value: T) -> list[T]:
+        own = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        longest = self.check(_SHARE, always=True, size=len(own))
+        return self._carry(pickles.all_gather, self.control.comm, own, longest, self._wait)
+
+    def deal(self, values: list[T]) -> list[T]:
+        self.check(_DEAL, always=True)
+        return self._carry(pickles.all_to_all, self.control.comm, values, self._wait)
+
+    def fail(self, error: BaseException) -> None:
+        if _forked or self.control.mpi.Is_finalized():
+            return
+        if not self.journal:
+            self.control.abandon(error)
+        elif self._own_failure:
+            self._settle_failure()
+        if not (self._poison or self.control.watch.broken):
+            self._own_failure = self.control.report_failure(error), summarize(error)
+
+    def together(self, fn: Callable[[], T]) -> list[T]:
+        own: Exception | None = None
+        try:
+            outcome: tuple[Any, Exception | None] = fn(), None
+        except Exception as error:
+            own, outcome = error, (None, _portable(error))
+        outcomes = self.share(outcome)
+        failed = [rank for rank, (_, error) in enumerate(outcomes) if error is not None]
+        if not failed:
+            return [result for result, _ in outcomes]
+        first: Any = own if failed[0] == self.rank else outcomes[failed[0]][1]
+        if len(failed) < self.size:
+            first.add_note(f"Raised on rank {self.members[failed[0]]}, and repeated on every rank.")
+        raise first
+
+    def _count(self, sent: int) -> None:
+        self.bytes_sent += sent
+        tally.sent += sent
+
+    def _wait(self, done: Callable[[], Any]) -> Any:
+        return done() or self.control.watch.wait(done, self._timeout, may_sleep=False)
+
+    def _carry(self, action: Callable[..., T], *args: Any) -> T:
+        try:
+            return action(*args)
+        except BaseException as error:
+            self.control.abandon(error)
+            raise
+
+    def _settle_failure(self) -> None:
+        assert self._own_failure
+        (reported, cause), self._own_failure = self._own_failure, None
+        if not self.control.all_failed_alike(reported, self._timeout):
+            self._poison = f"rank {self.control.world_rank} failed: {cause}"
+
+
+def _no_mpi() -> RuntimeError:
+    if _forked:
+        return RuntimeError("a child process cannot communicate on its parent's mesh")
+    return RuntimeError("MPI.Finalize() was called; distkit cannot reach other ranks after it")
+
+
+def _portable(error: Exception) -> Exception:
+    """`error` if it survives pickling, else a RuntimeError with its text."""
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(summarize(error))
+    return copy
+
+
+def connect(comm: Any, timeout: float, checks: bool) -> Transport:
+    """Join the ranks of `comm`, or of the job; MPI is started only where there is a job."""
+    if RANK_PID not in os.environ and detect_launch():
+        guard_launched_rank()  # the import was told not to
+    if comm is None and not detect_launch() and not running_mpi():
+        return Transport()
+    mpi = start_mpi()
+    if mpi.COMM_WORLD.size > 1:
+        guard(mpi)
+    control = control_for(mpi, mpi.COMM_WORLD if comm is None else comm, timeout)
+    if control.comm.size == 1:
+        return Transport(control.user_comm)
+    control.regain_step()
+    watch_cells()
+    return MpiTransport(control, timeout, checks)

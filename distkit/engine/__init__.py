@@ -1,0 +1,1 @@
+"""Tensors, the expressions under them, and the tools with which ops are written."""

@@ -1,0 +1,111 @@
+"""Encoding a program for the C engine, and running it there."""
+
+import collections
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distkit.core.layout.layouts import Shape
+from distkit.engine.fusion import _engine
+from distkit.engine.fusion.steps import CASTS, Program, Step, input_dtypes
+from distkit.engine.kernels import cpu_kernel
+
+# The codes of program.h. After each binary one comes its form with the operands swapped.
+_LOAD, _STORE, _CALL, _CAST, _SELECT = 0, 1, 13, 14, 15
+_IN_REGISTERS = {
+    **{"add": 2, "subtract": 4, "multiply": 6, "divide": 8},
+    **{"square": 10, "negative": 11, "absolute": 12},
+}
+
+
+class _Instruction(NamedTuple):
+    step: int  # the number of the step that it belongs to
+    code: int
+    kind: str
+    operands: list[int]
+    out: int = 0
+    detail: int = 0
+
+    def words(self) -> list[int]:
+        operands = [*self.operands, 0, 0, 0][:3]
+        return [self.code, ord(self.kind), len(self.operands), *operands, self.out, self.detail]
+
+
+def run(
+    program: Program,
+    inputs: list[np.ndarray],
+    out: np.ndarray,
+    shape: Shape,
+    watched: int,
+    summed: int,
+    is_along: bool,
+) -> list[int] | None:
+    """See _engine.pyi. If there were errors, the result has each step's, and then the sum's."""
+    code, owners = _encoded(program, inputs[0].itemsize)
+    raised = _engine.run(cpu_kernel(), code, inputs, out, shape, watched, summed, is_along)
+    if not raised:
+        return None
+    errors = [0] * len(program) + [raised[-1]]
+    for owner, own in zip(owners, raised):
+        errors[owner] |= own
+    return errors
+
+
+@functools.lru_cache(maxsize=1024)
+def _encoded(program: Program, first_size: int) -> tuple[bytes, list[int]]:
+    """The program's bytes, and the step that each instruction belongs to."""
+    sizes = [dtype.itemsize for dtype in input_dtypes(program)] or [first_size]
+    inputs = len(sizes)
+    sizes += [step.dtype.itemsize for step, *_ in program]
+    steps = [(step, [~n if n < 0 else inputs + n for n in numbers]) for step, *numbers in program]
+    found = list(_instructions(steps, inputs))
+    words = [inputs, len(sizes), len(found), len(sizes) - 1, *sizes]
+    words += [word for instruction in found for word in instruction.words()]
+    return np.array(words, np.int64).tobytes(), [instruction.step for instruction in found]
+
+
+def _register_code(step: Step) -> int | None:
+    if step.dtype.char not in "fd" or step.inputs[0] != step.dtype:
+        return None
+    return _IN_REGISTERS.get("square" if step.is_square else step.name)
+
+
+def _instructions(steps: list[tuple[Step, list[int]]], inputs: int) -> Iterator[_Instruction]:
+    """A result stays in the registers, and is stored only if a step needs it from memory."""
+    uses = collections.Counter(value for _, operands in steps for value in set(operands))
+    held: Any = None
+    for number, (step, operands) in enumerate(steps):
+        code, kind, out = _register_code(step), step.dtype.char, inputs + number
+        if code is None:
+            yield _in_memory(number, step, operands, out)
+            held = None
+            continue
+        operands = operands[:1] if step.is_square else operands
+        if step.name == "multiply" and operands[0] == operands[1]:
+            code, operands = _IN_REGISTERS["square"], operands[:1]
+        if held not in operands:
+            yield _Instruction(number, _LOAD, kind, operands[:1])
+            held = operands[0]
+        if held == operands[0]:
+            yield _Instruction(number, code, kind, operands[1:])
+        else:
+            yield _Instruction(number, code + 1, kind, operands[:1])
+        held = out
+        if uses[out] != 1 or not _takes_from_registers(*steps[number + 1], out):
+            yield _Instruction(number, _STORE, kind, [out])
+
+
+def _takes_from_registers(step: Step, operands: list[int], value: int) -> bool:
+    if _register_code(step) is None or value not in operands:
+        return False
+    return operands.count(value) == 1 or step.name == "multiply"
+
+
+def _in_memory(number: int, step: Step, operands: list[int], out: int) -> _Instruction:
+    if step.name == "cast":
+        source = ord(CASTS[step.inputs[0]])
+        return _Instruction(number, _CAST, CASTS[step.dtype], operands, out, source)
+    code = _SELECT if step.name == "where" else _CALL
+    return _Instruction(number, code, step.dtype.char, operands, out, step.loop)

@@ -1,0 +1,241 @@
+"""Movement that depends on values: each point goes to the shard that owns it, and back."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distkit.core.devices.base import Array
+from distkit.core.devices.cpu import HOST
+from distkit.core.layout.layouts import Layout
+from distkit.core.layout.spans import Spans
+from distkit.core.mesh import Mesh
+from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block, ragged, slots
+
+_ROUTE = 3  # the signature of a routed exchange
+# A leg costs a few messages, which fewer bytes than this are not worth.
+LEG_BYTES = 1 << 18
+# Fewer points than this, from one shard to another, are not worth a search for repeats.
+FEW_POINTS = 64
+
+Counts = list[tuple[int, int]]  # other shards, in order, each with a number of points
+Needed = Callable[[Any, Array], Array]
+
+
+class _Run(NamedTuple):
+    """Consecutive points of a block that go to, or come from, the shard `other`."""
+
+    other: int
+    rows: slice
+
+
+class Route:
+    """Connects the shards that ask for points with the shards, of `spans`, that own them.
+
+    `coordinates` has a point in each row of its last axis; `column` of it is the row of the split
+    axis. An owner sees its points in order of the asking shard, and in C order within one.
+
+    The points travel in `legs`. There is one, unless `point_bytes` is given and one shard owns so
+    many of the points that their values would crowd its memory. A shard that would crowd an
+    owner sends only the points that `needed(xp, its coordinates)` marks, if that is given.
+    """
+
+    def __init__(
+        self,
+        coordinates: Sharded,
+        column: int,
+        spans: Spans,
+        point_bytes: int | None = None,
+        needed: Needed | None = None,
+    ) -> None:
+        self.mesh = mesh = coordinates.mesh
+        self.layout = ragged(len(spans))
+        self.point_axes = coordinates.layout.ndim - 1
+        self._here = slots(mesh, self.layout)
+        found = per_block(mesh, self.layout, _sort_by_owner, coordinates, column, spans, needed)
+        order = Sharded(mesh, self.layout, np.dtype(np.intp), [order for order, _ in found])
+        asked = [counts for _, counts in found]
+        owned = self._tell(asked)
+        self.legs = [Leg(order, self.point_axes, asked, owned)]
+        points = math.prod(coordinates.layout.shape[:-1])
+        if point_bytes and len(spans) > 2 and points * point_bytes > 2 * LEG_BYTES:
+            share = max(points // len(spans), 2 * LEG_BYTES // point_bytes, 2)
+            busiest = max(mesh.transport.share(max(map(_length, owned), default=0)))
+            if busiest > 2 * share:
+                self.legs = self._cut(order, asked, owned, busiest, share // 2)
+
+    def _tell(self, numbers: list[Counts]) -> list[Counts]:
+        """Each local shard has a number for some others. What each is told, in shard order."""
+        letters: list[list[tuple[int, int, int]]] = [[] for _ in range(self.mesh.num_ranks)]
+        for slot, own in zip(self._here, numbers):
+            for other, number in own:
+                rank = self.mesh.placement.holder(self.layout, other)
+                letters[rank].append((other, slot.index, number))
+        told: dict[int, Counts] = {slot.index: [] for slot in self._here}
+        for letter in self.mesh.transport.deal(letters):
+            for shard, sender, number in letter:
+                told[shard].append((sender, number))
+        return list(told.values())
+
+    def _cut(
+        self, order: Sharded, asked: list[Counts], owned: list[Counts], busiest: int, size: int
+    ) -> list["Leg"]:
+        """Legs that each take the next `size` points of every owner's list."""
+        at_owner = [[(run.other, run.rows.start) for run in _runs(counts)] for counts in owned]
+        at_asker = self._tell(at_owner)
+        legs = []
+        for start in range(0, busiest, size):
+            out = [_within(*pair, start, start + size) for pair in zip(asked, at_asker)]
+            into = [_within(*pair, start, start + size) for pair in zip(owned, at_owner)]
+            picked = compute(self.mesh, self.layout, order.dtype, _picked, order, out)
+            legs.append(Leg(picked, self.point_axes, *(list(map(_counts, r)) for r in (out, into))))
+        return legs
+
+
+class Leg:
+    """Some of a route's points: those that `order` lists for each asking shard, by owner."""
+
+    def __init__(
+        self, order: Sharded, point_axes: int, asked: list[Counts], owned: list[Counts]
+    ) -> None:
+        self.mesh, self.layout = order.mesh, order.layout
+        self._order, self._point_axes = order, point_axes
+        self._asked, self._owned = list(map(_runs, asked)), list(map(_runs, owned))
+
+    def to_owners(self, data: Sharded) -> Sharded:
+        """From an entry per point, laid out like the coordinates, to each owner's list of them."""
+
+        def sort(slot: Slot, block: Array, order: Array) -> Array:
+            return self._listed(block)[order]
+
+        ordered = compute(self.mesh, self.layout, data.dtype, sort, data, self._order)
+        return _carry(ordered, data.layout.shape[self._point_axes :], self._asked, self._owned)
+
+    def to_askers(self, data: Sharded, result: Sharded) -> None:
+        """The reverse of `to_owners`, into the C-ordered blocks of `result`."""
+
+        def unsort(slot: Slot, block: Array, values: Array, order: Array) -> None:
+            self._listed(block)[order] = values
+
+        entry = result.layout.shape[self._point_axes :]
+        arrived = _carry(data, entry, self._owned, self._asked)
+        per_block(self.mesh, result.layout, unsort, result, arrived, self._order)
+
+    def _listed(self, block: Array) -> Array:
+        axes = self._point_axes
+        return block.reshape(math.prod(block.shape[:axes]), *block.shape[axes:])
+
+
+def known_leg(
+    mesh: Mesh, points: np.ndarray, grid: Layout, column: int, spans: Spans
+) -> tuple[Leg, Sharded]:
+    """A route's one leg, and its points as their owners see them, found without a message.
+
+    Every rank has all the `points`, one to a row. The askers hold them as `grid`, split on axis 0.
+    """
+    layout = ragged(len(spans))
+    owners = np.searchsorted(spans.bounds[1], points[:, column], side="right")
+    counts = np.multiply(grid.spans.counts, math.prod(grid.shape[1:]))
+    askers = np.repeat(np.arange(len(spans)), counts)
+
+    def by_owner(slot: Slot) -> Array:
+        return slot.device.put(np.argsort(owners[askers == slot.index], kind="stable"))
+
+    def own(slot: Slot) -> Array:
+        return slot.device.put(points[owners == slot.index])
+
+    here = slots(mesh, layout)
+    asked = [_tally(np.bincount(owners[askers == slot.index])) for slot in here]
+    owned = [_tally(np.bincount(askers[owners == slot.index])) for slot in here]
+    order = compute(mesh, layout, np.dtype(np.intp), by_owner)
+    return Leg(order, grid.ndim, asked, owned), compute(mesh, layout, points.dtype, own)
+
+
+def carry_runs(data: Sharded, out: list[Counts], into: list[Counts]) -> Sharded:
+    """Each local vector sends consecutive runs to the shards `out`, and joins those from `into`."""
+    return _carry(data, (), list(map(_runs, out)), list(map(_runs, into)))
+
+
+def _carry(
+    data: Sharded, entry: tuple[int, ...], out: list[list[_Run]], into: list[list[_Run]]
+) -> Sharded:
+    mesh, layout = data.mesh, ragged(data.layout.num_shards)
+    here, rank_of = slots(mesh, layout), functools.partial(mesh.placement.holder, layout)
+    lengths = {slot.index: runs[-1].rows.stop if runs else 0 for slot, runs in zip(here, into)}
+
+    def allocate(slot: Slot) -> Array:
+        return slot.device.empty((lengths[slot.index], *entry), data.dtype)
+
+    result = compute(mesh, layout, data.dtype, allocate)
+    leaving = {
+        (run.other, slot.index): block[run.rows]
+        for slot, block, runs in zip(here, data.blocks, out)
+        for run in runs
+    }
+    sends: dict[int, list[Array]] = {}
+    receives: dict[int, list[Array]] = {}
+    for slot, block, runs in zip(here, result.blocks, into):
+        for run in runs:
+            if (slot.index, run.other) in leaving:
+                slot.device.copy(block[run.rows], leaving.pop((slot.index, run.other)))
+            else:
+                receives.setdefault(rank_of(run.other), []).append(block[run.rows])
+    for to_shard, from_shard in sorted(leaving):
+        sends.setdefault(rank_of(to_shard), []).append(leaving[to_shard, from_shard])
+    mesh.transport.check(_ROUTE)
+    mesh.transport.transfer(sends, receives)
+    return result
+
+
+def _sort_by_owner(
+    slot: Slot, coordinates: Array, column: int, spans: Spans, needed: Needed | None
+) -> tuple[Array, Counts]:
+    """The order that groups a block's points by owner, and each owner with its count."""
+    xp = slot.xp
+    rows = coordinates[..., column].reshape(-1)
+    owners = xp.searchsorted(slot.device.put(spans.bounds[1]), rows, side="right")
+    counts = HOST.put(xp.bincount(owners)) if rows.size else np.zeros(0, int)
+    kept = None
+    if needed and counts.max(initial=0) > max(1.5 * rows.size / len(spans), FEW_POINTS):
+        (kept,) = xp.nonzero(needed(xp, coordinates).reshape(-1))
+        owners = owners[kept]
+        counts = HOST.put(xp.bincount(owners))
+    # Shard numbers fit 16 bits, for which NumPy's stable sort takes linear time.
+    order = xp.argsort(owners.astype(np.uint16), kind="stable")
+    return order if kept is None else kept[order], _tally(counts)
+
+
+def _tally(counts: np.ndarray) -> Counts:
+    return [(int(other), int(counts[other])) for other in np.flatnonzero(counts)]
+
+
+def _runs(counts: Counts) -> list[_Run]:
+    runs, start = [], 0
+    for other, count in counts:
+        runs.append(_Run(other, slice(start, start + count)))
+        start += count
+    return runs
+
+
+def _counts(runs: list[_Run]) -> Counts:
+    return [(run.other, run.rows.stop - run.rows.start) for run in runs]
+
+
+def _length(counts: Counts) -> int:
+    return sum(count for _, count in counts)
+
+
+def _within(counts: Counts, places: Counts, start: int, stop: int) -> list[_Run]:
+    """The parts of runs that lie from `start` to `stop` in lists where they begin at `places`."""
+    found = []
+    for (other, rows), (_, place) in zip(_runs(counts), places):
+        kept = range(rows.start, rows.stop)[max(start - place, 0) : max(stop - place, 0)]
+        if kept:
+            found.append(_Run(other, slice(kept.start, kept.stop)))
+    return found
+
+
+def _picked(slot: Slot, order: Array, runs: list[list[_Run]]) -> Array:
+    return slot.xp.concatenate([order[:0], *(order[run.rows] for run in runs[slot.position])])

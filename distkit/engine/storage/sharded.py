@@ -1,0 +1,204 @@
+"""A layout plus this rank's arrays, and running a function on each of them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distkit.core.devices import blas
+from distkit.core.devices.base import Array, Device
+from distkit.core.devices.dtypes import is_bfloat16
+from distkit.core.layout.layouts import Layout, terms
+from distkit.core.mesh import Mesh
+
+# With fewer elements than this, waking a thread costs more than the work that it takes over.
+PARALLEL_SIZE = 1 << 17
+
+
+class Slot:
+    """Where one local block lives and what it covers. Every kernel gets one."""
+
+    __slots__ = ("device", "index", "position", "shape", "start", "xp")
+
+    def __init__(self, device: Device, layout: Layout, index: int, position: int) -> None:
+        self.device, self.xp = device, device.xp
+        self.index, self.position = index, position  # among all blocks, and among this rank's
+        self.shape = layout.block_shape(index)
+        self.start = 0 if layout.split is None else layout.spans.starts[index]
+
+    def empty(self, dtype: np.dtype) -> Array:
+        return self.device.empty(self.shape, dtype)
+
+    def zeros(self, dtype: np.dtype) -> Array:
+        return self.device.zeros(self.shape, dtype)
+
+
+Kernel = Callable[..., Array]
+
+
+@functools.lru_cache(maxsize=1024)
+def slots(mesh: Mesh, layout: Layout) -> tuple[Slot, ...]:
+    place, count = mesh.placement, layout.num_shards
+    return tuple(
+        Slot(mesh.devices[place.local_device_of(index, count) if count else 0], layout, index, at)
+        for at, index in enumerate(place.local_blocks(layout))
+    )
+
+
+class Sharded:
+    """One array of a mesh, without a gradient. Treated as immutable while anything shares it."""
+
+    __slots__ = ("blocks", "copies", "dtype", "is_lent", "layout", "mesh", "summary")
+
+    def __init__(self, mesh: Mesh, layout: Layout, dtype: np.dtype, blocks: list[Array]) -> None:
+        self.mesh, self.layout = mesh, layout
+        self.dtype, self.blocks = dtype, blocks
+        self.copies: dict[Device, Array] | None = None
+        # A replicated block that is the caller's own array, of any dtype, strides and device.
+        # Only `exchange` reads one, and it copies just the rows that it needs.
+        self.is_lent = False
+        self.summary: Any = None  # hashes of the values, for the agreement check and `recompute`
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        # numpy.ma takes any operand's `_data` for its values, and a tensor's is this object.
+        raise TypeError(
+            "masked arrays are not supported beside tensors; pass array.filled(...) instead, or "
+            "give numpy.ma x.numpy()"
+        )
+
+    def whole_on(self, device: Device) -> Array:
+        """A replicated array's block on one of this rank's devices."""
+        if device.kind == "cpu" or device is self.mesh.devices[0]:
+            return self.blocks[0]
+        if self.copies is None:
+            self.copies = {}
+        if device not in self.copies:
+            self.copies[device] = device.put(self.blocks[0])
+        return self.copies[device]
+
+    def block(self, slot: Slot) -> Array:
+        """The block that a kernel running in `slot` reads."""
+        return self.blocks[slot.position] if self.layout.num_shards else self.whole_on(slot.device)
+
+    def made(self) -> "Sharded":
+        """This array with its `blocks`, which a Deferred has yet to compute."""
+        return self
+
+    def finish(self) -> None:
+        """Compute the `blocks` now, if they would otherwise be computed when first read."""
+
+    def changed(self) -> None:
+        """Forget what was derived from the values; they were overwritten in place."""
+        self.copies = self.summary = None
+
+
+def per_block(
+    mesh: Mesh,
+    layout: Layout,
+    kernel: Kernel,
+    *operands: Any,
+    heavy: bool = False,
+    uses_blas: bool = False,
+) -> list[Any]:
+    """Call `kernel(slot, *operands)` for each local block of `layout`, on its device.
+
+    An operand that has shards, as many as `layout`, gives the matching one; a replicated
+    operand gives its whole; anything else is passed as it is. If a shard fails, the other ranks
+    are told. `heavy` says that the calls are worth a thread each, whatever the arrays' sizes.
+    """
+    try:
+        tasks, first = [], mesh.devices[0]
+        for slot in slots(mesh, layout):
+            args = [slot]
+            for operand in operands:
+                if not isinstance(operand, Sharded):
+                    args.append(operand)
+                elif operand.layout.num_shards or slot.device is first:
+                    args.append(operand.blocks[slot.position if operand.layout.num_shards else 0])
+                else:
+                    args.append(operand.whole_on(slot.device))
+            tasks.append((slot.device, args))
+        if len(mesh.devices) > 1 and not heavy:
+            heavy = _largest(layout, operands) >= PARALLEL_SIZE
+        if uses_blas and (mesh.is_pinned or len(mesh.devices) > 1) and first.kind == "cpu":
+            # The bits are pinned, or the devices are the threads.
+            with blas.SingleThreaded():
+                return first.run(kernel, tasks, heavy)
+        return first.run(kernel, tasks, heavy)
+    except Exception as error:
+        _tell_others(mesh, layout, error)
+        raise
+
+
+def _tell_others(mesh: Mesh, layout: Layout, error: Exception) -> None:
+    """Work on a replicated array fails on every rank by itself."""
+    if layout.num_shards:
+        mesh.transport.fail(error)
+
+
+def _largest(layout: Layout, operands: tuple[Any, ...]) -> int:
+    return max([layout.size, *(x.layout.size for x in operands if isinstance(x, Sharded))])
+
+
+def compute(
+    mesh: Mesh,
+    layout: Layout,
+    dtype: np.dtype,
+    kernel: Kernel,
+    *operands: Any,
+    heavy: bool = False,
+    uses_blas: bool = False,
+) -> Sharded:
+    """The array whose blocks `kernel` returns, cast to `dtype`; see `per_block`."""
+    here = slots(mesh, layout)
+    if len(here) == 1 and here[0].xp is np and not uses_blas:
+        # One block on a CPU: dealing out the work would take longer than a small op does.
+        args = [here[0]]
+        try:
+            for operand in operands:
+                args.append(operand.blocks[0] if isinstance(operand, Sharded) else operand)
+            block = kernel(*args)
+        except Exception as error:
+            _tell_others(mesh, layout, error)
+            raise
+        if block.dtype is dtype and block.ndim:
+            return Sharded(mesh, layout, dtype, [block])
+        blocks = [block]
+    else:
+        blocks = per_block(mesh, layout, kernel, *operands, heavy=heavy, uses_blas=uses_blas)
+    for block in blocks:
+        if block.dtype != dtype or not block.ndim:
+            blocks = [as_block(*pair, dtype) for pair in zip(here, blocks)]
+            break
+    return Sharded(mesh, layout, dtype, blocks)
+
+
+def as_block(slot: Slot, value: Array, dtype: np.dtype) -> Array:
+    """NumPy hands back a scalar in place of a 0-d array."""
+    if value.dtype == dtype and not isinstance(value, np.generic):
+        return value
+    return converted(slot, value, dtype)
+
+
+def converted(slot: Slot, block: Array, dtype: np.dtype) -> Array:
+    """A kernel: a C-ordered copy as `dtype`. Complex to real keeps the real part."""
+    loses_a_part = block.dtype.kind == "c" and dtype.kind in "fiu"
+    return slot.device.clone(block.real if loses_a_part else block, dtype)
+
+
+def copied(data: Sharded, dtype: np.dtype | None = None) -> Sharded:
+    """A copy, `converted` to `dtype` if that is given."""
+    to = data.dtype if dtype is None else dtype
+    return compute(data.mesh, data.layout, to, converted, data, to)
+
+
+@functools.cache
+def accumulator(dtype: Any) -> np.dtype:
+    """The dtype to sum `dtype` in: float16 and bfloat16 have too few digits."""
+    return np.dtype(np.float32 if dtype == np.float16 or is_bfloat16(np.dtype(dtype)) else dtype)
+
+
+def ragged(num_shards: int) -> Layout:
+    """The layout of an op's scratch arrays: one per shard, in shapes that only its rank knows."""
+    return terms((), num_shards)

@@ -1,0 +1,374 @@
+"""The user's object. Its work is done by ops: `Methods` has those that take the tensor first."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+# The one place where imports point back. The ops need this module, so they are looked up at
+# each call, by when the package has imported them all.
+import distkit as dk
+from distkit import engine, ops
+from distkit.core.devices.arrays import address, read_only
+from distkit.core.mesh import Mesh
+from distkit.engine.methods import Methods
+from distkit.engine.storage.sharded import Sharded
+from distkit.engine.tape import Node
+
+if TYPE_CHECKING:
+    import distkit.engine.toolkit.calls
+    import distkit.engine.toolkit.lost_writes
+    import distkit.engine.toolkit.writing
+    import distkit.ops.autograd.gradients
+    import distkit.ops.autograd.leaves
+    import distkit.ops.indexing.assignment
+    import distkit.ops.indexing.reading
+    import distkit.ops.interop.drawing
+    import distkit.ops.interop.export
+    import distkit.ops.interop.inspection
+    import distkit.ops.interop.protocols
+
+_PLAIN_OPERANDS = frozenset({bool, int, float, complex, np.ndarray})
+
+
+def _unary(name: str) -> Callable[[Tensor], Tensor]:
+    return _named(lambda self: getattr(dk, name)(self), name)
+
+
+def _named(method: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
+    """Tracebacks and distkit's own messages take a call's name from its code."""
+    method.__code__ = method.__code__.replace(co_name=name)
+    method.__name__ = name
+    return method
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        if type(other) is not Tensor and type(other) not in _PLAIN_OPERANDS:
+            return ops.interop.protocols.operate(name, self, other, reflected)
+        op = getattr(dk, name)
+        return op(other, self) if reflected else op(self, other)
+
+    return _named(method, name)
+
+
+def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
+    """The plain, the reflected and the in-place form."""
+
+    def in_place(self: Tensor, other: Any) -> Tensor:
+        self._origin = None  # no write is lost: Python assigns the result of `w[1:] += 1` back
+        return getattr(dk, name)(self, other, out=self)
+
+    return _operator(name), _operator(name, reflected=True), _named(in_place, name)
+
+
+class Tensor(Methods):
+    """One logical array, replicated on every rank or split into shards along one axis.
+
+    Tensors are values: writing to one never changes another. Make them with `tensor`,
+    `split_data`, `from_shards`, `load` or a creation function.
+    """
+
+    __slots__ = ("__weakref__", "_data", "_grad", "_is_selection", "_node", "_origin")
+    __hash__ = object.__hash__
+
+    def __init__(self, data: Sharded, node: Node | None = None) -> None:
+        if not isinstance(data, Sharded):
+            raise TypeError("make a Tensor with distkit.tensor(data) or distkit.split_data(data)")
+        self._data = data
+        self._node = node
+        self._grad: Tensor | None = None
+        self._is_selection = False  # came from indexing or `view`
+        self._origin: Any = None  # for a result that NumPy would make a view
+
+    # What every rank knows. None of this communicates.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._data.layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._data.layout.ndim
+
+    @property
+    def size(self) -> int:
+        return self._data.layout.size
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._data.dtype
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """Of the whole array, over all ranks."""
+        return self.size * self.itemsize
+
+    @property
+    def mesh(self) -> Mesh:
+        return self._data.mesh
+
+    device = mesh  # the Array API's name for it
+
+    @property
+    def split(self) -> int | None:
+        """The split axis; None if replicated."""
+        return self._data.layout.split
+
+    @property
+    def counts(self) -> tuple[int, ...] | None:
+        """Every shard's length along the split axis; None if replicated."""
+        return None if self.split is None else self._data.layout.spans.counts
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of a 0-d tensor")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return ops.interop.export.show(self)
+
+    def _repr_html_(self) -> str:
+        return ops.interop.drawing.as_html(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.ndim else format(str(self), spec)
+
+    # This rank's part.
+
+    @property
+    def local_shards(self) -> list[Any]:
+        """This rank's shards, for reading. A replicated tensor has one."""
+        return [read_only(block) for block in self._data.blocks]
+
+    @property
+    def shard_indices(self) -> list[int]:
+        """The numbers of this rank's shards."""
+        return list(self.mesh.placement.local_blocks(self._data.layout))
+
+    @property
+    def shard_slices(self) -> list[tuple[slice, ...]]:
+        """For each of `local_shards`, the index that picks it out of the whole array."""
+        return ops.interop.export.shard_slices(self)
+
+    @property
+    def local_slice(self) -> tuple[slice, ...]:
+        """The index that picks `local()` out of the whole array."""
+        return ops.interop.export.local_slice(self)
+
+    def local(self) -> Any:
+        """This rank's rows as one array, perhaps empty; for reading."""
+        return ops.interop.export.local(self)
+
+    def data_ptr(self) -> int:
+        """The address of the first local shard; 0 if there is none."""
+        return address(self._data.blocks[0]) if self._data.blocks else 0
+
+    # The whole value, outside distkit.
+
+    def numpy(self, root: int | None = None) -> Any:
+        """An independent copy on the host of every rank, or of `root` alone (None elsewhere)."""
+        return ops.interop.export.numpy(self, root)
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return ops.interop.export.item(self)
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __bool__(self) -> bool:
+        return ops.interop.export.truth(self)
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(ops.interop.export.as_number(self))
+
+    def __complex__(self) -> complex:
+        return complex(ops.interop.export.as_number(self))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
+    def __index__(self) -> int:
+        return ops.interop.export.as_index(self)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return ops.interop.export.iterate(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return ops.interop.export.as_array(self, dtype, copy)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
+    ) -> Any:
+        options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
+        return ops.interop.export.as_capsule(self, copy, options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Tensor cannot be pickled; use x.numpy(), save or save_checkpoint")
+
+    def __copy__(self) -> Tensor:
+        return ops.autograd.leaves.duplicate(self)
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return ops.autograd.leaves.duplicate(self)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        ops.interop.inspection.check_version(api_version)
+        return dk
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return ops.interop.protocols.call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return ops.interop.protocols.call_function(func, types, args, kwargs)
+
+    # Gradients.
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._node is not None
+
+    @requires_grad.setter
+    def requires_grad(self, flag: bool) -> None:
+        self.requires_grad_(flag)
+
+    def requires_grad_(self, flag: bool = True) -> Tensor:
+        """Make this tensor a leaf that collects a gradient, or stop that. Returns it."""
+        return ops.autograd.leaves.set_requires_grad(self, flag)
+
+    @property
+    def grad(self) -> Any:
+        """A leaf's accumulated gradient, in its layout, or None. Assign None to clear it."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        ops.autograd.leaves.set_grad(self, value)
+
+    def backward(
+        self, grad: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+    ) -> None:
+        """Add this tensor's gradient to the `grad` of every leaf that it came from.
+
+        With `create_graph` the pass is recorded, so that those gradients have gradients. It frees
+        the tape unless `retain_graph`, which follows `create_graph` if it is not given.
+        """
+        ops.autograd.gradients.backward(self, grad, retain_graph, create_graph)
+
+    def detach(self) -> Tensor:
+        """The same value, with no history."""
+        return engine.toolkit.lost_writes.derived(Tensor(self._data), self)
+
+    # Indexing and shapes.
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return ops.indexing.reading.getitem(self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        ops.indexing.assignment.setitem(self, index, value)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(dk.any(self == value))
+
+    # `hasattr` and debuggers read properties, on any one rank, so the check must not see these.
+
+    @property
+    def T(self) -> Tensor:
+        return engine.toolkit.calls.unnoted(dk.transpose, self)
+
+    @property
+    def mT(self) -> Tensor:
+        if self.ndim < 2:
+            raise ValueError(f"mT: needs at least 2 axes, not shape {self.shape}")
+        return engine.toolkit.calls.unnoted(lambda x: dk.swapaxes(x, -1, -2), self)
+
+    @property
+    def real(self) -> Tensor:
+        return engine.toolkit.calls.unnoted(dk.real, self)
+
+    @property
+    def imag(self) -> Tensor:
+        return engine.toolkit.calls.unnoted(dk.imag, self)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        return dk.transpose(self, _unpacked(axes) if axes else None)
+
+    def reshape(self, *shape: Any, order: str = "C") -> Tensor:
+        return dk.reshape(self, _unpacked(shape), order)
+
+    def compress(self, condition: Any, axis: int | None = None) -> Tensor:
+        return dk.compress(condition, self, axis)
+
+    def view(self, *shape: Any) -> Tensor:
+        """`reshape`. As with any tensor, writing to the result never changes this one."""
+        return ops.indexing.reading.as_selection(dk.reshape(self, _unpacked(shape)))
+
+    def view_(self, *shape: Any) -> Tensor:
+        """Rebind this tensor to its `view`, and return it."""
+        return engine.toolkit.writing.replace("view_", self, dk.reshape, _unpacked(shape))
+
+    def unfold_(self, axis: int, size: int, step: int = 1) -> Tensor:
+        """Rebind this tensor to its `unfold`, and return it."""
+        return engine.toolkit.writing.replace("unfold_", self, dk.unfold, axis, size, step)
+
+    def sort(self, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
+        """Sort in place, as NumPy's method does."""
+        self[...] = dk.sort(self, operator.index(axis), kind, stable=stable)
+
+    def partition(self, kth: Any, axis: int = -1, kind: Any = "introselect") -> None:
+        """Partition in place, as NumPy's method does."""
+        self[...] = dk.partition(self, kth, operator.index(axis), kind)
+
+    def normal_(self, mean: Any = 0.0, std: Any = 1.0, *, generator: Any = None) -> Tensor:
+        """Fill this tensor with normal draws, and return it."""
+        return dk.normal(mean, std, out=self, generator=generator)
+
+    def equal(self, other: Any) -> bool:
+        """`array_equal`: one Python bool. `distkit.equal` and `==` are elementwise."""
+        return dk.array_equal(self, other)
+
+    # Operators.
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("power")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __divmod__, __rdivmod__ = _operator("divmod"), _operator("divmod", reflected=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __neg__, __pos__ = _unary("negative"), _unary("positive")
+    __abs__, __invert__ = _unary("absolute"), _unary("invert")
+
+
+def _unpacked(arguments: tuple[Any, ...]) -> Any:
+    """`f(2, 3)` and `f((2, 3))` mean the same."""
+    return arguments[0] if len(arguments) == 1 else arguments

@@ -1,0 +1,76 @@
+"""`op`: the one declaration from which everything else about an op follows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar, overload
+
+from distkit.core.profiling.recorder import timed
+from distkit.engine.methods import Methods
+from distkit.engine.toolkit.calls import collective
+from distkit.engine.toolkit.lost_writes import as_view
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Declaration(NamedTuple):
+    """An op as the rest of distkit sees it. Names are as in `distkit.<name>`: "sum", "fft.fft"."""
+
+    function: Callable[..., Any]
+    names: tuple[str, ...]
+    methods: tuple[str, ...]  # of Tensor
+    numpy: tuple[str, ...]  # the functions, as in `numpy.<name>`, that hand a tensor over to it
+    step: bool  # whether a job file may name it, if its signature suits a step
+
+
+declarations: list[Declaration] = []
+
+
+@overload
+def op(function: F, /) -> F: ...
+@overload
+def op(
+    *,
+    method: bool | Sequence[str] = ...,
+    aliases: Sequence[str] = ...,
+    namespace: str = ...,
+    numpy: Sequence[str] | None = ...,
+    step: bool = ...,
+    check: bool = ...,
+    view: bool = ...,
+) -> Callable[[F], F]: ...
+def op(
+    function: Any = None,
+    /,
+    *,
+    method: bool | Sequence[str] = False,
+    aliases: Sequence[str] = (),
+    namespace: str = "",
+    numpy: Sequence[str] | None = None,
+    step: bool = True,
+    check: bool = True,
+    view: bool = False,
+) -> Any:
+    """Make a function public. Its signature and docstring give the job step and the reference.
+
+    Args:
+        method: make it a method of Tensor too, under its own name or under these.
+        aliases: further public names.
+        namespace: the submodule that offers it, such as "fft".
+        numpy: the NumPy functions that it stands in for; those of its own names unless given.
+        step: False keeps it out of job files.
+        check: False if the agreement check must not see its arguments, as when they rightly
+            differ between ranks. It then calls `note` itself, or never communicates.
+        view: NumPy's result would be a view, so a write to ours may be a mistake.
+    """
+
+    def declare(plain: F) -> F:
+        name, public = plain.__name__, as_view(plain) if view else plain
+        public = collective(public) if check else timed(public)
+        names = tuple(f"{namespace}.{own}".lstrip(".") for own in (name, *aliases))
+        methods = (name,) * method if isinstance(method, bool) else tuple(method)
+        for method_name in methods:
+            setattr(Methods, method_name, public)
+        stands_for = names if numpy is None else tuple(numpy)
+        declarations.append(Declaration(public, names, methods, stands_for, step))
+        return public
+
+    return declare if function is None else declare(function)
