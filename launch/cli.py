@@ -11,7 +11,7 @@ import click
 
 import distkit
 from distkit.launch.errors import LaunchError
-from distkit.launch.job import LIMITS
+from distkit.launch.jobs.job import LIMITS
 
 _PATH = click.Path(path_type=Path, readable=False)
 
@@ -133,7 +133,7 @@ def launch(
     ARGS reach the script untouched.
     """
     from distkit.launch import run
-    from distkit.launch.target import make_job
+    from distkit.launch.jobs.target import make_job
 
     flags = {name: value for name, value in options.items() if value not in (None, ())}
     with _plain_errors():

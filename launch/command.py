@@ -7,15 +7,15 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from distkit.launch import rank
 from distkit.launch.errors import LaunchError
-from distkit.launch.job import MAX_RANKS, Job, Options
+from distkit.launch.jobs.job import MAX_RANKS, Job, Options
+from distkit.launch.jobs.variables import Variables
 from distkit.launch.launchers import loopback, slurm
 from distkit.launch.launchers.hosts import Hosts, is_this_host, parse_hosts, place, read_hostfile
 from distkit.launch.launchers.mpi import OPEN_MPI, Mpiexec, find_library, find_mpiexec
 from distkit.launch.launchers.mpiexec import forwarded_names, mpiexec_command
 from distkit.launch.private import env_prefix, variable_set_by
-from distkit.launch.variables import Variables
+from distkit.launch.supervision import rank
 
 MAX_LOCAL_RANKS = max(256, 4 * (os.cpu_count() or 1))
 # By these variables, and flags of this form, mpiexec can come to know of other hosts.

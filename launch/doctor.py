@@ -20,12 +20,12 @@ from distkit.core.devices.gpus import report as report_gpus
 from distkit.launch import exchange_check
 from distkit.launch.command import build_command
 from distkit.launch.errors import LaunchError
-from distkit.launch.job import Job, Options
+from distkit.launch.jobs.job import Job, Options
+from distkit.launch.jobs.variables import job_variables
 from distkit.launch.launchers import slurm
 from distkit.launch.launchers.mpi import INSTALL_MPI, Library, find_library, find_mpiexec, identify
-from distkit.launch.rank import host_cores
-from distkit.launch.supervise import supervise
-from distkit.launch.variables import job_variables
+from distkit.launch.supervision.rank import host_cores
+from distkit.launch.supervision.supervise import supervise
 
 EXCHANGE_SECONDS = 60
 _ENOUGH_SHARED_MEMORY = 256 << 20

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from distkit.launch.errors import LaunchError
-from distkit.launch.job import Job
+from distkit.launch.jobs.job import Job
 
 
 def variable_set_by(override: str) -> str | None:
@@ -49,7 +49,7 @@ def env_prefix(job: Job, added: Mapping[str, str], dropped: list[str]) -> str:
 
 
 def main() -> None:
-    from distkit.launch.jobfile import read_env_table
+    from distkit.launch.jobs.jobfile import read_env_table
 
     path, *words = sys.argv[1:]
     templates, command = words[: words.index("--")], words[words.index("--") + 1 :]

@@ -8,15 +8,15 @@ import click
 
 from distkit.launch.command import build_command
 from distkit.launch.errors import LaunchError, say
-from distkit.launch.folders import own_folders
-from distkit.launch.job import Job
+from distkit.launch.jobs.job import Job
+from distkit.launch.jobs.target import check_job
+from distkit.launch.jobs.variables import job_variables
 from distkit.launch.launchers import slurm
-from distkit.launch.outcome import Outcome
 from distkit.launch.private import from_the_shell, variable_set_by
-from distkit.launch.requests import Requests
-from distkit.launch.restarts import run_with_restarts
-from distkit.launch.target import check_job
-from distkit.launch.variables import job_variables
+from distkit.launch.supervision.folders import own_folders
+from distkit.launch.supervision.outcome import Outcome
+from distkit.launch.supervision.requests import Requests
+from distkit.launch.supervision.restarts import run_with_restarts
 
 
 def launch(job: Job, dry_run: bool) -> int:

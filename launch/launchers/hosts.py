@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from distkit.launch.errors import LaunchError, shown
-from distkit.launch.paths import read_text
+from distkit.launch.jobs.paths import read_text
 
 # A name goes to ssh and through a remote shell, so it may look like neither a flag nor a command.
 _ENTRY = re.compile(

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Mapping
 
-from distkit.launch.rank import LOOPBACK
+from distkit.launch.supervision.rank import LOOPBACK
 
 HYDRA_INTERFACES = ("HYDRA_IFACE", "I_MPI_HYDRA_IFACE")
 _INTERFACE = "lo" if sys.platform == "linux" else "lo0"

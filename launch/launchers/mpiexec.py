@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from distkit.launch.job import Options
+from distkit.launch.jobs.job import Options
 from distkit.launch.launchers.hosts import Hosts, is_loopback
 from distkit.launch.launchers.mpi import INTEL_MPI, MPICH, OPEN_MPI, Mpiexec
 

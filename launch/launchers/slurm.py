@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from distkit.launch.errors import LaunchError
-from distkit.launch.job import Options
+from distkit.launch.jobs.job import Options
 from distkit.launch.launchers.mpi import OPEN_MPI, Library
 
 SIGNATURE = "# Written by `distkit launch --sbatch`."

@@ -13,10 +13,10 @@ from tqdm import tqdm
 import distkit as dk
 from distkit.files.drafts import Drafts
 from distkit.launch.errors import LaunchError
-from distkit.launch.job import StepsJob
-from distkit.launch.jobfile import read_job_file
-from distkit.launch.rank import world_rank
+from distkit.launch.jobs.job import StepsJob
+from distkit.launch.jobs.jobfile import read_job_file
 from distkit.launch.steps.pipeline import apply_steps, blaming, describe, parse_steps, prepare
+from distkit.launch.supervision.rank import world_rank
 
 _BAR = "{desc:<20.20} {bar} {n}/{total} [{elapsed}]"
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from distkit.engine.tensors import Tensor
 from distkit.launch.errors import LaunchError, nearest, shown, suggestion
-from distkit.launch.schema import STEPS_JOB
+from distkit.launch.jobs.schema import STEPS_JOB
 from distkit.launch.steps.forms import Form, Key, declared_ops, form_of, step_forms
 
 

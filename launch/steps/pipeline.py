@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import distkit as dk
 from distkit.launch.errors import LaunchError
-from distkit.launch.job import StepsJob
+from distkit.launch.jobs.job import StepsJob
 from distkit.launch.steps.kinds import DTYPE
 from distkit.launch.steps.parsing import Step, parse_step
 

@@ -12,8 +12,8 @@ from distkit.files import read_header
 from distkit.files.formats.table import ZARR, format_for
 from distkit.files.versions import recover
 from distkit.launch.errors import LaunchError, shown
-from distkit.launch.job import Job, StepsJob
-from distkit.launch.paths import require_existing, require_writable_folder
+from distkit.launch.jobs.job import Job, StepsJob
+from distkit.launch.jobs.paths import require_existing, require_writable_folder
 from distkit.launch.steps.pipeline import apply_steps, blaming, parse_steps, prepare
 from distkit.launch.steps.places import Place, places_read
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from distkit.launch.rank import THREAD_VARIABLES
+from distkit.launch.supervision.rank import THREAD_VARIABLES
 from support import ranks
 
 LAUNCHER_SETS = (*THREAD_VARIABLES, "PYTHONUNBUFFERED")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from distkit.launch.job import Options
+from distkit.launch.jobs.job import Options
 from distkit.launch.launchers.hosts import parse_hosts, place
 from distkit.launch.launchers.mpi import INTEL_MPI, MPICH, OPEN_MPI, Library, Mpiexec, find_mpiexec
 from distkit.launch.launchers.mpiexec import mpiexec_command

@@ -5,10 +5,11 @@ import shutil
 import numpy as np
 import pytest
 
-from distkit.launch import cli, schema
-from distkit.launch.jobfile import read_job_file
+from distkit.launch import cli
+from distkit.launch.jobs import schema
+from distkit.launch.jobs.jobfile import read_job_file
+from distkit.launch.jobs.target import check_job
 from distkit.launch.steps.forms import step_forms
-from distkit.launch.target import check_job
 from support.ranks import ROOT, is_open_mpi
 
 CONFIGS = ROOT / "configs"

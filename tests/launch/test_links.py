@@ -8,11 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from distkit.launch import rank
 from distkit.launch.command import Command
-from distkit.launch.keeper import INVITATION, encode
-from distkit.launch.links import Links
-from distkit.launch.variables import Variables
+from distkit.launch.jobs.variables import Variables
+from distkit.launch.supervision import rank
+from distkit.launch.supervision.keeper import INVITATION, encode
+from distkit.launch.supervision.links import Links
 
 TWO_RANKS = Command([], Variables({}, []), None, ranks=2)
 
@@ -45,9 +45,9 @@ def test_an_attempt_whose_ranks_never_start_fails(shell):
     shell.write(
         "job.py",
         """
-        from distkit.launch import supervise
+        from distkit.launch.supervision import supervise
         from distkit.launch.command import Command, Variables
-        from distkit.launch.job import Options
+        from distkit.launch.jobs.job import Options
         supervise._START_SECONDS = 0
         command = Command(["sleep", "600"], Variables({}, []), None, ranks=2)
         outcome = supervise.supervise(command, Options(min_ranks=1, max_restarts=1))

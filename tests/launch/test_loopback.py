@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from distkit.launch.command import build_command
-from distkit.launch.job import Job, Options
-from distkit.launch.variables import Variables
+from distkit.launch.jobs.job import Job, Options
+from distkit.launch.jobs.variables import Variables
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

@@ -3,7 +3,7 @@
 import pytest
 
 from distkit.launch.errors import LaunchError
-from distkit.launch.jobfile import read_job_file
+from distkit.launch.jobs.jobfile import read_job_file
 
 CODE = '[launch]\nhostfile = "hosts"\nseed = 1\n[job]\nscript = "report.py"\nargs = ["a", "b"]'
 STEPS = '[job]\ninput = "a.npy"\noutput = "b.npy"\n[[job.steps]]\nop = "unfold"\nsize = 4'

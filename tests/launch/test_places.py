@@ -8,7 +8,7 @@ import pytest
 
 import distkit as dk
 from distkit.launch.errors import LaunchError
-from distkit.launch.jobfile import read_job_file
+from distkit.launch.jobs.jobfile import read_job_file
 from distkit.launch.steps.__main__ import run_steps
 from distkit.launch.steps.rehearsal import rehearse
 

@@ -6,7 +6,7 @@ import stat
 import pytest
 
 from distkit.launch.errors import LaunchError
-from distkit.launch.jobfile import read_job_file
+from distkit.launch.jobs.jobfile import read_job_file
 
 JOB = '[job]\nscript = "report.py"\n'
 

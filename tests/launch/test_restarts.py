@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from distkit.launch.launchers.hosts import parse_hosts
-from distkit.launch.restarts import remaining_ranks
+from distkit.launch.supervision.restarts import remaining_ranks
 from support.ranks import is_open_mpi
 
 FAILING = """

@@ -12,7 +12,7 @@ import distkit as dk
 from distkit.core.mesh import dry_mesh
 from distkit.engine.toolkit.arguments import DType, Indices, Ints, Operand
 from distkit.launch.errors import LaunchError
-from distkit.launch.schema import SpeltFloat
+from distkit.launch.jobs.schema import SpeltFloat
 from distkit.launch.steps.forms import step_forms
 from distkit.launch.steps.kinds import kind_of
 from distkit.launch.steps.parsing import parse_step

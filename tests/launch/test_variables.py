@@ -3,8 +3,8 @@
 import os
 from typing import NamedTuple
 
-from distkit.launch import variables
-from distkit.launch.job import Job, Options
+from distkit.launch.jobs import variables
+from distkit.launch.jobs.job import Job, Options
 
 
 def test_a_setting_without_a_flag_is_left_to_its_variable(monkeypatch):

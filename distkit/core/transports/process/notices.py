@@ -8,7 +8,7 @@ from typing import Any
 
 
 def _link() -> Any:
-    """Made by launch/rank.py before the script starts; None under any other launcher."""
+    """Made by launch/supervision/rank.py before the script starts; None under any other launcher."""
     return getattr(sys.modules.get("_distkit_keeper"), "link", None)
 
 

@@ -4,8 +4,8 @@ import re
 import tomllib
 from typing import Any
 
-from distkit.launch import schema
 from distkit.launch.errors import LaunchError, shown
+from distkit.launch.jobs import schema
 
 Place = tuple[str | int, ...]
 

@@ -12,18 +12,18 @@ from typing import IO
 
 from distkit.launch.command import Command
 from distkit.launch.errors import LaunchError
-from distkit.launch.job import Options
-from distkit.launch.keeper import INVITATION
-from distkit.launch.links import Links, room_for_links
-from distkit.launch.orphans import (
+from distkit.launch.jobs.job import Options
+from distkit.launch.supervision.keeper import INVITATION
+from distkit.launch.supervision.links import Links, room_for_links
+from distkit.launch.supervision.orphans import (
     CLEAN_UP_SECONDS,
     adopt_orphans,
     end_adopted,
     end_with_parent,
     remove_shared_memory,
 )
-from distkit.launch.outcome import Outcome
-from distkit.launch.requests import ENDING_SIGNALS, USER_SIGNALS, Requests
+from distkit.launch.supervision.outcome import Outcome
+from distkit.launch.supervision.requests import ENDING_SIGNALS, USER_SIGNALS, Requests
 
 # Seconds of silence after which a host counts as gone. A job that cannot restart gains nothing
 # from giving up early.

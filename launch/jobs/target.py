@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from distkit.launch.errors import LaunchError, shown
-from distkit.launch.job import Job, Options
-from distkit.launch.paths import require_existing, require_writable_folder
+from distkit.launch.jobs.job import Job, Options
+from distkit.launch.jobs.paths import require_existing, require_writable_folder
 
 
 def make_job(target: str, is_module: bool, args: tuple[str, ...], flags: dict[str, Any]) -> Job:
@@ -21,7 +21,7 @@ def make_job(target: str, is_module: bool, args: tuple[str, ...], flags: dict[st
     overrides = flags.pop("overrides", ())
     if not is_module and target.lower().endswith(".toml"):
         # Imported here, so that launching a script does not wait for pydantic.
-        from distkit.launch.jobfile import read_job_file
+        from distkit.launch.jobs.jobfile import read_job_file
 
         job = read_job_file(Path(target), overrides)
     elif overrides:

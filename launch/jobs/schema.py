@@ -13,8 +13,8 @@ from typing import Any
 from pydantic_core import CoreSchema, SchemaValidator
 from pydantic_core import core_schema as core
 
-from distkit.launch.job import LIMITS
-from distkit.launch.variables import checked_devices
+from distkit.launch.jobs.job import LIMITS
+from distkit.launch.jobs.variables import checked_devices
 
 MAX_STEPS = 1000
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from distkit.core.profiling.folders import earlier_profile, new_subfolder, set_aside
 from distkit.launch.errors import LaunchError, say
-from distkit.launch.job import Job
+from distkit.launch.jobs.job import Job
 
 _LOG = re.compile(r"rank-[0-9]+\.log")
 

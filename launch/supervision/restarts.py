@@ -12,16 +12,16 @@ from collections.abc import Iterator
 
 from distkit.launch.command import Command, build_command, listed_slots, probes
 from distkit.launch.errors import say
-from distkit.launch.folders import discard_records
-from distkit.launch.job import Job
-from distkit.launch.keeper import INVITATION
+from distkit.launch.jobs.job import Job
+from distkit.launch.jobs.variables import Variables
 from distkit.launch.launchers.hosts import Hosts, place
-from distkit.launch.orphans import end_with_parent
-from distkit.launch.outcome import Outcome
-from distkit.launch.rank import ATTEMPT
-from distkit.launch.requests import Ended, Requests
-from distkit.launch.supervise import supervise
-from distkit.launch.variables import Variables
+from distkit.launch.supervision.folders import discard_records
+from distkit.launch.supervision.keeper import INVITATION
+from distkit.launch.supervision.orphans import end_with_parent
+from distkit.launch.supervision.outcome import Outcome
+from distkit.launch.supervision.rank import ATTEMPT
+from distkit.launch.supervision.requests import Ended, Requests
+from distkit.launch.supervision.supervise import supervise
 
 RUN_ID = "DISTKIT_RUN_ID"
 _PROBE_SECONDS = 30

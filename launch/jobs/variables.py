@@ -8,8 +8,8 @@ from distkit.core import profiling
 from distkit.core.settings import Settings, read_settings
 from distkit.core.transports.process.environment import RANK_PID
 from distkit.launch.errors import LaunchError, shown, suggestion
-from distkit.launch.job import Job
-from distkit.launch.rank import THREAD_VARIABLES
+from distkit.launch.jobs.job import Job
+from distkit.launch.supervision.rank import THREAD_VARIABLES
 
 # If a rank of another job started this launcher, the new ranks must not take its identity.
 _RANK_IDENTITY = (

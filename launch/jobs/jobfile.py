@@ -9,11 +9,11 @@ from typing import Any
 
 from pydantic_core import ValidationError
 
-from distkit.launch import schema
 from distkit.launch.errors import LaunchError, nearest, shown, suggestion
-from distkit.launch.job import Job, Options, StepsJob
-from distkit.launch.overrides import Place, override
-from distkit.launch.paths import read_text
+from distkit.launch.jobs import schema
+from distkit.launch.jobs.job import Job, Options, StepsJob
+from distkit.launch.jobs.overrides import Place, override
+from distkit.launch.jobs.paths import read_text
 
 MOST_PROBLEMS = 5
 # tomllib's time and memory grow with the square of a dotted key's length.

@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from distkit.launch.command import Command
-from distkit.launch.keeper import encode, keep_alive
 from distkit.launch.launchers.hosts import address_of, host_of, is_loopback
-from distkit.launch.outcome import Outcome
+from distkit.launch.supervision.keeper import encode, keep_alive
+from distkit.launch.supervision.outcome import Outcome
 
 _LONGEST_MESSAGE = 1 << 16
 _LAST_WORDS_SECONDS = 1

@@ -1,0 +1,1 @@
+"""Job files and flags: reading them, and checking them before any rank starts."""

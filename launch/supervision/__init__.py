@@ -1,0 +1,1 @@
+"""Running a job: starting its ranks, watching them, and starting them again."""
