@@ -181,7 +181,10 @@ def run_short(check, runs):
 
 def run_suites(check, runs):
     """CuPy compiles a kernel for each op and dtype, on one core. So the files are dealt out."""
-    files = [*sorted(ROOT.glob("tests/gpu/device/test_*.py")), *ROOT.glob("tests/suite/test_*.py")]
+    files = [
+        *sorted(ROOT.glob("tests/gpu/device/test_*.py")),
+        *ROOT.glob("tests/suite/**/test_*.py"),
+    ]
     for run in runs:
         # Waiting ranks poll, so each needs a core.
         workers = max(1, min(CORES - 1, 12) // max(run.ranks, 1))

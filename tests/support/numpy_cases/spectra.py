@@ -1,4 +1,4 @@
-"""`numpy.fft`. tests/suite/test_fft.py has long vectors and layouts."""
+"""`numpy.fft`. tests/suite/fft/test_fft.py has long vectors and layouts."""
 
 import numpy as np
 from numpy import fft

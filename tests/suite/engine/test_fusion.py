@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from suite.test_memory import peak_of
+from suite.engine.test_memory import peak_of
 
 import distkit as dk
 from distkit.engine.fusion import bounds, recipes, sizes
