@@ -115,7 +115,7 @@ def _leave_loopback() -> bool:
     """The script's own servers and programs listen where it says. Returns whether they did not."""
     if not os.environ.pop(LOOPBACK, ""):
         return False
-    ours = (os.path.join(os.path.dirname(__file__), "launchers"), "_loopback.")
+    ours = (os.path.join(os.path.dirname(os.path.dirname(__file__)), "launchers"), "_loopback.")
     for name in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
         kept = [part for part in os.environ.pop(name, "").split(":") if not part.startswith(ours)]
         if any(kept):

@@ -1,4 +1,4 @@
-"""Linear algebra. tests/suite/linalg/test_linalg.py has the signs of vectors, and large matrices."""
+"""Linear algebra. tests/suite/linalg has the signs of vectors, and large matrices."""
 
 import numpy as np
 from numpy import linalg as la

@@ -8,7 +8,7 @@ from typing import Any
 
 
 def _link() -> Any:
-    """Made by launch/supervision/rank.py before the script starts; None under any other launcher."""
+    """Made by launch/supervision/rank.py at the start; None under any other launcher."""
     return getattr(sys.modules.get("_distkit_keeper"), "link", None)
 
 
