@@ -3,6 +3,7 @@
 The plain reductions hand over to this module, so it reaches them as methods.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -79,7 +80,10 @@ def extreme(name: str, x: Any, axis: Any, keepdims: bool, initial: Any, where: A
 
 
 def _counts(x: Tensor, mask: Tensor, axis: Any, keepdims: bool) -> Tensor:
-    return mask.broadcast_to(x.shape).sum(axis, keepdims=keepdims)
+    """In a shape that broadcasts to the result's, so that a small mask costs little."""
+    axes, own = reduction(x, axis, keepdims).axes, (1,) * (x.ndim - mask.ndim) + mask.shape
+    repeats = math.prod(x.shape[it] for it in axes if own[it] == 1)
+    return mask.broadcast_to(tuple(map(min, own, x.shape))).sum(axes, keepdims=keepdims) * repeats
 
 
 def _per(sums: Tensor, counts: Tensor) -> Tensor:

@@ -24,6 +24,13 @@ def test_a_rehearsal_ends(step, shape):
 
 
 @pytest.mark.timeout(60)
+@pytest.mark.parametrize(("axis", "shape"), [(None, ()), (1, (10**12,))])
+def test_a_rehearsal_of_a_variance_about_a_given_mean_ends(axis, shape):
+    with dry_mesh(), np.errstate(all="ignore"):
+        assert dk.var(dk.empty((10**12, 4), split=0), axis, mean=0.5).shape == shape
+
+
+@pytest.mark.timeout(60)
 @pytest.mark.parametrize("dtype", [bool, np.uint8, float])
 def test_diff_beyond_the_length_is_numpys(dtype):
     x = np.arange(12).reshape(4, 3).astype(dtype)
