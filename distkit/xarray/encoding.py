@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from distkit.core.mesh import Mesh
 from distkit.engine.tensors import Tensor
 from distkit.files.decoding import MARKERS, RANGES, Coding, netcdf_fill
 from distkit.files.extras import needed
@@ -13,6 +14,8 @@ from distkit.files.writing import host_tiles, own_tiles
 # The keys of an encoding that say what stored numbers mean, and so hold in every format.
 _CF_KEYS = {"dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}
 _CF_KEYS |= {"units", "calendar", "char_dim_name", "_Encoding"}
+# distkit's own key: the values that lay outside the valid range in the opened file.
+_INVALID, _MOST_INVALID = "invalid_values", 1 << 16
 
 
 def library() -> Any:
@@ -48,8 +51,39 @@ def encoded(name: str, variable: Any, values: np.ndarray) -> Any:
 
 def require_fit(name: Any, variable: Any, is_netcdf: bool) -> None:
     """Refuse values of this rank that would silently load as others."""
-    encoding = portable(variable.encoding)
-    ranges = {key: variable.attrs[key] for key in RANGES if key in variable.attrs}
+    for misfits, outside in _doubtful(variable, is_netcdf):
+        if misfits.size:
+            raise ValueError(
+                f"{name!r} has the value {misfits[0]}, which its encoding "
+                f"{portable(variable.encoding)} cannot hold; change that, or store the values as "
+                "they are with dataset.drop_encoding()"
+            )
+        if (new := outside[~np.isin(outside, variable.encoding.get(_INVALID, ()))]).size:
+            raise ValueError(
+                f"{name!r} has the value {new[0]}, which its attributes {_ranges(variable)} would "
+                "make netCDF readers take for a gap; delete them, or mark the gaps with where()"
+            )
+
+
+def note_invalid(mesh: Mesh, variable: Any) -> None:
+    """What was a gap to netCDF readers in the opened file may be saved as one again."""
+    if not _ranges(variable) or variable.dtype.kind not in "iuf":
+        return
+    found = np.empty(0, variable.dtype)
+    for _, outside in _doubtful(variable, False):
+        found = np.union1d(found, outside)[:_MOST_INVALID]
+    found = np.unique(np.concatenate(mesh.transport.share(found)))
+    if found.size:
+        variable.encoding[_INVALID] = found[:_MOST_INVALID]
+
+
+def _ranges(variable: Any) -> dict[str, Any]:
+    return {key: variable.attrs[key] for key in RANGES if key in variable.attrs}
+
+
+def _doubtful(variable: Any, is_netcdf: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each piece of this rank, the values that cannot be encoded, and those out of range."""
+    encoding, ranges = portable(variable.encoding), _ranges(variable)
     if variable.dtype.kind not in "iuf" or not (encoding or ranges):
         return
     stored = np.dtype(encoding.get("dtype", variable.dtype))
@@ -63,18 +97,8 @@ def require_fit(name: Any, variable: Any, is_netcdf: bool) -> None:
     )
     for values in _own_values(variable) if stored.kind in "iuf" else ():
         numbers, misfits = _packed(values, encoding, coding)
-        if misfits.any():
-            raise ValueError(
-                f"{name!r} has the value {values[misfits][0]}, which its encoding {encoding} "
-                "cannot hold; change that, or store the values as they are with "
-                "dataset.drop_encoding()"
-            )
         gaps = np.isnan(values) | coding.gaps(numbers) | undecoded.gaps(numbers)
-        if (outside := values[valid.gaps(numbers) & ~gaps]).size:
-            raise ValueError(
-                f"{name!r} has the value {outside[0]}, which its attributes {ranges} would make "
-                "netCDF readers take for a gap; delete them, or mark the gaps with where()"
-            )
+        yield values[misfits], values[valid.gaps(numbers) & ~gaps]
 
 
 def _own_values(variable: Any) -> Iterator[np.ndarray]:

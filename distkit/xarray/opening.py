@@ -21,6 +21,7 @@ from distkit.files.formats import hdf5, hdf5_reading, netcdf, table, zarr_folder
 from distkit.files.reading import Source, digest_of
 from distkit.files.versions import load_one_version, recover
 from distkit.files.writing import text_digest, values_digest
+from distkit.xarray.encoding import note_invalid
 
 
 @timed
@@ -126,5 +127,6 @@ def _read(mesh: Mesh, path: str, lazy: Any, sources: dict[Hashable, _Variable], 
         else:
             with _damage_reported(path):
                 variable.load()
+        note_invalid(mesh, variable)
     dataset.set_close(None)
     return dataset

@@ -323,3 +323,36 @@ def test_copies_on_each_host_are_compared_whole(shared_tmp, mesh, monkeypatch, n
         read(f"same/{name}")
         with pytest.raises(dk.MismatchError, match="not the same file on every rank"):
             read(f"other/{name}")
+
+
+@pytest.mark.parametrize("length", [3, 4])
+@pytest.mark.parametrize("name", ["time", "values"])
+def test_dimension_scales_stay_attached_where_they_fit(shared_tmp, name, length):
+    path = shared_tmp / "x.h5"
+
+    def write():
+        with h5py.File(path, "w") as file:
+            file["time"], file["values"] = np.ones((2, 3))
+            file["time"].make_scale("time")
+            file["values"].dims[0].attach_scale(file["time"])
+
+    once(write)
+    dk.save(path, dk.arange(float(length), split=0), dataset=name)
+    with h5py.File(path) as file:
+        scales = [scale.name for scale in file["values"].dims[0].values()]
+        users = [file[ref].name for ref, _ in file["time"].attrs.get("REFERENCE_LIST", ())]
+        assert (scales, users) == ((["/time"], ["/values"]) if length == 3 else ([], []))
+        assert_array_equal(file[name], np.arange(length))
+
+
+@pytest.mark.parametrize("split", ["x", None])
+@pytest.mark.parametrize("packing", [{}, {"scale_factor": 0.1}])
+def test_values_that_were_out_of_range_in_the_file_are_saved_again(shared_tmp, packing, split):
+    path, copy = shared_tmp / "x.nc", shared_tmp / "copy.nc"
+    put(path, "v", np.int16([1, -999, 2, 77, 3]), valid_range=np.int16([0, 10]), **packing)
+    dataset = dk.xarray.open_dataset(path, split=split)
+    dk.xarray.save(copy, dataset.isel(x=slice(None, None, -1)))
+    assert_array_equal(dk.load(copy).numpy(), dk.load(path).numpy()[::-1])
+    dataset["v"].data = dataset["v"].data * 5
+    with pytest.raises(ValueError, match="take for a gap"):
+        dk.xarray.save(copy, dataset)

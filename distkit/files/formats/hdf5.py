@@ -12,6 +12,7 @@ from distkit.files.access import Access
 from distkit.files.attributes import carried_over
 from distkit.files.entries import DEFAULT_DATASET, Entry
 from distkit.files.formats.hdf5_opening import damage_reported, library, opened
+from distkit.files.formats.hdf5_scales import ties_moved
 from distkit.files.staging import has_content, require_room
 from distkit.files.tiles import even_step, tile_shape
 from distkit.files.writing import own_tiles, sync
@@ -102,7 +103,7 @@ def _start(target: str, draft: str, name: str, entry: Entry) -> None:
     shape = data.layout.shape
     chunks = _chunks(data.layout, data.dtype.itemsize)
     _require_room(draft, data, chunks)
-    with opened(draft, "r+" if copied else "w") as file:
+    with opened(draft, "r+" if copied else "w") as file, ties_moved(file, name):
         attributes = entry.attrs or {}
         if name in file:
             if entry.attrs is None:
