@@ -8,19 +8,26 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
+from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout, balanced, replicated, split_layout
 from distkit.core.layout.plans import (
     Box,
     Index,
     Piece,
     Plan,
+    Tile,
+    as_slice,
     full_box,
+    positions_within,
     schedule,
 )
 from distkit.core.layout.spans import spans_within
 from distkit.core.mesh import Mesh
-from distkit.engine.storage.deferred import AmongZeros
+from distkit.engine.fusion import moves
+from distkit.engine.storage.blockwise import later
 from distkit.engine.storage.exchange import exchange
+from distkit.engine.storage.formulas import Formula
+from distkit.engine.storage.sharded import Sharded, Slot
 from distkit.engine.tape import Takes, recording
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Ints, Operand, checked_axes
@@ -28,7 +35,7 @@ from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import move
 from distkit.engine.toolkit.operands import as_tensor
 from distkit.engine.toolkit.recording import record
-from distkit.ops.windows.gradients import Unexpanded, among_zeros, is_windows
+from distkit.ops.windows.gradients import is_windows
 
 
 @functools.lru_cache(maxsize=512)
@@ -62,24 +69,58 @@ def _tidy(box: Box) -> Box:
 
 
 def sliced(x: Tensor, box: Box, gathers: bool = False) -> Tensor:
+    if x._node is not None and is_windows(x) and recording.get():
+        # Their gradient must come as formulas, so any rows move only in a second step.
+        x = _in_place(x, slice_plan(x._data.layout, tuple(map(ascending, box)), False))
+        ways = (1 if rows.step > 0 else -1 for rows in box)
+        box = tuple(kept[::way] for kept, way in zip(full_box(x.shape), ways))
     layout = x._data.layout
-    reverses = layout.split is not None and box[layout.split].step < 0
-    if is_windows(x) and recording.get():
-        x = _sliced_windows(x, tuple(map(ascending, box)))
-        box = tuple(
-            kept[:: 1 if rows.step > 0 else -1] for kept, rows in zip(full_box(x.shape), box)
-        )
-    layout = x._data.layout
-    plan = slice_plan(layout, box, reverses, gathers)
-    if x._node is None or x._node.takes is not Takes.TOTAL or not plan.stays:
+    plan = slice_plan(layout, box, layout.split is not None and box[layout.split].step < 0, gathers)
+    if not plan.stays or (x._node is not None and x._node.takes is not Takes.TOTAL):
         return move(plan, [x])
+    return _in_place(x, plan)
+
+
+def _taken(data: Sharded, plan: Plan) -> Sharded:
+    rule = None if data.is_lent else moves.slice_rule(plan)
+    return moves.sliced(rule, data) if rule else exchange(plan, [data])
+
+
+def _in_place(x: Tensor, plan: Plan) -> Tensor:
+    """A slice that moves no data. Its gradient among zeros is made only as far as it is needed."""
+    result = _taken(x._data, plan)
+    if x._node is None:
+        return Tensor(result)
 
     def vjp(grad: Tensor) -> Tensor:
-        # A stencil has many slices of one tensor, which should not each cost a pass over it.
-        placed = AmongZeros(grad._data, layout, local_boxes(plan, grad._data.mesh))
+        mesh, data = grad.mesh, grad._data
+        form, places = (mesh, plan.sources[0], data.dtype), local_boxes(plan, mesh)
+        placed = later(*form, _among_zeros, data, places, in_parts=True)
         return record(placed, (grad, lambda again: move(plan, [again])))
 
-    return record(exchange(plan, [x._data]), (x, vjp))
+    return record(result, (x, vjp))
+
+
+def _among_zeros(slot: Slot, grad: Array, places: dict[int, Index]) -> Formula:
+    """A kernel: the gradient of a slice, which took `places` of each block."""
+    place = places.get(slot.index)
+
+    def part(tile: Tile) -> Array:
+        values = slot.device.zeros(tuple(rows.stop - rows.start for rows in tile), grad.dtype)
+        if place is not None and values.shape == slot.shape:
+            values[place] = grad
+        elif place is not None:
+            taken = [range(length)[rows] for length, rows in zip(slot.shape, place)]
+            hit = [positions_within(rows, at.start, at.stop) for rows, at in zip(taken, tile)]
+            if all(found := [rows[some] for rows, some in zip(taken, hit)]):
+                values[(*map(as_slice, found, [at.start for at in tile]),)] = grad[tuple(hit)]
+        return values
+
+    def add_to(block: Array) -> None:
+        if place is not None:
+            slot.xp.add(block[place], grad, out=block[place])
+
+    return Formula(slot.shape, grad.dtype, part, add_to=add_to)
 
 
 def rows_of(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
@@ -92,19 +133,6 @@ def local_boxes(plan: Plan, mesh: Mesh) -> dict[int, Index]:
     """For a slice that moves no data: by local shard, the part of it that the slice takes."""
     incoming = schedule(plan, mesh.placement).incoming
     return {move.from_block: move.taken for moves in incoming for move in moves}
-
-
-def _sliced_windows(x: Tensor, box: Box) -> Tensor:
-    """The reversed plan would put the gradient among zeros as large as the windows expanded."""
-    mesh, layout = x.mesh, x._data.layout
-    plan = slice_plan(layout, box, False)
-    places = local_boxes(plan, mesh)
-
-    def vjp(grad: Tensor) -> Tensor:
-        placed = Unexpanded(mesh, layout, grad.dtype, among_zeros, grad._data, places)
-        return record(placed, (grad, lambda again: move(plan, [again])))
-
-    return record(exchange(plan, [x._data]), (x, vjp))
 
 
 @op(method=True, view=True)

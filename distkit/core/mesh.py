@@ -62,10 +62,11 @@ class Mesh:
         self.check = settings.check
         self.generator = default_generator(seed, is_given=settings.seed is not None)
         self.fuse = settings.fuse
-        # For the engine: weak references to this rank's deferred arrays, oldest first, and the
-        # ids of the large buffers that they may be reading.
+        self.is_on_cpus = devices[0].kind == "cpu"
+        # For the engine's scheduler: weak references to this rank's pending arrays, oldest first,
+        # and how many buffers they may be reading.
         self.pending: list[Callable[[], Any]] = []
-        self.pending_buffers: set[int] = set()
+        self.unreviewed = 0
 
     def __repr__(self) -> str:
         return (

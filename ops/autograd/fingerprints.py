@@ -7,7 +7,6 @@ from xxhash import xxh3_64
 
 from distkit.core.mesh import Mesh
 from distkit.engine import tape
-from distkit.engine.storage.lookups import Lookup
 from distkit.engine.storage.sharded import Sharded
 from distkit.engine.tape import Node
 from distkit.engine.tensors import Tensor
@@ -27,9 +26,9 @@ class Fingerprint:
         self.split_on: Mesh | None = None  # if any of the blocks are shards
 
     def add_values(self, data: Sharded) -> None:
-        if type(data) is Lookup:
-            self.add_values(data.table)
-            self.add_values(data.rows)
+        if data.in_parts:
+            for operand in data.operands:
+                self.add_values(operand)
         elif data.mesh.check != "off":
             self.calls.update(f"{data.layout.text} {data.dtype.char}".encode())
             self.hashes += _hashes(data)

@@ -6,11 +6,11 @@ import numpy as np
 
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout
-from distkit.engine.storage.deferred import AmongZeros, blockwise
-from distkit.engine.storage.sharded import Slot, accumulator
+from distkit.engine.fusion.maps import chained
+from distkit.engine.storage.blockwise import blockwise, each_block, made
+from distkit.engine.storage.sharded import Sharded, Slot, accumulator
 from distkit.engine.storage.terms import folded, settle_all
 from distkit.engine.tensors import Tensor
-from distkit.engine.toolkit.fusing import chained
 from distkit.engine.toolkit.operands import cast
 from distkit.engine.toolkit.recording import record, unchanged
 from distkit.engine.toolkit.writing import owned_blocks
@@ -33,14 +33,14 @@ class Parts:
     def add(self, grad: Tensor) -> None:
         data = grad._data
         layout, before = data.layout, self.sums.pop(data.layout, None)
-        if before is not None and type(data) is AmongZeros and data.dtype == self.dtype:
-            self.sums[layout] = _added_in_place(before, grad, data)
+        if before is not None and data.in_parts and _can_add(before._data, data):
+            self.sums[layout] = _added_in_place(before, grad)
             return
         if layout.is_terms:
             grad = cast(grad, accumulator(self.dtype))
         else:
             # A tensor of our own, so that the count of references tells who else has the data.
-            grad = cast(Tensor(data.made(), grad._node), self.dtype)
+            grad = cast(Tensor(made(data), grad._node), self.dtype)
         self.sums[layout] = grad if before is None else added(_made(before), grad)
 
     def fold(self) -> None:
@@ -51,20 +51,37 @@ class Parts:
 
 
 def _made(grad: Tensor) -> Tensor:
-    return Tensor(grad._data.made(), grad._node)
+    return Tensor(made(grad._data), grad._node)
 
 
 def added(first: Tensor, second: Tensor) -> Tensor:
     """The sum of two gradients of one layout and dtype."""
     a, b = first._data, second._data
-    later = chained(np.add, a.mesh, a.layout, a.dtype, (a, b))
+    later = chained(np.add, a.layout, a.dtype, a, b)
     result = later or blockwise(a.mesh, a.layout, a.dtype, _add, a, b)
     return record(result, (first, unchanged), (second, unchanged))
 
 
-def _added_in_place(total: Tensor, part: Tensor, placed: AmongZeros) -> Tensor:
+def _can_add(total: Sharded, part: Sharded) -> bool:
+    return part.dtype == total.dtype and not part.layout.is_terms
+
+
+def _added_in_place(total: Tensor, part: Tensor) -> Tensor:
+    """For a part that comes as formulas. A stencil's slices should not each cost a whole pass."""
+    total._data.finish()
     owned = owned_blocks(total) if total._node is None else [False] * len(total._data.blocks)
-    return record(placed.added_to(total._data, owned), (total, unchanged), (part, unchanged))
+    data, formulas = total._data, part._data
+
+    def kernel(slot: Slot) -> Array:
+        block, formula = data.block(slot), formulas.part(slot)
+        if formula.add_to is None:
+            return _add(slot, block, formula.expanded())
+        block = block if owned[slot.position] else slot.device.clone(block)
+        formula.add_to(block)
+        return block
+
+    result = Sharded(data.mesh, data.layout, data.dtype, each_block(formulas, kernel))
+    return record(result, (total, unchanged), (part, unchanged))
 
 
 def _add(slot: Slot, a: Array, b: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from distkit.core.devices.base import Array
 from distkit.core.errors import warn
 from distkit.core.layout.layouts import replicated
-from distkit.engine.storage.deferred import blockwise
+from distkit.engine.storage.blockwise import blockwise
 from distkit.engine.storage.sharded import Slot
 from distkit.engine.storage.terms import settle
 from distkit.engine.tensors import Tensor

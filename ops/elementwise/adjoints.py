@@ -12,7 +12,7 @@ from distkit.core.devices.base import Array
 from distkit.core.devices.dtypes import INEXACT
 from distkit.core.layout.layouts import Layout
 from distkit.engine.fusion import sizes
-from distkit.engine.storage.deferred import blockwise
+from distkit.engine.storage.blockwise import blockwise
 from distkit.engine.storage.sharded import Sharded, Slot
 from distkit.engine.tape import Flow, Node, recording
 from distkit.engine.tensors import Tensor

@@ -11,15 +11,13 @@ from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout, broadcast_shape
 from distkit.core.mesh import Mesh
 from distkit.engine.fusion import sizes
-from distkit.engine.fusion.bounds import expect_reuse
-from distkit.engine.fusion.chains import recipes
-from distkit.engine.fusion.pending import is_pending
+from distkit.engine.fusion.maps import Map, map_rule, mapped, waiting
 from distkit.engine.fusion.recipes import write
+from distkit.engine.fusion.scheduler import expect_reuse, is_pending, recipes
 from distkit.engine.storage.sharded import Kernel, Slot, compute
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import checked_dtype
 from distkit.engine.toolkit.broadcasting import aligned_for_chain, aligned_layout, broadcast_layout
-from distkit.engine.toolkit.fusing import chained
 from distkit.engine.toolkit.movement import realigned
 from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
 from distkit.engine.toolkit.planning import PLANS_KEPT, planned
@@ -75,6 +73,7 @@ class _Plan(NamedTuple):
     kernel: Kernel
     aligned: tuple[Any, ...]  # the layout that each tensor among the inputs must have
     moves: bool  # whether any has another
+    rule: Map | None  # if it can wait
 
 
 @functools.lru_cache(maxsize=PLANS_KEPT)  # a number's type is in its `_kind` already
@@ -85,7 +84,9 @@ def _plan(op: Elementwise, into: Layout | None, *inputs: Any) -> _Plan:
     layouts = [own for own, _ in pairs if type(own) is Layout]
     layout = into or broadcast_layout(layouts)
     wanted = tuple(aligned_layout(own, layout) if type(own) is Layout else own for own, _ in pairs)
-    return _Plan(layout, dtype, kernel, wanted, wanted != inputs[::2])
+    kinds = (b if type(a) is Layout else a(b) for a, b in pairs)
+    rule = map_rule(op.fused, layout, dtype, *kinds)
+    return _Plan(layout, dtype, kernel, wanted, wanted != inputs[::2], rule)
 
 
 @planned
@@ -119,8 +120,9 @@ def _resolve(op: Elementwise, *kinds: Any) -> tuple[np.dtype, Kernel]:
 def _kind(value: Any) -> Any:
     if type(value) is Tensor:
         return value._data.dtype
-    # NumPy refuses some integers by their value, but never a small one or a float.
-    return type(value), value if isinstance(value, _INTEGERS) and not 0 <= value < 128 else 1
+    # NumPy refuses some integers by their value, but never a small one or a float. And it squares.
+    matters = value == 2 or (isinstance(value, _INTEGERS) and not 0 <= value < 128)
+    return type(value), value if matters else 1
 
 
 def _is_scalar(value: Any) -> bool:
@@ -152,7 +154,7 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
 
     Small ops in long loops spend their time here, hence the single pass.
     """
-    mesh, tracked, is_lent = None, False, False
+    mesh, tracked, is_lent, reaches = None, False, False, False
     operands = []
     key: list[Any] = [op, into]
     for x in inputs:
@@ -161,6 +163,7 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
             if data.mesh is not mesh:
                 mesh = data.mesh if mesh is None else mesh_of(inputs)
             tracked, is_lent = tracked or x._node is not None, is_lent or data.is_lent
+            reaches = reaches or data.reach is not None
             operands.append(data)
             key += data.layout, data.dtype
         elif _is_scalar(x):
@@ -171,15 +174,16 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
             break
     if mesh is None:
         return apply(op, *prepare(inputs, mesh_of(inputs)), into=into)
-    layout, dtype, kernel, wanted, moves = _plan(*key)
+    layout, dtype, kernel, wanted, moves, rule = _plan(*key)
     if moves or is_lent:
         inputs, operands = _realign(inputs, wanted)
-    result = None
-    if layout.mean_block >= sizes.LARGE:
-        result = chained(op.fused, mesh, layout, dtype, operands)
-        if result and tracked and needs_grad(*inputs):
+    # The backward pass of a small op reads its operands one by one, so they may as well be made.
+    share = 1 if tracked else sizes.WAITING_SHARE
+    if rule and (layout.mean_block * share >= sizes.LARGE or ((moves or reaches) and not tracked)):
+        result = mapped(rule, mesh, kernel, operands)
+        if tracked and needs_grad(*inputs):
             expect_reuse(result)
-    if result is None:
+    else:
         result = compute(mesh, layout, dtype, kernel, *operands)
     return recorded(op.name, inputs, result) if tracked else Tensor(result)
 
@@ -208,7 +212,8 @@ def apply_into(
     if needs_grad(*values):
         return rebind(out, cast(apply(op, *values, into=layout), out.dtype))
     values = [aligned_for_chain(x, layout) if type(x) is Tensor else x for x in values]
-    if layout.mean_block >= sizes.LARGE and dtype == out.dtype and _chained_into(op, out, values):
+    can_wait = dtype == out.dtype and sizes.is_worth_waiting(out._data.mesh, layout)
+    if can_wait and _chained_into(op, out, values):
         return out
     overwrite(out, lambda slot, block, *rest: op.call(slot.xp, block, *rest), *values, keep=keep)
     return out
@@ -220,7 +225,9 @@ def _chained_into(op: Elementwise, out: Tensor, values: Sequence[Any]) -> bool:
     operands = [x._data if type(x) is Tensor else x for x in values]
     if all(owned) and not any(map(is_pending, operands)):
         return False
-    result = chained(op.fused, out.mesh, out._data.layout, out.dtype, operands)
+    kinds = [x.dtype if type(x) is Tensor else type(x)(_kind(x)[1]) for x in values]
+    rule = map_rule(op.fused, out._data.layout, out.dtype, *kinds)
+    result = rule and waiting(rule, out.mesh, operands)
     if result is None:
         return False
     if all(owned):

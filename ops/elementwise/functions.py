@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from distkit.engine.fusion.maps import chained
 from distkit.engine.storage.sharded import copied
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import DType, Operand, checked_dtype
 from distkit.engine.toolkit.declaration import op
-from distkit.engine.toolkit.fusing import chained
 from distkit.engine.toolkit.operands import as_tensor, as_tensors
 from distkit.engine.toolkit.recording import linear_per_block, record, snapshot, unchanged
 from distkit.ops.elementwise.applying import Elementwise, apply, apply_into, from_function
@@ -126,7 +126,7 @@ def astype(x: Operand, dtype: DType, *, copy: bool = True, device: Any = None) -
     if dtype == x.dtype and not copy:
         return snapshot(x)
     data = x._data
-    later = None if dtype == x.dtype else chained(np.astype, x.mesh, data.layout, dtype, [data])
+    later = None if dtype == x.dtype else chained(np.astype, data.layout, dtype, data)
     return record(later or copied(data, dtype), (x, unchanged))
 
 

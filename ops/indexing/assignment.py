@@ -10,8 +10,8 @@ from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout, Shape
 from distkit.core.layout.plans import Box, full_box
 from distkit.core.mesh import Mesh
-from distkit.engine.fusion.chains import recipes
 from distkit.engine.fusion.recipes import write
+from distkit.engine.fusion.scheduler import recipes
 from distkit.engine.fusion.sizes import is_large
 from distkit.engine.storage.sharded import Kernel, Sharded, Slot, copied, slots
 from distkit.engine.tensors import Tensor

@@ -13,7 +13,7 @@ from distkit.core.devices.cpu import HOST
 from distkit.core.layout.layouts import Layout, Shape, balanced, replicated, split_layout
 from distkit.core.layout.spans import spans_of
 from distkit.core.mesh import Mesh
-from distkit.engine.storage.deferred import blockwise
+from distkit.engine.storage.blockwise import blockwise
 from distkit.engine.storage.route import LEG_BYTES, Leg, Route, known_leg
 from distkit.engine.storage.sharded import (
     Sharded,

@@ -10,8 +10,9 @@ from distkit.core.devices.arrays import is_gpu_array
 from distkit.core.devices.base import Array
 from distkit.core.devices.cpu import HOST
 from distkit.core.layout.layouts import Layout, Shape, balanced, replicated, with_length
-from distkit.core.layout.plans import full_box
-from distkit.engine.storage.lookups import Lookup
+from distkit.core.layout.plans import Tile, full_box
+from distkit.engine.storage.blockwise import later
+from distkit.engine.storage.formulas import Formula
 from distkit.engine.storage.sharded import Slot, accumulator, compute
 from distkit.engine.storage.summing import add_at
 from distkit.engine.tensors import Tensor
@@ -59,7 +60,7 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     else:
         order, indices = point_indices(selection)
         if _repeats_a_table(result, indices, order[0]) and selection.place == order[0]:
-            return as_selection(Tensor(Lookup(result._data, indices[0]._data, order[0])))
+            return as_selection(_looked_up(result, indices[0], order[0]))
         result = pick(permuted(result, order), indices)
         result = permuted(result, final_order(selection, len(points_shape(indices)), result.ndim))
     return as_selection(result)
@@ -77,9 +78,23 @@ def _repeats_a_table(x: Tensor, indices: list[Tensor], axis: int) -> bool:
     return is_plain and x._node is None and rows.size > 2 * x.shape[axis]
 
 
+def _looked_up(table: Tensor, rows: Tensor, axis: int) -> Tensor:
+    """In `x - means[labels]` each shard of a split `x` takes only its own rows from the table."""
+
+    def kernel(slot: Slot, values: Array, places: Array) -> Formula:
+        def part(tile: Tile) -> Array:
+            within = values[with_length(tile, axis, slice(None))]
+            return slot.xp.ascontiguousarray(within[(slice(None),) * axis + (places[tile[axis]],)])
+
+        return Formula(slot.shape, values.dtype, part)
+
+    form = table.mesh, replicated(with_length(table.shape, axis, rows.size)), table.dtype
+    return Tensor(later(*form, kernel, table._data, rows._data, in_parts=True, is_kept=True))
+
+
 def boxed(x: Tensor, selection: Selection) -> Tensor:
     """The first step of a selection. An integer on the split axis gives a replicated result."""
-    if type(x._data) is Lookup and _keeps_all(x, selection):
+    if x._data.in_parts and _keeps_all(x, selection):
         return snapshot(x)  # xarray indexes one axis at a time, also those that it keeps whole
     layout = x._data.layout
     keeps_split = layout.split is not None and layout.split in selection.sources

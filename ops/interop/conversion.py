@@ -6,6 +6,7 @@ import numpy as np
 
 from distkit.core.devices.base import Array
 from distkit.core.mesh import Mesh
+from distkit.engine.storage.blockwise import made
 from distkit.engine.storage.sharded import Sharded, Slot, compute
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import DType, Operand, checked_device, checked_dtype
@@ -111,5 +112,5 @@ def _carried(data: Sharded, mesh: Mesh) -> Sharded:
     def kernel(slot: Slot) -> Array:
         return slot.device.clone(blocks[slot.position])
 
-    blocks = data.made().blocks
+    blocks = made(data).blocks
     return compute(mesh, data.layout, data.dtype, kernel)

@@ -1,5 +1,6 @@
 """The one primitive under every product: a contraction over labelled axes, of any two layouts."""
 
+import functools
 import math
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -9,7 +10,8 @@ import numpy as np
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout, replicated, split_layout, terms
 from distkit.core.layout.spans import Spans, even_spans
-from distkit.engine.storage.deferred import blockwise
+from distkit.engine.storage.blockwise import blockwise, later
+from distkit.engine.storage.formulas import Formula
 from distkit.engine.storage.sharded import Slot, accumulator
 from distkit.engine.storage.terms import settle
 from distkit.engine.tensors import Tensor
@@ -18,13 +20,13 @@ from distkit.engine.toolkit.operands import cast
 from distkit.engine.toolkit.planning import planned
 from distkit.engine.toolkit.recording import Edge, frozen, gradient_form, linear_per_block, record
 from distkit.ops.linalg.factors import Factor, Labels, by_matmul, shape_of
-from distkit.ops.windows.gradients import Unexpanded, is_windows
+from distkit.ops.windows.gradients import is_windows
 from distkit.ops.windows.products import product_formula, window_product
 from distkit.ops.windows.strided import conjugated, overlaps, recast
-from distkit.ops.windows.sums import Formula
 
 # From this many multiplications, shards are worth a thread each.
 PARALLEL_PRODUCTS = 1 << 21
+_in_parts = functools.partial(later, in_parts=True)
 
 
 class _Product(NamedTuple):
@@ -114,7 +116,7 @@ def _formula(slot: Slot, product: _Product, a: Array, b: Array) -> Formula:
 
 
 def _multiplied(product: _Product, a: Tensor, b: Tensor, unexpanded: bool = False) -> Tensor:
-    make, kernel = (Unexpanded, _formula) if unexpanded else (blockwise, _kernel)
+    make, kernel = (_in_parts, _formula) if unexpanded else (blockwise, _kernel)
     form = a._data.mesh, product.layout, product.dtype
     result = make(*form, kernel, product, a._data, b._data, heavy=product.heavy, uses_blas=True)
     if a._node is None and b._node is None:

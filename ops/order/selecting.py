@@ -9,7 +9,7 @@ from distkit.core.devices.base import Array
 from distkit.core.devices.cpu import HOST
 from distkit.core.devices.keys import key_dtype, values_of
 from distkit.core.layout.layouts import terms
-from distkit.engine.storage.deferred import Deferred
+from distkit.engine.storage.blockwise import later
 from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block, ragged
 from distkit.engine.storage.terms import settle
 from distkit.ops.elementwise.functions import extremes
@@ -23,7 +23,7 @@ _MOST_RANGES = 5  # each costs a pass over the data
 def count_before(runs: Sharded, values: Array, side: str = "left") -> Sharded:
     """How many elements of all the sorted blocks come before each of `values`; replicated."""
     mesh, shards = runs.mesh, runs.layout.num_shards
-    return settle(Deferred(mesh, terms(values.shape, shards), INDEX, places_in, runs, values, side))
+    return settle(later(mesh, terms(values.shape, shards), INDEX, places_in, runs, values, side))
 
 
 def values_at(runs: Sharded, ranks: np.ndarray) -> np.ndarray:

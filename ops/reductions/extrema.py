@@ -7,8 +7,8 @@ from typing import Any
 
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import with_length
-from distkit.engine.fusion.chains import reducible
 from distkit.engine.fusion.reducing import reduced
+from distkit.engine.fusion.scheduler import recipes
 from distkit.engine.storage.sharded import Sharded, Slot, accumulator, copied
 from distkit.engine.storage.terms import settle
 from distkit.engine.tensors import Tensor
@@ -38,7 +38,7 @@ def _best(data: Sharded, over: Reduction, name: str) -> Sharded:
             block, over.axes, lambda a: extreme_of(slot.device, name, a, over.axes), combine
         )
 
-    return over.run(data.dtype, f"{name}imum", kernel, reducible(data))
+    return over.run(data.dtype, f"{name}imum", kernel, recipes(data))
 
 
 def _extreme(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
@@ -126,7 +126,7 @@ def _position(name: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
         return reduced(block, over.axes, lambda a: place_of(slot.device, name, a, along), None)
 
     if layout.split is None or layout.split not in over.axes:
-        return Tensor(over.run(INDEX, "minimum", find, reducible(x._data)))
+        return Tensor(over.run(INDEX, "minimum", find, recipes(x._data)))
     # Every shard that has the winning value offers its first place, and the least place wins.
     places = over.local(INDEX, find, x._data)
     values = over.local(x.dtype, _value_at(name, along), x._data, places)

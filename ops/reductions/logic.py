@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from distkit.engine.fusion.chains import reducible
 from distkit.engine.fusion.reducing import reduced
+from distkit.engine.fusion.scheduler import recipes
 from distkit.engine.storage.sharded import Slot
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Ints, Operand
@@ -24,7 +24,7 @@ def _truth(x: Tensor, over: Reduction, name: str, combine: str) -> Tensor:
         both = getattr(slot.xp, combine)
         return reduced(block, over.axes, lambda a: getattr(a, name)(axis=over.axes), both)
 
-    return Tensor(over.run(_BOOL, combine, kernel, reducible(x._data)))
+    return Tensor(over.run(_BOOL, combine, kernel, recipes(x._data)))
 
 
 @op(method=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout, replicated, terms
-from distkit.engine.storage.deferred import Deferred
+from distkit.engine.storage.blockwise import later
 from distkit.engine.storage.sharded import Kernel, Sharded, Slot, compute
 from distkit.engine.storage.terms import settle
 from distkit.engine.tensors import Tensor
@@ -45,7 +45,7 @@ class Reduction:
         """The `local` results, combined over shards by the ufunc named `combine`."""
         if not self.partial.is_terms:
             return compute(data.mesh, self.partial, dtype, _shaped, kernel, data, *others)
-        each = Deferred(data.mesh, self.partial, dtype, _shaped, kernel, data, *others)
+        each = later(data.mesh, self.partial, dtype, _shaped, kernel, data, *others)
         return settle(each, combine)
 
     def widened(self, reduced: Array, shape: tuple[int, ...]) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from distkit.core.devices.base import Array
 from distkit.core.devices.folds import ASSOCIATIVE
 from distkit.core.layout.layouts import Layout
-from distkit.engine.storage.deferred import blockwise
+from distkit.engine.storage.blockwise import blockwise, made
 from distkit.engine.storage.sharded import Slot, compute
 from distkit.engine.storage.terms import settle
 from distkit.engine.tensors import Tensor
@@ -46,7 +46,7 @@ def combined_at(name: str, layout: Layout, indices: Sequence[Tensor], values: Te
     owned = points.to_owners(spread(values.detach(), points.layout)._data)
     form, _ = gradient_form(layout, dtype, points.layout)
     parts = blockwise(values.mesh, form, dtype, kernel, points.coordinates, owned)
-    return Tensor(settle(parts, name).made())
+    return Tensor(made(settle(parts, name)))
 
 
 def _chosen_at(name: str, x: Tensor, indices: Sequence[Tensor], values: Tensor) -> Tensor:

@@ -10,9 +10,9 @@ from distkit.core.devices.dtypes import INEXACT
 from distkit.core.errors import warn
 from distkit.core.layout.layouts import Shape
 from distkit.engine.fusion import sizes
-from distkit.engine.fusion.chains import reducible
 from distkit.engine.fusion.recipes import Recipe
 from distkit.engine.fusion.reducing import large_sum
+from distkit.engine.fusion.scheduler import recipes
 from distkit.engine.storage.sharded import Sharded, Slot, accumulator, compute, copied
 from distkit.engine.storage.summing import block_sum
 from distkit.engine.tensors import Tensor
@@ -70,7 +70,7 @@ def _total(data: Sharded, over: Reduction, dtype: np.dtype, divisor: int) -> Sha
         total = over.run(wide, "add", _add_block, data, over.axes, wide)
     else:
         split = over.source.split
-        total = over.run(wide, "add", _add_large, reducible(data), over.axes, wide, split)
+        total = over.run(wide, "add", _add_large, recipes(data), over.axes, wide, split)
     return total if divisor == 1 and wide == dtype else divided(total, divisor, dtype)
 
 

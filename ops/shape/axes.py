@@ -5,8 +5,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout, Shape
-from distkit.engine.storage.deferred import blockwise
-from distkit.engine.storage.sharded import Sharded, Slot
+from distkit.engine.storage.blockwise import blockwise, transposed
+from distkit.engine.storage.sharded import Slot
 from distkit.engine.tape import Takes
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Ints, Operand, checked_shape
@@ -15,7 +15,6 @@ from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import gathered
 from distkit.engine.toolkit.operands import as_tensor, as_tensors
 from distkit.engine.toolkit.recording import fresh, record, record_view
-from distkit.ops.windows.gradients import Unexpanded
 
 
 def _reshape_block(slot: Slot, block: Array) -> Array:
@@ -40,21 +39,12 @@ def regrouped(x: Tensor, shape: Shape, axis: int | None) -> Tensor:
 
 def permuted(x: Tensor, order: tuple[int, ...]) -> Tensor:
     """`transpose` by a checked order; `x` itself if that changes nothing."""
-    data = x._data
     if order == tuple(range(len(order))):
         return x
-    if type(data) is Unexpanded:
-        result: Sharded = data.transposed(order)
-    else:
-        layout = data.layout.transposed(order)
-        result = blockwise(data.mesh, layout, data.dtype, _transpose_block, data, order)
+    result = transposed(x._data, order)
     if x._node is None:
         return Tensor(result)
     return record_view(result, x, lambda grad: permuted(grad, inverse(order)))
-
-
-def _transpose_block(slot: Slot, block: Array, order: tuple[int, ...]) -> Array:
-    return block.transpose(order)
 
 
 def inverse(order: tuple[int, ...]) -> tuple[int, ...]:

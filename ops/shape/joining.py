@@ -1,6 +1,7 @@
 """Ops that build a tensor from stretches of others along one axis: concat, stack, roll."""
 
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from distkit.core.layout.layouts import Layout, balanced, replicated, with_length
 from distkit.core.layout.plans import Piece, Plan, full_box
 from distkit.core.nests import is_record, zip_arrays
+from distkit.engine.fusion.moves import rolled
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Casting, DType, Ints, Operand, checked_dtype
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import move, relayout
 from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
 from distkit.engine.toolkit.planning import planned
-from distkit.engine.toolkit.recording import fresh
+from distkit.engine.toolkit.recording import fresh, record
 from distkit.ops.interop.export import refuse_hidden_gather
 from distkit.ops.shape.axes import expand_dims
 from distkit.ops.shape.reshaping import ravel, reshape
@@ -127,16 +129,22 @@ def _with_axis(x: Tensor, axis: int) -> Any:
 def roll(x: Operand, shift: Ints, axis: Ints | None = None) -> Tensor:
     """Shift elements along `axis`, or of the flattened tensor, wrapping round. Keeps the layout."""
     x = as_tensor(x)
-    if np.ndim(shift) > 1:
+    if type(shift) is not int and np.ndim(shift) > 1:
         raise ValueError(f"roll: shift must be a number or a list, not of shape {np.shape(shift)}")
     if axis is None:
         return fresh(relayout(reshape(roll(ravel(x), shift, 0), x.shape), x._data.layout), x)
     totals = [0] * x.ndim
-    for by, along in np.broadcast(shift, normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)):
+    axes = normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
+    for by, along in zip(repeat(shift), axes) if type(shift) is int else np.broadcast(shift, axes):
         totals[along] += int(by)
     result, layout = x, x._data.layout
     for along, (total, length) in enumerate(zip(totals, x.shape)):
         if length and (cut := -total % length):
             stretches = [(0, range(cut, length)), (0, range(cut))]
-            result = move(join_plan([layout], along, stretches, layout), [result])
+            plan = join_plan([layout], along, stretches, layout)
+            result = _rolled(result, plan, along, length - cut)
     return fresh(result, x)
+
+
+def _rolled(x: Tensor, plan: Plan, axis: int, by: int) -> Tensor:
+    return record(rolled(plan, x._data, axis, by), (x, lambda grad: roll(grad, -by, axis)))

@@ -9,10 +9,11 @@ from distkit.core.devices.base import Array, Device
 from distkit.core.layout.layouts import Shape
 from distkit.core.layout.plans import Tile
 from distkit.engine.kernels.window import Term, Window, working_dtype
+from distkit.engine.storage.formulas import Formula
 from distkit.ops.linalg.factors import Factor, Labels, by_matmul, shape_of
 from distkit.ops.windows.patches import added_product, patch_product
 from distkit.ops.windows.strided import overlaps, recast
-from distkit.ops.windows.sums import Formula, sum_terms
+from distkit.ops.windows.sums import sum_terms
 
 # BLAS needs windows copied, which pays if each element then enters more products than this.
 FEW_USES = 3

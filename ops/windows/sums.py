@@ -1,8 +1,7 @@
 """Sums over one device's windows, and their adjoint, overlap-add. Nothing here expands them."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from distkit.core.devices.base import Array, Device
 from distkit.core.layout.layouts import Shape, with_length
 from distkit.core.layout.plans import Tile
 from distkit.engine.kernels.window import Term, Window, add_terms, working_dtype
+from distkit.engine.storage.formulas import Formula
 from distkit.ops.windows.strided import Footprint, overlaps, parts, recast, restrided
 
 # The kernel works on many sums at once. This many fill a CPU's vectors from its cache, or a GPU.
@@ -99,39 +99,6 @@ def _by_shared_runs(device: Device, x: Array, kept: int) -> Array | None:
     if rest.size:
         total += _sum_last(device, Term.VALUE, [rest], kept)
     return total
-
-
-class Formula(NamedTuple):
-    """An array that may be too large to make: `part(tile)` computes any tile of it.
-
-    If `factors()` gives arrays, one or two, it is also their product, summed over any further axes.
-    `added(order, shape, windows)` may know a quick way to `overlap_add` it, transposed by `order`.
-    """
-
-    shape: Shape
-    dtype: np.dtype
-    part: Callable[[Tile], Array]
-    factors: Callable[[], tuple[Array, ...]] = tuple
-    added: Callable[[Shape, Shape, Sequence[Window]], Array | None] = lambda *_: None
-
-    @classmethod
-    def of(cls, x: Array) -> "Formula":
-        return cls(x.shape, x.dtype, lambda tile: x[(*tile, ...)], lambda: (x,))
-
-    def expanded(self) -> Array:
-        return self.part(tuple(slice(0, length) for length in self.shape))
-
-    def transposed(self, order: Sequence[int]) -> "Formula":
-        def part(tile: Tile) -> Array:
-            return self.part(tuple(tile[order.index(i)] for i in range(len(tile)))).transpose(order)
-
-        def factors() -> tuple[Array, ...]:
-            return tuple(x.transpose([*order, *range(len(order), x.ndim)]) for x in self.factors())
-
-        def added(then: Shape, shape: Shape, windows: Sequence[Window]) -> Array | None:
-            return self.added(tuple(order[axis] for axis in then), shape, windows)
-
-        return Formula(tuple(self.shape[axis] for axis in order), self.dtype, part, factors, added)
 
 
 def overlap_add(device: Device, values: Formula, shape: Shape, windows: Sequence[Window]) -> Array:

@@ -19,6 +19,8 @@ from distkit.core.layout.layouts import (
 from distkit.core.layout.plans import copy_plan
 from distkit.core.layout.spans import spans_within, window_spans
 from distkit.engine.kernels.window import Window
+from distkit.engine.storage.blockwise import later, made
+from distkit.engine.storage.formulas import Formula
 from distkit.engine.storage.sharded import Slot, accumulator, compute
 from distkit.engine.tape import Takes
 from distkit.engine.tensors import Tensor
@@ -29,8 +31,8 @@ from distkit.engine.toolkit.operands import as_tensor, cast
 from distkit.engine.toolkit.planning import planned
 from distkit.engine.toolkit.recording import gradient_form, record
 from distkit.ops.shape.axes import inverse, permuted
-from distkit.ops.windows.gradients import Unexpanded
 from distkit.ops.windows.strided import windows_of
+from distkit.ops.windows.sums import overlap_add
 
 Windows = tuple[Window, ...]  # along distinct axes
 
@@ -68,10 +70,16 @@ def _viewed(x: Tensor, layout: Layout, windows: Windows) -> Tensor:
     return record(result, edge, takes=Takes.UNEXPANDED)
 
 
+def _add_overlaps(slot: Slot, values: Any, windows: Windows) -> Array:
+    return overlap_add(slot.device, Formula.of(values), slot.shape, windows)
+
+
 def _overlap_added(x: Tensor, layout: Layout, dtype: np.dtype, windows: Windows) -> Tensor:
     """The adjoint of `_viewed`. Terms give terms."""
     own, own_dtype = x._data.layout, x._data.dtype
-    result = Unexpanded.of(x._data).overlap_added(*gradient_form(layout, dtype, own), windows)
+    form = gradient_form(layout, dtype, own)
+    result = later(x.mesh, *form, _add_overlaps, x._data, windows, takes_parts=True)
+    result = result if form[0].is_terms else made(result)
     windowed = replicated(own.shape) if own.is_terms else own
     return record(result, (x, lambda grad: _viewed(cast(grad, own_dtype), windowed, windows)))
 

@@ -8,7 +8,7 @@ import pytest
 
 import distkit as dk
 from distkit.engine.fusion import cpu, sizes
-from distkit.engine.fusion.pending import is_pending
+from distkit.engine.fusion.scheduler import is_pending
 from distkit.engine.kernels import _random
 
 UFUNCS = sorted(

@@ -11,9 +11,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from distkit.core.devices.cpu import HOST
 from distkit.engine.kernels import _window, window
 from distkit.engine.kernels.window import Term, Window, add_terms
+from distkit.engine.storage.formulas import Formula
 from distkit.ops.windows import strided
 from distkit.ops.windows import sums as window_sums
-from distkit.ops.windows.sums import Formula, overlap_add, sum_terms, window_sum
+from distkit.ops.windows.sums import overlap_add, sum_terms, window_sum
 
 DTYPES = ["float32", "float64", "int64", "complex64", "complex128"]
 

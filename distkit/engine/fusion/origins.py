@@ -1,9 +1,9 @@
-"""What a deferred op keeps of its call, so that a late warning or failure names that call."""
+"""What a pending op keeps of its call, so that a late warning or failure names that call."""
 
 import warnings
 from collections.abc import Sequence
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,24 +18,33 @@ ALL_ERRORS = 2 ** len(_ERRORS) - 1
 
 # From Python 3.14 a context may have filters of its own.
 _filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)
+# A new object for each `np.errstate`. `np.geterr` takes as long as a small op does.
+_errstate: Any = np._core.umath._extobj_contextvar.get  # type: ignore[attr-defined]
 
 
-class Origin(NamedTuple):
-    filename: str
-    line: int
-    scope: dict[str, Any]  # the globals there, in which Python notes the warnings it has shown
+class Origin:
+    """`watched` has the floating-point errors of which the op has yet to warn, as bits."""
 
-    @classmethod
-    def of(cls, frame: FrameType) -> "Origin":
-        return cls(frame.f_code.co_filename, frame.f_lineno, frame.f_globals)
+    __slots__ = ("code", "offset", "scope", "watched")
+
+    def __init__(self, frame: FrameType, watched: int) -> None:
+        # In its globals Python notes the warnings that it has shown.
+        self.code, self.offset, self.scope = frame.f_code, frame.f_lasti, frame.f_globals
+        self.watched = watched
+
+    @property
+    def place(self) -> tuple[str, int]:
+        lines = (line for start, stop, line in self.code.co_lines() if start <= self.offset < stop)
+        return self.code.co_filename, next(lines, None) or 0
 
     def warn(self, name: str, errors: int) -> None:
+        """A step may run many times, but it warns once."""
+        errors, self.watched = errors & self.watched, self.watched & ~errors
         module = self.scope.get("__name__", "<string>")
-        shown = self.scope.setdefault("__warningregistry__", {})
         for bit, words in enumerate(_ERRORS.values()):
             if errors >> bit & 1:
-                text = f"{words} encountered in {name}"
-                place = RuntimeWarning, self.filename, self.line
+                shown = self.scope.setdefault("__warningregistry__", {})
+                text, place = f"{words} encountered in {name}", (RuntimeWarning, *self.place)
                 try:
                     warnings.warn_explicit(text, *place, module, shown)
                 except RuntimeWarning:
@@ -43,22 +52,32 @@ class Origin(NamedTuple):
                     warnings.showwarning(text, *place)
 
 
+_latest: list[Any] = [(None, None, None)]  # an errstate, filters, and what they watch
+
+
 def watched_errors() -> int | None:
     """The errors that a call made now warns of, as bits; None if one might do more than warn."""
+    state, filters, watched = _latest[0]
+    if state is not _errstate() or filters != _filters():
+        filters = list(_filters())
+        watched = _watched(filters)
+        _latest[0] = _errstate(), filters, watched
+    return watched
+
+
+def _watched(filters: Sequence[Any]) -> int | None:
     state, watched = np.geterr(), 0
     for bit, name in enumerate(_ERRORS):
         if state[name] == "warn":  # type: ignore[literal-required]
             watched |= 1 << bit
         elif state[name] != "ignore":  # type: ignore[literal-required]
             return None
-    if watched:
-        filters: Sequence[Any] = _filters()
-        for action, message, category, module, line in filters:
-            if issubclass(RuntimeWarning, category):
-                if action == "error":
-                    return None
-                if message is None and module is None and not line:
-                    return 0 if action == "ignore" else watched
+    for action, message, category, module, line in filters if watched else ():
+        if issubclass(RuntimeWarning, category):
+            if action == "error":
+                return None
+            if message is None and module is None and not line:
+                return 0 if action == "ignore" else watched
     return watched
 
 

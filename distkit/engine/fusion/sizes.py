@@ -3,8 +3,11 @@
 from distkit.core.layout.layouts import Layout
 from distkit.core.mesh import Mesh
 
-# Elements in a block. Below this an op's arrays stay in the cache, and deferring it saves nothing.
+# Elements in a block that no longer stay in the cache. Sums of such blocks have their own order.
 LARGE = 1 << 18
+# Ops wait on blocks this many times as small. Below that, NumPy has finished an op before the
+# engine could start one.
+WAITING_SHARE = 64
 # A GPU defers only blocks that are this many times as large: a smaller op takes less time there
 # than Python does to start it, and each new chain has to be compiled.
 GPU_FACTOR = 4
@@ -15,6 +18,7 @@ def is_large(layout: Layout) -> bool:
     return layout.mean_block >= LARGE
 
 
-def is_worth_deferring(mesh: Mesh, layout: Layout) -> bool:
-    factor = 1 if mesh.devices[0].kind == "cpu" else GPU_FACTOR
-    return mesh.fuse and layout.mean_block >= LARGE * factor
+def is_worth_waiting(mesh: Mesh, layout: Layout) -> bool:
+    if mesh.is_on_cpus:
+        return layout.mean_block * WAITING_SHARE >= LARGE
+    return layout.mean_block >= LARGE * GPU_FACTOR

@@ -26,7 +26,7 @@ def exchange(plan: Plan, sources: Sequence[Sharded]) -> Sharded:
     """
     first = sources[0]
     mesh = first.mesh
-    if plan.stays and (views := _views(plan, mesh.placement)):
+    if plan.stays and (views := local_views(plan, mesh.placement)):
         blocks = list(map(operator.getitem, first.blocks, views))
         return Sharded(mesh, plan.target, first.dtype, blocks)
     work = schedule(plan, mesh.placement)
@@ -48,7 +48,7 @@ def exchange(plan: Plan, sources: Sequence[Sharded]) -> Sharded:
 
 
 @functools.lru_cache(maxsize=256)
-def _views(plan: Plan, placement: Placement) -> list[Index] | None:
+def local_views(plan: Plan, placement: Placement) -> list[Index] | None:
     """If each local shard of the target is part of the source's, as for a slice: which part."""
     work = schedule(plan, placement)
     source, *others = plan.sources
@@ -80,6 +80,8 @@ class _Job:
     def _taken(self, move: Move, slot: Slot | None = None) -> Array:
         source = self.sources[move.source]
         if slot and source.layout.is_replicated and not source.is_lent:
+            if source.in_parts:
+                return slot.device.call(lambda: source.part(slot).part(move.taken[:-1]))
             return source.whole_on(slot.device)[move.taken]
         first = slots(self.mesh, source.layout)[0].index
         return source.blocks[move.from_block - first][move.taken]

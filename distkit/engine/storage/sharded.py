@@ -1,7 +1,9 @@
 """A layout plus this rank's arrays, and running a function on each of them."""
 
+import abc
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from distkit.core.devices.base import Array, Device
 from distkit.core.devices.dtypes import is_bfloat16
 from distkit.core.layout.layouts import Layout, terms
 from distkit.core.mesh import Mesh
+from distkit.engine.storage.formulas import Formula
 
 # With fewer elements than this, waking a thread costs more than the work that it takes over.
 PARALLEL_SIZE = 1 << 17
@@ -26,6 +29,10 @@ class Slot:
         self.index, self.position = index, position  # among all blocks, and among this rank's
         self.shape = layout.block_shape(index)
         self.start = 0 if layout.split is None else layout.spans.starts[index]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     def empty(self, dtype: np.dtype) -> Array:
         return self.device.empty(self.shape, dtype)
@@ -46,19 +53,85 @@ def slots(mesh: Mesh, layout: Layout) -> tuple[Slot, ...]:
     )
 
 
+class Rule(abc.ABC):
+    """How a pending array follows from its operands: a map, a move, or a kernel's call."""
+
+    __slots__ = ()
+    is_traced = False  # a map or a move, which the evaluator sees through
+    is_kept = False  # the array keeps its rule and its operands once it is finished
+    in_parts = False  # `part` gives a Formula, so that nobody has to make a whole block
+
+    @abc.abstractmethod
+    def finish(self, data: "Sharded") -> None:
+        """Compute the local blocks, and `keep` them. This never communicates."""
+
+    def part(self, data: "Sharded", slot: Slot) -> Any:
+        """What a kernel in `slot` reads of a pending array, which need not be finished for it."""
+        self.finish(data)
+        return data.block(slot)
+
+
 class Sharded:
-    """One array of a mesh, without a gradient. Treated as immutable while anything shares it."""
+    """One array of a mesh, without a gradient: a node of the engine's expressions.
 
-    __slots__ = ("blocks", "copies", "dtype", "is_lent", "layout", "mesh", "summary")
+    It is a buffer if its blocks are `stored`. Otherwise it is pending, and its `rule` computes it
+    from its `operands` when something reads `blocks`. It never changes while anything shares it,
+    so a write to an operand of pending work goes to a copy.
+    """
 
-    def __init__(self, mesh: Mesh, layout: Layout, dtype: np.dtype, blocks: list[Array]) -> None:
-        self.mesh, self.layout = mesh, layout
-        self.dtype, self.blocks = dtype, blocks
+    __slots__ = (
+        *("__weakref__", "mesh", "layout", "dtype", "stored", "rule", "operands"),
+        *("reach", "held", "ghosts", "origin", "runs", "steps", "traits"),
+        *("copies", "summary", "is_lent"),
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        mesh: Mesh,
+        layout: Layout,
+        dtype: np.dtype,
+        blocks: list[Any] | None,
+        rule: Any = None,
+        operands: Sequence[Any] = (),
+    ) -> None:
+        self.mesh, self.layout, self.dtype = mesh, layout, dtype
+        self.stored: Any = blocks
+        self.rule, self.operands = rule, operands
+        # Rows beyond a shard's own: see fusion/ghosts.py.
+        self.reach: Any = None
+        self.held: Any = None
+        self.ghosts: Any = None
+        # For fusion/scheduler.py.
+        self.origin: Any = None
+        self.runs = self.steps = 0
+        self.traits: Any = None
         self.copies: dict[Device, Array] | None = None
+        self.summary: Any = None  # hashes of the values, for the agreement check and `recompute`
         # A replicated block that is the caller's own array, of any dtype, strides and device.
         # Only `exchange` reads one, and it copies just the rows that it needs.
         self.is_lent = False
-        self.summary: Any = None  # hashes of the values, for the agreement check and `recompute`
+
+    @property
+    def blocks(self) -> list[Array]:
+        if self.stored is None:
+            self.rule.finish(self)
+        return self.stored
+
+    def finish(self) -> None:
+        """Compute the `blocks` now, if they would otherwise be computed when first read."""
+        if self.stored is None:
+            self.rule.finish(self)
+
+    def keep(self, blocks: list[Array]) -> None:
+        """For a rule: these are the blocks, so the operands can go."""
+        if self.stored is None:  # unless another thread was first
+            self.stored, self.steps = blocks, 0
+            if not self.rule.is_kept:
+                self.operands = ()
+
+    @property
+    def in_parts(self) -> bool:
+        return bool(self.operands) and self.rule.in_parts
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         # numpy.ma takes any operand's `_data` for its values, and a tensor's is this object.
@@ -77,16 +150,16 @@ class Sharded:
             self.copies[device] = device.put(self.blocks[0])
         return self.copies[device]
 
+    def part(self, slot: Slot) -> Any:
+        """`block`, or a Formula for it."""
+        return self.rule.part(self, slot) if self.in_parts else self.block(slot)
+
     def block(self, slot: Slot) -> Array:
         """The block that a kernel running in `slot` reads."""
-        return self.blocks[slot.position] if self.layout.num_shards else self.whole_on(slot.device)
-
-    def made(self) -> "Sharded":
-        """This array with its `blocks`, which a Deferred has yet to compute."""
-        return self
-
-    def finish(self) -> None:
-        """Compute the `blocks` now, if they would otherwise be computed when first read."""
+        if self.stored is None:
+            part = self.rule.part(self, slot)
+            return as_block(slot, part.expanded() if type(part) is Formula else part, self.dtype)
+        return self.stored[slot.position] if self.layout.num_shards else self.whole_on(slot.device)
 
     def changed(self) -> None:
         """Forget what was derived from the values; they were overwritten in place."""
@@ -157,7 +230,9 @@ def compute(
         args = [here[0]]
         try:
             for operand in operands:
-                args.append(operand.blocks[0] if isinstance(operand, Sharded) else operand)
+                if type(operand) is Sharded:
+                    operand = (operand.stored or operand.blocks)[0]
+                args.append(operand)
             block = kernel(*args)
         except Exception as error:
             _tell_others(mesh, layout, error)

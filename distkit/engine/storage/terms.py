@@ -15,18 +15,12 @@ from distkit.core.layout.placement import part_start
 from distkit.core.layout.spans import spans_of
 from distkit.core.layout.tree import Subtree, evaluate, halves, subtrees
 from distkit.core.mesh import Mesh
+from distkit.engine.storage.blockwise import each_block, made
 from distkit.engine.storage.buckets import buckets, packed, unpacked
-from distkit.engine.storage.deferred import Deferred
 from distkit.engine.storage.exchange import relaid
 from distkit.engine.storage.ordered import OrderedReduction
-from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block, ragged, slots
+from distkit.engine.storage.sharded import Sharded, Slot, compute, ragged, slots
 from distkit.engine.storage.summing import unify_nans
-
-
-class Folded(Sharded):
-    """Terms that each device has combined as far as it can: a block per subtree that it holds."""
-
-    __slots__ = ()
 
 
 @functools.lru_cache(maxsize=64)
@@ -46,18 +40,27 @@ def _local_subtrees(mesh: Mesh, count: int) -> tuple[list[Subtree], list[Device]
 
 
 def folded(data: Sharded, combine: str = "add") -> Sharded:
-    """Combine terms as they arise, so that a device holds about log2(its shards) at a time."""
+    """Combine terms as they arise, so that a device holds about log2(its shards) at a time.
+
+    The result has a block for each subtree that a device holds, and None for its other shards.
+    """
     mesh, layout, dtype = data.mesh, data.layout, data.dtype
-    if type(data) is Folded or layout.num_shards <= mesh.num_devices:
-        return data.made()
+    if layout.num_shards <= mesh.num_devices:
+        return made(data)
+    if data.stored is not None and any(block is None for block in data.stored):
+        return data
     trees, here = _subtrees(layout.num_shards, mesh.num_devices), slots(mesh, layout)
 
-    def kernel(slot: Slot) -> Array:
+    def kernel(slot: Slot) -> Array | None:
         tree = trees.get(slot.index)
-        return tree and _value(data, tree, here, getattr(slot.xp, combine))
+        return _value(data, tree, here, getattr(slot.xp, combine)) if tree else None
 
-    values = data.each(kernel) if isinstance(data, Deferred) else per_block(mesh, layout, kernel)
-    return Folded(mesh, layout, dtype, [value for value in values if value is not None])
+    return Sharded(mesh, layout, dtype, each_block(data, kernel))
+
+
+def _sums(data: Sharded) -> list[Array]:
+    """Of folded terms."""
+    return [block for block in data.blocks if block is not None]
 
 
 def _value(data: Sharded, tree: Subtree, here: Sequence[Slot], combine: Any) -> Array:
@@ -103,7 +106,7 @@ def _settle_bucket(arrays: Sequence[Sharded], combine: str, may_reuse: bool) -> 
     trees, devices = _local_subtrees(mesh, count)
     reuse = may_reuse and bool(first.blocks) and is_unshared(first.blocks, 0)
     try:
-        flat = [packed(device, [a.blocks[i] for a in arrays]) for i, device in enumerate(devices)]
+        flat = list(map(packed, devices, zip(*map(_sums, arrays))))
         size = sum(map(math.prod, shapes))
         out = flat[0] if reuse else mesh.devices[0].empty((size,), first.dtype)
     except Exception as error:
@@ -126,7 +129,7 @@ def settle_into(data: Sharded, layout: Layout) -> Sharded:
     assert layout.split is not None
     mesh, dtype, count = data.mesh, data.dtype, data.layout.num_shards
     trees = _subtrees(count, mesh.num_devices)
-    own = dict(zip(_local_subtrees(mesh, count)[0], folded(data).blocks))
+    own = dict(zip(_local_subtrees(mesh, count)[0], _sums(folded(data))))
 
     def row(slot: Slot) -> Array:
         return own[trees[slot.index]][None] if slot.index in trees else slot.empty(dtype)

@@ -5,10 +5,10 @@ from typing import Any
 
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout, Shape, balanced, broadcast_shape, replicated
-from distkit.engine.fusion.chains import reducible
 from distkit.engine.fusion.reducing import large_sum
+from distkit.engine.fusion.scheduler import recipes
 from distkit.engine.fusion.sizes import is_large
-from distkit.engine.storage.deferred import blockwise
+from distkit.engine.storage.blockwise import blockwise
 from distkit.engine.storage.sharded import Slot, accumulator
 from distkit.engine.storage.summing import block_sum
 from distkit.engine.tensors import Tensor
@@ -69,7 +69,7 @@ def unspread(grad: Tensor, operand: Layout) -> Tensor:
     form = gradient_form(operand, data.dtype, own)
     if not is_large(own):
         return linear_per_block(grad, *form, unstretch, stretch)
-    total = blockwise(data.mesh, *form, _unstretch_large, reducible(data), own.split)
+    total = blockwise(data.mesh, *form, _unstretch_large, recipes(data), own.split)
     back = gradient_form(own, data.dtype, form[0])
     return record(total, (grad, lambda again: linear_per_block(again, *back, stretch, unstretch)))
 

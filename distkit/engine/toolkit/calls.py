@@ -7,11 +7,12 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from distkit.core.frames import user_frame
 from distkit.core.mesh import Mesh, get_mesh
 from distkit.core.profiling.recorder import next_recorder, recorders
 from distkit.core.transports.agreement.journal import Signature
 from distkit.engine.tensors import Tensor
-from distkit.engine.toolkit.describing import call_encoder, describe, encode_call, user_frame
+from distkit.engine.toolkit.describing import call_encoder, describe, encode_call
 from distkit.engine.toolkit.memory_maps import PLAIN_ARRAYS, sparing_maps
 
 F = TypeVar("F", bound=Callable[..., Any])

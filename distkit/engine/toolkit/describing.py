@@ -11,7 +11,7 @@ import functools
 import marshal
 import os
 from collections.abc import Callable, Sequence
-from types import EllipsisType, FrameType, NoneType
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,8 @@ from xxhash import xxh3_64_digest
 from distkit.core.devices.arrays import is_gpu_array, to_host
 from distkit.core.devices.base import Array
 from distkit.core.devices.foreign import imported, is_torch_bfloat16
-from distkit.core.errors import OWN_PREFIX
 from distkit.core.generator import Generator
 from distkit.core.transports.agreement.journal import Signature
-from distkit.engine.storage.lookups import Lookup
 from distkit.engine.storage.sharded import Sharded
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.hashing import hash_now
@@ -170,8 +168,8 @@ def _dtype_name(dtype: np.dtype) -> str:
 
 def _summarize(data: Sharded, whole: Whole) -> bytes | None:
     """A replicated tensor's values. `data.summary` keeps their sample and their checksum."""
-    if type(data) is Lookup:
-        return b"".join(_summarize(part, whole) or b"" for part in (data.table, data.rows))
+    if data.in_parts:
+        return b"".join(_summarize(part, whole) or b"" for part in data.operands)
     values = _values(data.blocks[0], whole, in_place=not data.is_lent)
     # The owner of a lent array may write to it at any time.
     if not data.is_lent:
@@ -203,15 +201,3 @@ def _positions(size: int, count: int) -> np.ndarray:
     positions = (fractions * size).astype(np.intp)
     positions[1] = size - 1
     return positions
-
-
-def user_frame(frame: FrameType) -> FrameType:
-    """The nearest frame outside distkit, from `frame` outwards; else the outermost."""
-    while _is_own(frame.f_globals.get("__name__")) and (caller := frame.f_back):
-        frame = caller
-    return frame
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_own(module: Any) -> bool:
-    return str(module).startswith(OWN_PREFIX)

@@ -13,8 +13,8 @@ from types import CodeType
 from typing import Any, TypeVar
 
 from distkit.core.errors import warn
+from distkit.core.frames import user_frame
 from distkit.engine.tensors import Tensor
-from distkit.engine.toolkit.describing import user_frame
 
 F = TypeVar("F", bound=Callable[..., Any])
 

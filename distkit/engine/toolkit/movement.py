@@ -4,10 +4,8 @@ from collections.abc import Callable, Sequence
 
 from distkit.core.layout.layouts import Layout, balanced, replicated
 from distkit.core.layout.plans import Plan, copy_plan
-from distkit.engine.fusion.shifting import can_shift, shifted
-from distkit.engine.fusion.sizes import is_worth_deferring
+from distkit.engine.fusion.moves import shifted
 from distkit.engine.storage.exchange import exchange, relaid
-from distkit.engine.storage.lookups import Lookup
 from distkit.engine.storage.terms import settle_into
 from distkit.engine.tape import Takes
 from distkit.engine.tensors import Tensor
@@ -37,8 +35,6 @@ def relayout(x: Tensor, layout: Layout) -> Tensor:
         return x
     if source.is_terms:
         return record(settle_into(data, layout), (x, gathered))
-    if type(data) is Lookup and x._node is None and layout.split is not None:
-        return Tensor(data.cut(layout))
     if layout.is_replicated and source.split is not None:
         # The gradient's terms are summed straight into the shards: a reduce-scatter.
         edge = x, lambda grad: relayout(grad, source)
@@ -50,8 +46,10 @@ def realigned(x: Tensor, layout: Layout) -> Tensor:
     """`relayout` for an elementwise op's operand, which it reads where most of the rows lie."""
     data = x._data
     source = data.layout
-    if not (is_worth_deferring(data.mesh, layout) and can_shift(source, layout)):
+    if source is layout or source.split is None or source.split != layout.split:
         return relayout(x, layout)
+    if x._node is None:
+        return Tensor(shifted(data, layout))
     return record(shifted(data, layout), (x, lambda grad: realigned(grad, source)))
 
 

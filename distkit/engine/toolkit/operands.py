@@ -10,11 +10,11 @@ from distkit.core.devices.arrays import is_array
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import replicated
 from distkit.core.mesh import Mesh, get_mesh
-from distkit.engine.storage.deferred import blockwise
+from distkit.engine.fusion.maps import chained
+from distkit.engine.storage.blockwise import blockwise
 from distkit.engine.storage.sharded import Sharded, converted
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import checked_dtype
-from distkit.engine.toolkit.fusing import chained
 from distkit.engine.toolkit.intake import plain_array
 from distkit.engine.toolkit.recording import needs_grad, record, unchanged
 
@@ -109,5 +109,5 @@ def cast(x: Tensor, dtype: np.dtype) -> Tensor:
     if data.dtype == dtype:
         return x
     mesh, layout = data.mesh, data.layout
-    later = chained(np.astype, mesh, layout, dtype, [data])
+    later = chained(np.astype, layout, dtype, data)
     return record(later or blockwise(mesh, layout, dtype, converted, data, dtype), (x, unchanged))

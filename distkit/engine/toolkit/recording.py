@@ -8,7 +8,7 @@ import numpy as np
 
 from distkit.core.devices.dtypes import INEXACT
 from distkit.core.layout.layouts import Layout, terms
-from distkit.engine.storage.deferred import blockwise
+from distkit.engine.storage.blockwise import blockwise
 from distkit.engine.storage.sharded import Kernel, Sharded, accumulator
 from distkit.engine.tape import Flow, Node, Takes, recording
 from distkit.engine.tensors import Tensor

@@ -10,7 +10,8 @@ from distkit.core.devices.arrays import is_unshared
 from distkit.core.devices.base import Array
 from distkit.core.interrupts import Uninterrupted
 from distkit.core.layout.layouts import broadcast_shape
-from distkit.engine.fusion.bounds import release_readers
+from distkit.engine.fusion.scheduler import release_readers
+from distkit.engine.fusion.sizes import is_large
 from distkit.engine.storage.sharded import Kernel, Sharded, Slot, compute, per_block
 from distkit.engine.tape import Node, recording
 from distkit.engine.tensors import Tensor
@@ -97,7 +98,7 @@ def overwrite(
 
 def reclaim(x: Tensor) -> None:
     """Finish deferred work that reads `x`, which is cheaper than to copy `x` for a small write."""
-    if x._data.mesh.pending_buffers and not all(owned_blocks(x)):
+    if x._data.traits and is_large(x._data.layout) and not all(owned_blocks(x)):
         release_readers(x._data)
 
 

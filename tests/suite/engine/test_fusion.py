@@ -8,8 +8,8 @@ import pytest
 from suite.engine.test_memory import peak_of
 
 import distkit as dk
-from distkit.engine.fusion import bounds, recipes, sizes
-from distkit.engine.fusion.pending import is_pending, unfinished
+from distkit.engine.fusion import recipes, scheduler, sizes
+from distkit.engine.fusion.scheduler import is_pending, unfinished
 from support import fused_programs
 from support.arrays import assert_close, assert_same
 
@@ -173,11 +173,11 @@ def test_a_late_failure_names_its_line(monkeypatch):
 
 def test_a_long_loop_keeps_a_short_chain():
     x, longest = ramp(), 0
-    for _ in range(3 * bounds.MAX_STEPS):
+    for _ in range(3 * scheduler.MAX_STEPS):
         x = x + 1
-        longest = max(longest, len(unfinished(x._data)))
-    assert 10 < longest <= bounds.MAX_STEPS + 1
-    assert_same(x, np.arange(40.0) + 3 * bounds.MAX_STEPS)
+        longest = max(longest, len(unfinished([x._data])))
+    assert 10 < longest <= scheduler.MAX_STEPS + 1
+    assert_same(x, np.arange(40.0) + 3 * scheduler.MAX_STEPS)
 
 
 def test_a_loop_that_reads_each_step_does_not_start_over():
@@ -185,7 +185,7 @@ def test_a_loop_that_reads_each_step_does_not_start_over():
     for _ in range(20):
         x = x * 0.5 + 1
         x.sum()
-        assert len(unfinished(x._data)) <= 2 * bounds.MAX_RUNS
+        assert len(unfinished([x._data])) <= 2 * scheduler.MAX_RUNS
 
 
 @pytest.mark.parametrize("keeps", ["a total", "small results", "broadcast slices"])
@@ -200,7 +200,7 @@ def test_pending_work_holds_few_arrays(keeps):
             return [fresh()[:20, None] * dk.ones(5) for _ in range(40)]
         return [fresh()[:100] * 2 for _ in range(40)]
 
-    assert peak_of(loop) < (bounds.MAX_BUFFERS + 4) * fresh().nbytes
+    assert peak_of(loop) < (scheduler.MAX_BUFFERS + 4) * fresh().nbytes
 
 
 @pytest.mark.parametrize(
@@ -208,7 +208,7 @@ def test_pending_work_holds_few_arrays(keeps):
 )
 def test_a_total_of_expanding_terms_holds_few_arrays(term):
     peak = peak_of(lambda: sum(term(dk.ones(100_000)) for _ in range(40)))
-    assert peak < (bounds.MAX_BUFFERS + 10) * 800_000
+    assert peak < (scheduler.MAX_BUFFERS + 10) * 800_000
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "int32"])

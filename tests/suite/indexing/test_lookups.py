@@ -15,7 +15,7 @@ def test_a_split_op_takes_only_its_own_rows(index):
     looked, expected = dk.tensor(TABLE)[index], TABLE[index]
     for x in list(layouts(np.ones(expected.shape)))[1:]:
         assert_same(x - looked[...], 1 - expected)
-    assert not looked._data.is_made
+    assert looked._data.stored is None
     assert_same(looked, expected)
 
 

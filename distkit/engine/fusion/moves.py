@@ -1,0 +1,167 @@
+"""Slices, shifts and rolls of a split array, which read its rows where they lie.
+
+Rows of other shards are ghosts, and travel at the call. Nothing else is copied until it is needed.
+"""
+
+import functools
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distkit.core.layout.layouts import Layout
+from distkit.core.layout.plans import Piece, Plan, copy_plan, full_box
+from distkit.core.layout.spans import Spans, spans_between, spans_within
+from distkit.engine.fusion import ghosts, sizes
+from distkit.engine.fusion.scheduler import Traced, enter, traits_of
+from distkit.engine.storage.exchange import exchange, local_views
+from distkit.engine.storage.sharded import Sharded
+
+# A slice's `reach` follows its source's ghosts, whenever those arrive.
+OF_THE_SOURCE = object()
+
+
+class Move(Traced):
+    """The one source's pieces in a plan, which fill its target in rising order."""
+
+    __slots__ = ("layout", "plan")
+    step = None
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.layout = plan, plan.target
+
+
+class Slice(Move):
+    """One box of a buffer, whose rows stay in their shards. Its blocks are views."""
+
+    __slots__ = ()
+    is_kept = True
+
+    def finish(self, data: Sharded) -> None:
+        (source,) = data.operands
+        if views := local_views(self.plan, data.mesh.placement):
+            data.keep(list(map(operator.getitem, source.blocks, views)))
+        else:
+            data.keep(exchange(self.plan, [source]).blocks)
+
+    @functools.lru_cache(maxsize=1024)  # noqa: B019 (rules are small, and come again)
+    def reach(self, held: Spans | None) -> Spans | None:
+        return held and spans_within(held, self.plan.pieces[0].taken[self.layout.split or 0])
+
+
+_move = functools.lru_cache(maxsize=1024)(Move)
+
+
+@functools.lru_cache(maxsize=1024)
+def slice_rule(plan: Plan) -> Slice | None:
+    """None if `plan`, which takes one box, is not one that a slice can stand for."""
+    is_rising = all(rows.step > 0 for rows in plan.pieces[0].taken)
+    return Slice(plan) if plan.stays and is_rising and plan.target.split is not None else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _composed(outer: Slice, inner: Slice) -> Any:
+    (_, box, given), within = outer.plan.pieces[0], inner.plan.pieces[0].taken
+    taken = tuple(a[b.start : b.stop : b.step] for a, b in zip(within, box))
+    pieces = (Piece(0, taken, given),)
+    return slice_rule(Plan(inner.plan.sources, outer.layout, pieces, stays=True))
+
+
+def sliced(rule: Slice, data: Sharded) -> Sharded:
+    """A slice of `data`, which is finished for it: a stencil would compute it once for each."""
+    if data.reach is OF_THE_SOURCE:
+        rule, data = _composed(rule, data.rule), data.operands[0]
+    elif data.stored is None:
+        data.finish()
+    result = Sharded(data.mesh, rule.layout, data.dtype, None, rule, (data,))
+    result.reach = OF_THE_SOURCE
+    return result
+
+
+def reach_of(data: Sharded) -> Spans | None:
+    if data.reach is OF_THE_SOURCE:
+        return data.rule.reach(data.operands[0].held)
+    return data.reach
+
+
+class _Way(NamedTuple):
+    rule: Move
+    held: Spans | None  # what the source must fetch first, if anything
+    is_shared: bool  # whether those rows are few enough for the source to keep
+    reach: Spans | None
+
+
+@functools.lru_cache(maxsize=1024)
+def _shift(own: Layout, part: Slice | None, held: Spans | None, layout: Layout) -> _Way | None:
+    """How `own`, or a `part` of it, comes to `layout`; None if its rows lie too far off."""
+    source, axis = own if part is None else part.layout, layout.split
+    if axis is None or axis != source.split or source.num_shards != layout.num_shards:
+        return None
+    if source.spans.overlap or layout.spans.overlap:
+        return None
+    taken = full_box(own.shape) if part is None else part.plan.pieces[0].taken
+    rows, (starts, stops) = taken[axis], layout.spans.bounds
+    first = rows.start + starts * rows.step
+    needed = spans_between(
+        first, np.where(stops > starts, first + (stops - starts - 1) * rows.step + 1, first)
+    )
+    rule = _move(Plan((own,), layout, (Piece(0, taken, full_box(layout.shape)),)))
+    held, wanted = held or own.spans, None
+    if not ghosts.covers(held, needed):
+        depth = ghosts.depth(own.spans, needed)
+        if depth is None:
+            return None
+        if not ghosts.is_narrow(own.spans, depth):
+            return _Way(rule, ghosts.joined(own.spans, needed), False, None)
+        held = wanted = ghosts.widened(own.spans, held, depth, own.shape[axis])
+    return _Way(rule, wanted, True, ghosts.common_reach(layout, spans_within(held, rows)))
+
+
+def shifted(data: Sharded, layout: Layout) -> Sharded:
+    """`data` with other shard boundaries. The ghost rows that this takes travel now."""
+    source, part = (data.operands[0], data.rule) if data.reach is OF_THE_SOURCE else (data, None)
+    way = _shift(source.layout, part, source.held, layout)
+    if way is None or not (way.is_shared or sizes.is_large(layout)):
+        return exchange(copy_plan(data.layout, layout), [data])
+    if not way.is_shared:
+        source = _pending(_move(copy_plan(source.layout, source.layout)), source, None)
+    if way.held is not None:
+        ghosts.fetch(source, way.held)
+    return _pending(way.rule, source, way.reach)
+
+
+@functools.lru_cache(maxsize=1024)
+def _roll(plan: Plan, axis: int, by: int, held: Spans | None) -> _Way | None:
+    layout, wanted = plan.target, None
+    if axis == layout.split and layout.num_shards > 1:
+        own, length = layout.spans, layout.shape[axis]
+        by = by - length if 2 * by > length else by
+        if not ghosts.is_narrow(own, abs(by)):
+            return None
+        if not ghosts.covers(held or own, spans_between(*own.bounds - by)):
+            wanted = ghosts.widened(own, held or own, abs(by), None)
+    return _Way(_move(plan), wanted, True, None)
+
+
+def rolled(plan: Plan, data: Sharded, axis: int, by: int) -> Sharded:
+    """`data` after `plan`, which rolls it along `axis` by a positive number of rows."""
+    is_across = axis == data.layout.split and data.layout.num_shards > 1
+    way = _roll(plan, axis, by, data.held)
+    if way is None or not (is_across or sizes.is_worth_waiting(data.mesh, data.layout)):
+        return exchange(plan, [data])
+    if data.steps and data.rule.step:
+        data.finish()  # as for a slice
+    if way.held is not None:
+        ghosts.fetch(data, way.held)
+    return _pending(way.rule, data, None)
+
+
+def _pending(rule: Move, source: Sharded, reach: Spans | None) -> Sharded:
+    mesh = source.mesh
+    result = Sharded(mesh, rule.layout, source.dtype, None, rule, (source,))
+    result.reach = result.held = reach
+    is_borrowed = not source.steps and (source.traits or traits_of(source)).is_borrowed
+    enter(result, source.steps)
+    if is_borrowed or not mesh.fuse:
+        result.finish()
+    return result
