@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 
 from harness.processes import TIMEOUT, environment
-from harness.small_cases import COLUMNS, OPS, ROWS, STEP
+from harness.small_cases import COLUMNS, ELEMENTS, OPS, ROWS, STEP
 from harness.text import machine, table
 from harness.timing import figure, parse_timing_flags, ratio, turns
 
@@ -82,7 +82,7 @@ def main():
             name: stack.enter_context(start(library, args.seconds, installed))
             for name, (library, installed) in contenders.items()
         }
-        rows = [row(name, *measure(name, workers, args.rounds)) for name in [*OPS, STEP]]
+        rows = [row(name, *measure(name, workers, args.rounds)) for name in [*OPS, ELEMENTS, STEP]]
     print(
         f"float32, `x` of {ROWS} × {COLUMNS} in one shard. {machine()}\n\n{table(header, rows)}\n"
     )

@@ -28,7 +28,8 @@ from distkit.engine.toolkit.broadcasting import check_broadcast, spread
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.intake import plain_array
 from distkit.engine.toolkit.operands import as_tensors, cast, lend, mesh_of
-from distkit.engine.toolkit.recording import needs_grad
+from distkit.engine.toolkit.recording import needs_grad, snapshot
+from distkit.engine.toolkit.views import as_array, copy_of
 from distkit.ops.splitting import cut
 
 _UNSET, _ZERO = object(), object()
@@ -60,7 +61,7 @@ def tensor(
         array = plain_array(data, None if isinstance(data, np.ndarray) else dtype)
         layout = new_layout("tensor", mesh, array.shape, split)
         result = cut(mesh, array, layout, array.dtype if dtype is None else dtype)
-    return Tensor(result).requires_grad_(requires_grad)
+    return as_array(Tensor(result)).requires_grad_(requires_grad)
 
 
 def _filled(mesh: Mesh, layout: Layout, dtype: Any, value: Any) -> Tensor:
@@ -73,7 +74,7 @@ def _filled(mesh: Mesh, layout: Layout, dtype: Any, value: Any) -> Tensor:
     value = lend(value, mesh, dtype)
     check_broadcast("full", value.shape, layout.shape)
     dtype = value.dtype if dtype is None else checked_dtype(dtype)
-    return spread(value, layout).astype(dtype)
+    return snapshot(spread(value, layout)).astype(dtype)
 
 
 def _mesh_for(device: Any, *values: Any) -> Mesh:
@@ -84,7 +85,7 @@ def _new(
     op: str, shape: Any, value: Any, dtype: Any, split: int | None, grad: bool, device: Any
 ) -> Tensor:
     mesh = _mesh_for(device, value)
-    result = _filled(mesh, new_layout(op, mesh, shape, split), dtype, value)
+    result = as_array(_filled(mesh, new_layout(op, mesh, shape, split), dtype, value))
     return result.requires_grad_() if grad else result
 
 
@@ -152,6 +153,7 @@ def _like(x: Any, value: Any, dtype: Any, shape: Any, grad: bool, device: Any) -
             layout.reshaped(shape, axis) if is_kept else balanced(shape, axis, layout.num_shards)
         )
     result = _filled(mesh, layout, x.dtype if dtype is None else dtype, value)
+    result = as_array(copy_of(result, x))
     return result.requires_grad_() if grad else result
 
 

@@ -35,6 +35,8 @@ from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import move
 from distkit.engine.toolkit.operands import as_tensor
 from distkit.engine.toolkit.recording import record
+from distkit.engine.toolkit.stages import Picked
+from distkit.engine.toolkit.views import viewed
 from distkit.ops.windows.gradients import is_windows
 
 
@@ -123,6 +125,11 @@ def _among_zeros(slot: Slot, grad: Array, places: dict[int, Index]) -> Formula:
     return Formula(slot.shape, grad.dtype, part, add_to=add_to)
 
 
+def boxed_view(x: Tensor, box: Box) -> Tensor:
+    """`sliced`, for an op whose result is a view."""
+    return viewed(sliced(x, box), x, Picked.of(x.shape, _tidy(box)))
+
+
 def rows_of(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
     """`x[start:stop]` along `axis`."""
     return x[(builtins.slice(None),) * axis + (builtins.slice(start, stop),)]
@@ -166,7 +173,7 @@ def slice(
     box = list(full_box(x.shape))
     for axis, start, end, step in zip(axes, starts, ends, steps):
         box[axis] = box[axis][builtins.slice(start, end, step)]
-    return sliced(x, tuple(box))
+    return boxed_view(x, tuple(box))
 
 
 def _integers(values: Any) -> list[int]:
@@ -181,6 +188,6 @@ def flip(x: Operand, axis: Ints | None = None) -> Tensor:
     """Reverse `axis`, or all axes. Reversing the split axis gives a balanced result."""
     x = as_tensor(x)
     axes = checked_axes(axis, x.ndim)
-    return sliced(
+    return boxed_view(
         x, tuple(rows[::-1] if i in axes else rows for i, rows in enumerate(full_box(x.shape)))
     )

@@ -3,6 +3,7 @@
 That process may import an older distkit, so this module uses public names only.
 """
 
+import itertools
 import json
 import sys
 from functools import partial
@@ -15,6 +16,7 @@ from harness.timing import Alone, calls_to_fill, seconds_per_call
 
 ROWS, COLUMNS, RATE = 32, 16, 0.01
 STEP = "one-layer SGD step"
+ELEMENTS = "a[i, j] -= a[i, k] * a[k, j]"
 OPS = {
     "x + bias": lambda xp, x, w, bias: x + bias,
     "x.sum(axis=1)": lambda xp, x, w, bias: x.sum(axis=1),
@@ -54,8 +56,21 @@ def distkit_step(x, w, bias, y):
     return w
 
 
+def eliminating(a):
+    """Each call does the statement once, at the next place of the matrix `a`, without end."""
+    places = itertools.cycle(itertools.permutations(range(len(a)), 3))
+
+    def statement():
+        i, j, k = next(places)
+        a[i, j] -= a[i, k] * a[k, j]
+        return a
+
+    return statement
+
+
 def numpy_calls():
     calls = {name: partial(op, np, *arrays()[:3]) for name, op in OPS.items()}
+    calls[ELEMENTS] = eliminating(arrays()[1] / 1000)
     return calls | {STEP: partial(numpy_step, *arrays())}
 
 
@@ -65,6 +80,7 @@ def distkit_calls():
     x, y = dk.split_data(x), dk.split_data(y)
     calls = {name: partial(op, dk, x, dk.tensor(w), dk.tensor(bias)) for name, op in OPS.items()}
     leaves = [dk.tensor(array, requires_grad=True) for array in (w, bias)]
+    calls[ELEMENTS] = eliminating(dk.tensor(w / 1000))
     calls[STEP] = partial(distkit_step, x, *leaves, y)
     for name, answer in numpy_calls().items():
         np.testing.assert_allclose(calls[name]().numpy(), answer(), 1e-5, 1e-5, err_msg=name)

@@ -15,7 +15,7 @@ def stencil(data):
     return Program(laplacian, laplacian, [data.values(data.rows(4096), 2048)], tolerance=1e-6)
 
 
-@row("7-point stencil in slices, 256 × 128 × 128 float64", "JAX")
+@row("7-point stencil in slices, 256 × 128 × 128 float64", "JAX", 0.9)
 def stencil_3d(data):
     def run(u):
         m = slice(1, -1)
@@ -48,7 +48,7 @@ def distances(data):
     return Program(nearest, nearest, [p], [c])
 
 
-@row("50 stencil steps with assignment, 256 × 128 float64", "NumPy", 0.7)
+@row("50 stencil steps with assignment, 256 × 128 float64", "NumPy", 1.5)
 def small_steps(data):
     def run(u):
         u = u.copy()

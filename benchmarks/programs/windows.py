@@ -17,12 +17,12 @@ def _convolution(data, images, side, channels, filters, size):
     return Program(with_gradients(ours), with_gradients(torch.conv2d), [x], [w], 1e-4)
 
 
-@row("3 × 3 convolution, 32 to 64 channels, with backward", "PyTorch", 0.8)
+@row("3 × 3 convolution, 32 to 64 channels, with backward", "PyTorch", 0.9)
 def convolution(data):
     return _convolution(data, 64, 32, 32, 64, 3)
 
 
-@row("5 × 5 convolution, 3 to 8 channels, with backward", "PyTorch")
+@row("5 × 5 convolution, 3 to 8 channels, with backward", "PyTorch", 0.9)
 def convolution_few(data):
     return _convolution(data, 64, 64, 3, 8, 5)
 

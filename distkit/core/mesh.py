@@ -64,9 +64,9 @@ class Mesh:
         self.fuse = settings.fuse
         self.is_on_cpus = devices[0].kind == "cpu"
         # For the engine's scheduler: weak references to this rank's pending arrays, oldest first,
-        # and how many buffers they may be reading.
+        # and how many more bytes they may come to hold before it looks at them.
         self.pending: list[Callable[[], Any]] = []
-        self.unreviewed = 0
+        self.room = 0
 
     def __repr__(self) -> str:
         return (

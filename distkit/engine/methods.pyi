@@ -56,7 +56,7 @@ class Methods:
     def asinh(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def astype(self, dtype: DType, *, copy: bool=True, device: Any=None) -> Tensor:
-        """`x` as `dtype`. Tensors are values, so `copy=False` only saves work."""
+        """`x` as `dtype`. With `copy=False`, a tensor that has that dtype gives a view."""
     def atan(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def atan2(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -93,8 +93,6 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def conjugate(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
-    def copy(self) -> Tensor:
-        """A C-ordered copy, through which gradients flow."""
     def copysign(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def cos(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -129,8 +127,6 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def fill(self, value: Operand) -> None:
         """Set every element of `x` to the number `value`."""
-    def flatten(self, order: str='C') -> Tensor:
-        """All elements, in C or Fortran ("F") order, along one axis."""
     def flip(self, axis: Ints | None=None) -> Tensor:
         """Reverse `axis`, or all axes. Reversing the split axis gives a balanced result."""
     def float_power(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -250,7 +246,7 @@ class Methods:
     def radians(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def ravel(self, order: str='C') -> Tensor:
-        """All elements, in C or Fortran ("F") order, along one axis."""
+        """All elements, in C or Fortran ("F") order, along one axis: a view if they lie that way."""
     def reciprocal(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def remainder(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:

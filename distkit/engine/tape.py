@@ -17,7 +17,8 @@ Adjoint = Callable[["Node", Any, Container["Node"]], Flow]
 
 recording: ContextVar[bool] = ContextVar("distkit_recording", default=True)
 # Nodes are replayed by age. Ranks may skip numbers, but they agree on the order.
-next_number = itertools.count().__next__
+# The gaps are for views that are read again: see toolkit/views.py.
+next_number = itertools.count(0, 1 << 64).__next__
 
 
 class Takes(enum.IntEnum):

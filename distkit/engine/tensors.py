@@ -20,8 +20,9 @@ from distkit.engine.tape import Node
 
 if TYPE_CHECKING:
     import distkit.engine.toolkit.calls
-    import distkit.engine.toolkit.lost_writes
+    import distkit.engine.toolkit.views
     import distkit.engine.toolkit.writing
+    import distkit.ops.autograd.escapes
     import distkit.ops.autograd.gradients
     import distkit.ops.autograd.leaves
     import distkit.ops.indexing.assignment
@@ -58,49 +59,64 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Ten
 def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
     """The plain, the reflected and the in-place form."""
 
+    plain = _operator(name)
+
     def in_place(self: Tensor, other: Any) -> Tensor:
-        self._origin = None  # no write is lost: Python assigns the result of `w[1:] += 1` back
+        if self._view is None and not self._data.layout.ndim:
+            return plain(self, other)  # a scalar cannot change
         return getattr(dk, name)(self, other, out=self)
 
-    return _operator(name), _operator(name, reflected=True), _named(in_place, name)
+    return plain, _operator(name, reflected=True), _named(in_place, name)
 
 
 class Tensor(Methods):
     """One logical array, replicated on every rank or split into shards along one axis.
 
-    Tensors are values: writing to one never changes another. Make them with `tensor`,
+    Slices, transposes and reshapes are views wherever NumPy's are. Make tensors with `tensor`,
     `split_data`, `from_shards`, `load` or a creation function.
     """
 
-    __slots__ = ("__weakref__", "_data", "_grad", "_is_selection", "_node", "_origin")
-    __hash__ = object.__hash__
+    __slots__ = ("__weakref__", "_data", "_grad", "_node", "_view")
 
     def __init__(self, data: Sharded, node: Node | None = None) -> None:
-        if not isinstance(data, Sharded):
+        if type(data) is not Sharded:
             raise TypeError("make a Tensor with distkit.tensor(data) or distkit.split_data(data)")
         self._data = data
         self._node = node
         self._grad: Tensor | None = None
-        self._is_selection = False  # came from indexing or `view`
-        self._origin: Any = None  # for a result that NumPy would make a view
+        self._view: Any = None  # if it shares its values: see toolkit/views.py
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """A view has no `_data` and no `_node` from a write to its base until its next use."""
+            if name == "_data" or name == "_node":
+                self._view.refresh(self)
+            return object.__getattribute__(self, name)
+
+    def __hash__(self) -> int:
+        """A scalar's is that of its number, so that it finds that number in a dict."""
+        if engine.toolkit.views.is_scalar(self) and (number := self.item()) == number:
+            return hash(number)
+        return object.__hash__(self)
 
     # What every rank knows. None of this communicates.
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._data.layout.shape
+        return (self._view or self._data).layout.shape
 
     @property
     def ndim(self) -> int:
-        return self._data.layout.ndim
+        return (self._view or self._data).layout.ndim
 
     @property
     def size(self) -> int:
-        return self._data.layout.size
+        return (self._view or self._data).layout.size
 
     @property
     def dtype(self) -> np.dtype:
-        return self._data.dtype
+        return (self._view or self._data).dtype
 
     @property
     def itemsize(self) -> int:
@@ -113,19 +129,19 @@ class Tensor(Methods):
 
     @property
     def mesh(self) -> Mesh:
-        return self._data.mesh
+        return (self._view or self._data).mesh
 
     device = mesh  # the Array API's name for it
 
     @property
     def split(self) -> int | None:
         """The split axis; None if replicated."""
-        return self._data.layout.split
+        return (self._view or self._data).layout.split
 
     @property
     def counts(self) -> tuple[int, ...] | None:
         """Every shard's length along the split axis; None if replicated."""
-        return None if self.split is None else self._data.layout.spans.counts
+        return None if self.split is None else (self._view or self._data).layout.spans.counts
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -203,7 +219,7 @@ class Tensor(Methods):
         return ops.interop.export.as_index(self)
 
     def __iter__(self) -> Iterator[Tensor]:
-        return ops.interop.export.iterate(self)
+        return (self[row] for row in range(len(self)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return ops.interop.export.as_array(self, dtype, copy)
@@ -245,7 +261,7 @@ class Tensor(Methods):
 
     @property
     def requires_grad(self) -> bool:
-        return self._node is not None
+        return (self._node if self._view is None else self._view.history.node) is not None
 
     @requires_grad.setter
     def requires_grad(self, flag: bool) -> None:
@@ -258,6 +274,9 @@ class Tensor(Methods):
     @property
     def grad(self) -> Any:
         """A leaf's accumulated gradient, in its layout, or None. Assign None to clear it."""
+        node = self._node if self._view is None else self._view.history.node
+        if self._grad is None and node is not None and node.leaf and node.leaf() is self:
+            ops.autograd.escapes.refuse_missing_gradient(node)
         return self._grad
 
     @grad.setter
@@ -275,8 +294,8 @@ class Tensor(Methods):
         ops.autograd.gradients.backward(self, grad, retain_graph, create_graph)
 
     def detach(self) -> Tensor:
-        """The same value, with no history."""
-        return engine.toolkit.lost_writes.derived(Tensor(self._data), self)
+        """A view with no history: as in PyTorch, a write to either tensor shows in the other."""
+        return engine.toolkit.views.detached(self)
 
     # Indexing and shapes.
 
@@ -284,7 +303,9 @@ class Tensor(Methods):
         return ops.indexing.reading.getitem(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        ops.indexing.assignment.setitem(self, index, value)
+        # Python ends `x[i] += 1` by assigning the view `x[i]`, which has done the write, to itself.
+        if type(value) is not Tensor or value._view is None or not value._view.is_of(self, index):
+            ops.indexing.assignment.setitem(self, index, value)
 
     def __contains__(self, value: Any) -> bool:
         return bool(dk.any(self == value))
@@ -305,9 +326,17 @@ class Tensor(Methods):
     def real(self) -> Tensor:
         return engine.toolkit.calls.unnoted(dk.real, self)
 
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
     @property
     def imag(self) -> Tensor:
         return engine.toolkit.calls.unnoted(dk.imag, self)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        self.imag[...] = value
 
     def transpose(self, *axes: Any) -> Tensor:
         return dk.transpose(self, _unpacked(axes) if axes else None)
@@ -315,20 +344,30 @@ class Tensor(Methods):
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
         return dk.reshape(self, _unpacked(shape), order)
 
+    def copy(self) -> Tensor:
+        """A copy in C order, through which gradients flow."""
+        values = dk.astype(Tensor(self._data, self._node), self.dtype)
+        return values if self._view is None else engine.toolkit.views.as_array(values)
+
+    def flatten(self, order: str = "C") -> Tensor:
+        """`ravel`, but never a view."""
+        return dk.reshape(self, -1, order, copy=True)
+
     def compress(self, condition: Any, axis: int | None = None) -> Tensor:
         return dk.compress(condition, self, axis)
 
     def view(self, *shape: Any) -> Tensor:
-        """`reshape`. As with any tensor, writing to the result never changes this one."""
-        return ops.indexing.reading.as_selection(dk.reshape(self, _unpacked(shape)))
+        """`reshape`."""
+        return dk.reshape(self, _unpacked(shape))
 
     def view_(self, *shape: Any) -> Tensor:
         """Rebind this tensor to its `view`, and return it."""
-        return engine.toolkit.writing.replace("view_", self, dk.reshape, _unpacked(shape))
+        return engine.toolkit.writing.replace("view_", self, dk.reshape(self, _unpacked(shape)))
 
     def unfold_(self, axis: int, size: int, step: int = 1) -> Tensor:
-        """Rebind this tensor to its `unfold`, and return it."""
-        return engine.toolkit.writing.replace("unfold_", self, dk.unfold, axis, size, step)
+        """Rebind this tensor to the value of its `unfold`, and return it."""
+        windows = dk.unfold(Tensor(self._data, self._node), axis, size, step)
+        return engine.toolkit.writing.replace("unfold_", self, Tensor(windows._data, windows._node))
 
     def sort(self, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
         """Sort in place, as NumPy's method does."""

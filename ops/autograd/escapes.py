@@ -12,6 +12,8 @@ from distkit.engine.tape import Mark, Node, can_replay, next_number, recording
 from distkit.engine.tensors import Tensor
 from distkit.ops.autograd.graph import Graph
 
+_latest_root = [0]  # the number of the newest node from which a pass has run
+
 
 def carries_gradient(x: Tensor) -> bool:
     """Whether a gradient could flow through an op on `x` now."""
@@ -34,6 +36,7 @@ def refuse_marks(op: str, graph: Graph, roots: Sequence[Node]) -> None:
     """Raise if a number that was taken from `graph` may have gone into one of its `roots`."""
     marked = [(node, it) for node in graph.uses if node.marks for it in node.marks if it.stands]
     newest = max(root.number for root in roots)
+    _latest_root[0] = max(_latest_root[0], newest)
     older = [it for _, it in marked if it.number < newest]
     for node, it in marked:
         # This pass uses up an inner node, as it does a loss that was logged. A refused mark goes
@@ -44,9 +47,20 @@ def refuse_marks(op: str, graph: Graph, roots: Sequence[Node]) -> None:
     for root in roots:
         if root.number > older[0].number:
             root.marks = (Mark(older[0].number, older[0].place),)
-    raise RuntimeError(
-        f"{op}: a tensor that needs a gradient was converted to a plain number at "
-        f"{older[0].place}, as float() and the math module do, before this result was computed. "
-        "No gradient would flow through that number. Use distkit's ops, such as dk.sqrt; or "
-        "write x.item() or x.detach() there if the value is all you want."
+    raise _refusal(op, older[0], "this result was computed")
+
+
+def refuse_missing_gradient(leaf: Node) -> None:
+    """For a leaf with no gradient: raise if a number taken from it may have gone into a pass."""
+    for it in leaf.marks:
+        if it.stands and it.number < _latest_root[0]:
+            raise _refusal("grad", it, "the last backward pass, which did not reach this leaf")
+
+
+def _refusal(op: str, it: Mark, then: str) -> RuntimeError:
+    return RuntimeError(
+        f"{op}: a tensor that needs a gradient was converted to a plain number at {it.place}, as "
+        f"float() and the math module do, before {then}. No gradient would flow through that "
+        "number. Use distkit's ops, such as dk.sqrt; or write x.item() or x.detach() there if the "
+        "value is all you want."
     )

@@ -84,6 +84,8 @@ class Trace:
         # An assignment returns nothing, and gives its first argument a new node.
         for position, y in enumerate(_each(args[:1] if result is None else [result])):
             node = y._node if type(y) is Tensor else None
+            if node is not None and y._view is not None and y._view.history.node.number > start:
+                node = y._view.history.node  # a write to a view is in its base's history
             # Under no_grad, a write keeps the node that was there.
             if node is not None and (node.number > start or not tape.recording.get()):
                 self._enter(node, call, position)

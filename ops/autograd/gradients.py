@@ -12,6 +12,7 @@ from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.calls import collective, note
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.recording import frozen
+from distkit.engine.toolkit.views import as_array
 from distkit.ops.autograd.escapes import refuse_marks
 from distkit.ops.autograd.graph import Graph
 from distkit.ops.autograd.leaves import as_gradient
@@ -33,7 +34,8 @@ def backward(
         for leaf, total in _collect(replay.run(seeds)).items():
             owner = leaf.leaf() if leaf.leaf else None
             if owner is not None and owner._node is leaf:
-                owner._grad = frozen(total) if owner._grad is None else added(owner._grad, total)
+                total = frozen(total) if owner._grad is None else added(owner._grad, total)
+                owner._grad = as_array(total)
                 owner._grad._data.finish()  # or it would hold on to what the tape held
 
 

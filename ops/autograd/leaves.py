@@ -8,6 +8,7 @@ from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import cast, lend, mesh_of
 from distkit.engine.toolkit.recording import snapshot
+from distkit.engine.toolkit.views import as_array, copy_of, set_node
 
 
 def set_requires_grad(x: Tensor, flag: bool) -> Tensor:
@@ -15,19 +16,19 @@ def set_requires_grad(x: Tensor, flag: bool) -> Tensor:
         raise RuntimeError(f"only float and complex tensors can require a gradient, not {x.dtype}")
     if not flag and x._node is not None and not x._node.leaf:
         raise RuntimeError("requires_grad can be turned off only on a leaf; use x.detach()")
-    if not flag:
-        x._node = None
-    elif x._node is None:
-        x._node = Node(x.dtype, leaf=x)
+    if not flag and x._node is not None:
+        set_node(x, None)
+    elif flag and x._node is None:
+        set_node(as_array(x), Node(x.dtype, leaf=x))
     return x
 
 
 def duplicate(x: Tensor) -> Tensor:
     """For the `copy` module: a leaf gives a new leaf. Values are shared until one is written."""
     if x._node is None or not x._node.leaf:
-        return snapshot(x)
+        return copy_of(snapshot(x), x)
     twin = x.detach().requires_grad_()
-    twin._grad = None if x._grad is None else x._grad.detach()
+    twin._grad = None if x._grad is None else as_array(x._grad.detach())
     return twin
 
 
@@ -41,4 +42,4 @@ def as_gradient(op: str, x: Tensor, grad: Any) -> Tensor:
 
 def set_grad(x: Tensor, value: Any) -> None:
     if value is not x._grad:
-        x._grad = None if value is None else Tensor(as_gradient("grad", x, value)._data)
+        x._grad = None if value is None else as_array(Tensor(as_gradient("grad", x, value)._data))

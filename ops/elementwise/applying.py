@@ -22,6 +22,7 @@ from distkit.engine.toolkit.movement import realigned
 from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
 from distkit.engine.toolkit.planning import PLANS_KEPT, planned
 from distkit.engine.toolkit.recording import needs_grad
+from distkit.engine.toolkit.views import ordered_like
 from distkit.engine.toolkit.writing import check_out, overwrite, owned_blocks, rebind
 from distkit.ops.elementwise.adjoints import recorded
 
@@ -154,7 +155,8 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
 
     Small ops in long loops spend their time here, hence the single pass.
     """
-    mesh, tracked, is_lent, reaches = None, False, False, False
+    mesh, given = None, inputs
+    tracked = is_lent = reaches = is_turned = False
     operands = []
     key: list[Any] = [op, into]
     for x in inputs:
@@ -164,6 +166,7 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
                 mesh = data.mesh if mesh is None else mesh_of(inputs)
             tracked, is_lent = tracked or x._node is not None, is_lent or data.is_lent
             reaches = reaches or data.reach is not None
+            is_turned = is_turned or (x._view is not None and x._view.is_turned)
             operands.append(data)
             key += data.layout, data.dtype
         elif _is_scalar(x):
@@ -185,7 +188,8 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
             expect_reuse(result)
     else:
         result = compute(mesh, layout, dtype, kernel, *operands)
-    return recorded(op.name, inputs, result) if tracked else Tensor(result)
+    y = recorded(op.name, inputs, result) if tracked else Tensor(result)
+    return ordered_like(y, given) if is_turned else y
 
 
 def _realign(inputs: Sequence[Any], layouts: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
@@ -221,13 +225,14 @@ def apply_into(
 
 def _chained_into(op: Elementwise, out: Tensor, values: Sequence[Any]) -> bool:
     """Make `op` the last step of a chain that ends in `out`, if that is possible and saves work."""
-    owned = [False] if is_pending(out._data) else owned_blocks(out)
+    owned = [False] if is_pending(out._data) else owned_blocks(out, values)
     operands = [x._data if type(x) is Tensor else x for x in values]
     if all(owned) and not any(map(is_pending, operands)):
         return False
     kinds = [x.dtype if type(x) is Tensor else type(x)(_kind(x)[1]) for x in values]
     rule = map_rule(op.fused, out._data.layout, out.dtype, *kinds)
-    result = rule and waiting(rule, out.mesh, operands)
+    result = waiting(rule, out.mesh, operands) if rule else None
+    del operands  # they may be what keeps a view's base from being written in place
     if result is None:
         return False
     if all(owned):

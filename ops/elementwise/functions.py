@@ -7,13 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import Shape
 from distkit.engine.fusion.maps import chained
-from distkit.engine.storage.sharded import copied
+from distkit.engine.storage.sharded import Slot, compute, copied
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import DType, Operand, checked_dtype
+from distkit.engine.toolkit.broadcasting import spread
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensor, as_tensors
 from distkit.engine.toolkit.recording import linear_per_block, record, snapshot, unchanged
+from distkit.engine.toolkit.stages import Picked, ReadOnly, Stage, replace_value
+from distkit.engine.toolkit.views import as_array, copy_of, is_scalar, viewed
 from distkit.ops.elementwise.applying import Elementwise, apply, apply_into, from_function
 
 _WHERE = from_function("where", lambda xp, condition, x, y: xp.where(condition, x, y), np.where)
@@ -36,7 +41,7 @@ def where(condition: Operand, x: Operand = None, y: Operand = None) -> Tensor:
         if x is not y:
             raise ValueError("where: either both or neither of x and y should be given")
         return as_tensor(condition).nonzero()  # type: ignore[return-value]
-    return select(condition, x, y)
+    return as_array(select(condition, x, y))
 
 
 @op(method=True)
@@ -99,39 +104,76 @@ def angle(z: Operand) -> Tensor:
     return apply(_ANGLE, z)
 
 
+class _Component(Stage):
+    """The real or the imaginary part of a complex array, as a view."""
+
+    __slots__ = ("is_real",)
+
+    def __init__(self, is_real: bool) -> None:
+        self.is_real = is_real
+
+    def read(self, x: Tensor) -> Tensor:
+        return real(x) if self.is_real else imag(x)
+
+    def write(self, x: Tensor, value: Tensor) -> None:
+        data, value = x._data, spread(value, x._data.layout)
+        parts = (value, imag(x)) if self.is_real else (real(x), value)
+        both = compute(data.mesh, data.layout, data.dtype, _joined, *(y._data for y in parts))
+        replace_value(x, record(both, *zip(parts, (real, imag))))
+
+    def strides(self, before: Shape) -> Shape:
+        return tuple(2 * stride for stride in before)
+
+
+def _joined(slot: Slot, first: Array, second: Array) -> Array:
+    """Arithmetic would spread an infinity of one part to the other."""
+    z = slot.empty(np.result_type(first.dtype, np.complex64))
+    z.real[...], z.imag[...] = first, second
+    return z
+
+
 @op(view=True)
 def real(x: Operand) -> Tensor:
     """The real part."""
-    x = as_tensor(x)
-    dtype = np.empty(0, x.dtype).real.dtype
-    return linear_per_block(x, x._data.layout, dtype, lambda _, z: z.real, lambda _, g: g)
+    z = as_tensor(x)
+    dtype = np.empty(0, z.dtype).real.dtype
+    part = linear_per_block(z, z._data.layout, dtype, lambda _, a: a.real, lambda _, g: g)
+    stage = _Component(True) if z.dtype.kind == "c" else Picked(z.shape, (...,))
+    return part if is_scalar(z) else viewed(part, x, stage)
 
 
 @op(view=True)
 def imag(x: Operand) -> Tensor:
     """The imaginary part; zeros for a real tensor."""
-    x = as_tensor(x)
-    dtype = np.empty(0, x.dtype).real.dtype
-    return linear_per_block(x, x._data.layout, dtype, lambda _, z: z.imag, lambda _, g: 1j * g)
+    z = as_tensor(x)
+    dtype = np.empty(0, z.dtype).real.dtype
+    part = linear_per_block(z, z._data.layout, dtype, lambda _, a: a.imag, lambda _, g: 1j * g)
+    zeros = ReadOnly("the imaginary part of a real tensor", imag, tuple)
+    stage = _Component(False) if z.dtype.kind == "c" else zeros
+    return part if is_scalar(z) else viewed(part, x, stage)
 
 
-@op(method=True)
+@op(method=True, view=True)
 def astype(x: Operand, dtype: DType, *, copy: bool = True, device: Any = None) -> Tensor:
-    """`x` as `dtype`. Tensors are values, so `copy=False` only saves work."""
+    """`x` as `dtype`. With `copy=False`, a tensor that has that dtype gives a view."""
     x, dtype = as_tensor(x), checked_dtype(dtype)
     x = x if device is None else x.to_device(device)
     if x.dtype.kind == "c" and dtype.kind in "fiu":
         text = "Casting complex values to real discards the imaginary part"
         warnings.warn(text, np.exceptions.ComplexWarning, stacklevel=3)
     if dtype == x.dtype and not copy:
-        return snapshot(x)
+        return snapshot(x) if is_scalar(x) else viewed(snapshot(x), x, Picked(x.shape, (...,)))
+    return copy_of(_converted(x, dtype), x)
+
+
+def _converted(x: Tensor, dtype: np.dtype) -> Tensor:
     data = x._data
     later = None if dtype == x.dtype else chained(np.astype, data.layout, dtype, data)
     return record(later or copied(data, dtype), (x, unchanged))
 
 
-@op(method=True)
+@op
 def copy(x: Operand) -> Tensor:
-    """A C-ordered copy, through which gradients flow."""
+    """A copy, through which gradients flow. It can be written to, even if `x` is a scalar."""
     x = as_tensor(x)
-    return astype(x, x.dtype)
+    return as_array(astype(x, x.dtype))

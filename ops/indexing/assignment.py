@@ -11,15 +11,16 @@ from distkit.core.layout.layouts import Layout, Shape
 from distkit.core.layout.plans import Box, full_box
 from distkit.core.mesh import Mesh
 from distkit.engine.fusion.recipes import write
-from distkit.engine.fusion.scheduler import recipes
-from distkit.engine.fusion.sizes import is_large
+from distkit.engine.fusion.scheduler import is_pending, recipes
+from distkit.engine.fusion.sizes import is_worth_waiting
 from distkit.engine.storage.sharded import Kernel, Sharded, Slot, copied, slots
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.broadcasting import aligned, aligned_for_chain, check_broadcast, spread
 from distkit.engine.toolkit.calls import collective
 from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
-from distkit.engine.toolkit.recording import linear, snapshot, unchanged
-from distkit.engine.toolkit.writing import check_writable, overwrite, reclaim
+from distkit.engine.toolkit.recording import frozen, linear, unchanged
+from distkit.engine.toolkit.stages import Picked, Stage
+from distkit.engine.toolkit.writing import check_writable, overwrite, owned_blocks, reclaim
 from distkit.ops.elementwise.functions import select
 from distkit.ops.indexing.masks import (
     Picks,
@@ -30,30 +31,75 @@ from distkit.ops.indexing.masks import (
     moved_axis,
     out_of_order,
 )
-from distkit.ops.indexing.parsing import Selection, parse
+from distkit.ops.indexing.parsing import Selection, parse, plain_words
 from distkit.ops.indexing.points import Points, points_shape
-from distkit.ops.indexing.reading import boxed, final_order, point_indices
+from distkit.ops.indexing.reading import boxed, final_order, is_plain_array, point_indices
 from distkit.ops.shape.axes import inverse, permuted, regrouped
 from distkit.ops.slicing import ascending, local_boxes, slice_plan, sliced
 
 
 @collective
 def setitem(x: Tensor, index: Any, value: Any) -> None:
-    if x._is_selection:
-        raise ValueError(
-            "cannot assign into the result of indexing or view: unlike in NumPy, it would not "
-            "write through to the original. Index once, as in x[i, j] = v, or take a .copy()."
-        )
     check_writable("assignment", x)
-    selection = parse(x, index)
-    if type(value) is Tensor and value._is_selection and value.size < x.size:
+    view, given = x._view, index if isinstance(index, tuple) else (index,)
+    words = plain_words(given)
+    # A write takes the values away from the views of `x`, so its operands are read first.
+    selection = None if words is not None else _held(parse(x, given))
+    value = _value_for(x, value)
+    if view is None:
+        _assign(x, given, words, selection, value)
+    elif view.is_whole or (selection and selection.arrays):
+        view.write(x, value, _Assigned(given, words, selection))
+    else:
+        selection = selection or parse(x, given, words)
+        _fitted(value, selection.shape)
+        view.write(x, value, Picked.of(x.shape, selection.box, selection.sources))
+
+
+def _held(selection: Selection) -> Selection:
+    return selection._replace(arrays={at: frozen(x) for at, x in selection.arrays.items()})
+
+
+def _value_for(x: Tensor, value: Any) -> Tensor:
+    """`value` in `x`'s dtype, as a tensor that is no view."""
+    own: Any = x._view or x._data
+    if type(value) is not Tensor:
+        if isinstance(value, np.floating) and own.dtype.kind in "iu":
+            value = int(value)  # refuses NaN and infinity, as NumPy does; a cast would make one up
+        return cast(lend(value, own.mesh, own.dtype), own.dtype)
+    data, view = value._data, value._view
+    if data.mesh is not own.mesh:
+        mesh_of([x, value])
+    if view is not None and view.cell is getattr(own, "cell", None) and view.path:
         # In `x[1] = x[0]` the value views `x`, which would then be copied whole.
-        value._data = copied(value._data)
-    if isinstance(value, np.floating) and x.dtype.kind in "iu":
-        value = int(value)  # refuses NaN and infinity, as NumPy does; a cast would make up a number
-    value = cast(lend(value, mesh_of([x, value]), x.dtype), x.dtype)
-    if value is x:
-        value = snapshot(x)
+        data = copied(data) if 2 * data.layout.size < view.cell.layout.size else data
+    value = Tensor(data, value._node)
+    return value if data.dtype == own.dtype else cast(value, own.dtype)
+
+
+class _Assigned(Stage):
+    """The last step of a write through a view: an index as it was given."""
+
+    __slots__ = ("index",)
+
+    def __init__(self, *index: Any) -> None:
+        self.index = index
+
+    def write(self, x: Tensor, value: Tensor) -> None:
+        given, words, selection = self.index
+        _assign(x, given, words, selection, value)
+
+
+def _assign(
+    x: Tensor, given: tuple[Any, ...], words: Any, selection: Selection | None, value: Tensor
+) -> None:
+    if selection is None:
+        is_plain = x._node is None and value._node is None and is_plain_array(x._data)
+        if is_plain and is_plain_array(value._data) and owned_blocks(x)[0]:
+            x._data.changed()
+            x._data.stored[0][(*given, ...) if ... not in words else given] = value._data.stored[0]
+            return
+        selection = parse(x, given, words)
     if selection.arrays:
         _assign_points(x, selection, as_tensor(value, borrow=True))
     else:
@@ -133,8 +179,11 @@ def _assign_box(x: Tensor, selection: Selection, value: Tensor) -> None:
         value = regrouped(value, shape, None if value.split is None else sources[value.split])
     if is_reversed:
         value = _reversed_like(value, selection.box)
+    goes_around = is_most and is_worth_waiting(x._data.mesh, region.layout)
+    if not goes_around and is_pending(value._data) and not all(owned_blocks(x)):
+        value._data.finish()  # it may be what reads `x`
     value = spread(aligned_for_chain(value, region.layout), region.layout)
-    if is_most and is_large(region.layout):
+    if goes_around:
         # If the value reads `x`, as a stencil's does, it goes straight to new memory.
         region.write(x, value, _fill, _as_recipes, unchanged, region.around)
     else:

@@ -36,25 +36,30 @@ class Selection(NamedTuple):
     place: int
 
 
-def parse(x: Tensor, index: Any) -> Selection:
-    """Loops use the same few indices again and again, so their selections are kept."""
-    given = index if isinstance(index, tuple) else (index,)
-    key: list[Any] = []
+def plain_words(given: tuple[Any, ...]) -> list[Any] | None:
+    """A basic index of plain integers, which nothing can change, as a flat list; else None."""
+    words: list[Any] = []
     for entry in given:
         # The first word tells a slice from the others.
-        key += (0, entry.start, entry.stop, entry.step) if type(entry) is slice else (1, entry)
+        words += (0, entry.start, entry.stop, entry.step) if type(entry) is slice else (1, entry)
     # By type, since 1.0 equals 1 and is no index.
-    if not _PLAIN_WORDS.issuperset(map(type, key)):
+    return words if _PLAIN_WORDS.issuperset(map(type, words)) else None
+
+
+def parse(x: Tensor, index: Any, words: list[Any] | None = None) -> Selection:
+    """Loops use the same few indices again and again, so their selections are kept."""
+    given = index if isinstance(index, tuple) else (index,)
+    if words is None and (words := plain_words(given)) is None:
         return _parsed(x, given)
-    found = _known.get(whole := (x._data.layout.shape, *key))
+    found = _known.get(key := ((x._view or x._data).layout.shape, *words))
     if found is None:
         if len(_known) >= PLANS_KEPT:
             _known.clear()
-        found = _known[whole] = _parsed(x, given)
+        found = _known[key] = _parsed(x, given)
     return found
 
 
-_PLAIN_WORDS = frozenset({int, NoneType, EllipsisType})
+_PLAIN_WORDS = frozenset({int, np.int64, NoneType, EllipsisType})
 _known: dict[tuple[Any, ...], Selection] = {}
 
 

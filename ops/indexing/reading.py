@@ -1,5 +1,6 @@
 """`x[...]`, `take` and `take_along_axis`."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -13,21 +14,22 @@ from distkit.core.layout.layouts import Layout, Shape, balanced, replicated, wit
 from distkit.core.layout.plans import Tile, full_box
 from distkit.engine.storage.blockwise import later
 from distkit.engine.storage.formulas import Formula
-from distkit.engine.storage.sharded import Slot, accumulator, compute
+from distkit.engine.storage.sharded import Sharded, Slot, accumulator, compute, copied
 from distkit.engine.storage.summing import add_at
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Indices, Operand
 from distkit.engine.toolkit.broadcasting import aligned, broadcast_layout, spread
 from distkit.engine.toolkit.calls import collective
 from distkit.engine.toolkit.declaration import op
-from distkit.engine.toolkit.lost_writes import as_view
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
-from distkit.engine.toolkit.recording import linear_per_block, snapshot
+from distkit.engine.toolkit.recording import linear_per_block, record, snapshot, unchanged
+from distkit.engine.toolkit.stages import Picked
+from distkit.engine.toolkit.views import make_view, wants_view
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import clip
 from distkit.ops.indexing.masks import lone_mask, masked, moved_axis
-from distkit.ops.indexing.parsing import Selection, is_long, parse
+from distkit.ops.indexing.parsing import Selection, is_long, parse, plain_words
 from distkit.ops.indexing.points import (
     INDEX,
     check_bounds,
@@ -40,19 +42,44 @@ from distkit.ops.shape.axes import permuted, regrouped
 from distkit.ops.shape.reshaping import ravel
 from distkit.ops.slicing import sliced
 
-
-def as_selection(x: Tensor) -> Tensor:
-    """Mark a result that NumPy would make a view, so that assigning into it raises."""
-    x._is_selection = True
-    return x
+_NO_AXES = replicated(())
 
 
 @collective
-@as_view
 def getitem(x: Tensor, index: Any) -> Tensor:
-    selection = parse(x, index)
-    if not selection.arrays:
-        return as_selection(boxed(x, selection))
+    given = index if isinstance(index, tuple) else (index,)
+    data, words = x._data, plain_words(given)
+    if words is not None and x._node is None and is_plain_array(data):
+        part = data.stored[0][given]
+        if type(part) is not np.ndarray:
+            return Tensor(Sharded(data.mesh, _NO_AXES, data.dtype, [np.array(part)]))
+        result = Tensor(Sharded(data.mesh, replicated(part.shape), data.dtype, [part]))
+    else:
+        selection = parse(x, given, words)
+        if selection.arrays:
+            return _picked(x, selection)
+        result = boxed(x, selection)
+        if not selection.shape and not any(entry is ... for entry in given):
+            # An element must not keep the memory under it from being written in place.
+            return record(copied(result._data), (result, unchanged))
+    if not wants_view(sys._getframe(2)):
+        return result
+    shape = data.layout.shape
+    stage = (
+        Picked(shape, given)
+        if words is not None
+        else Picked.of(shape, selection.box, selection.sources)
+    )
+    stage.given = index
+    return make_view(result, x, stage)
+
+
+def is_plain_array(data: Sharded) -> bool:
+    """Whether its one block is all of it, on the host: NumPy can then index it with no plan."""
+    return data.layout.is_replicated and data.mesh.is_on_cpus and data.stored is not None
+
+
+def _picked(x: Tensor, selection: Selection) -> Tensor:
     result = x if _keeps_all(x, selection) else boxed(x, selection)
     if lone := lone_mask(selection):
         result = masked(result, *lone)
@@ -60,10 +87,10 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     else:
         order, indices = point_indices(selection)
         if _repeats_a_table(result, indices, order[0]) and selection.place == order[0]:
-            return as_selection(_looked_up(result, indices[0], order[0]))
+            return _looked_up(result, indices[0], order[0])
         result = pick(permuted(result, order), indices)
         result = permuted(result, final_order(selection, len(points_shape(indices)), result.ndim))
-    return as_selection(result)
+    return result
 
 
 def _keeps_all(x: Tensor, selection: Selection) -> bool:
@@ -178,9 +205,7 @@ def take(
         index = ufuncs.remainder(index, length) if mode == "wrap" else clip(index, 0, length - 1)
     if x._data.is_lent:
         return _take_lent(x, index, axis)
-    result = getitem(x, _unravelled(x, index) if axis is None else (slice(None),) * axis + (index,))
-    result._is_selection = False
-    return result
+    return x[_unravelled(x, index) if axis is None else (slice(None),) * axis + (index,)]
 
 
 def _take_lent(x: Tensor, index: Tensor, axis: int | None) -> Tensor:

@@ -14,6 +14,8 @@ from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import holds_tensors, lend, mesh_of
 from distkit.engine.toolkit.recording import fresh, linear
+from distkit.engine.toolkit.stages import is_dense
+from distkit.engine.toolkit.views import as_array, copy_of, is_scalar, strides_of
 from distkit.ops.creation import new_layout, tensor
 from distkit.ops.shape.axes import with_ndim
 
@@ -41,7 +43,9 @@ def asarray(
             result = tensor(data, dtype, split=split)
     if copy is False and result is not data:
         raise ValueError("asarray: copy=False, but this takes a copy; a tensor shares no memory")
-    return fresh(result, data) if copy else result
+    if result is data and (copy or is_scalar(result)):
+        result = copy_of(fresh(result, data), result)
+    return as_array(result)
 
 
 def _converted(x: Tensor, dtype: Any, device: Any, split: int | None) -> Tensor:
@@ -52,7 +56,7 @@ def _converted(x: Tensor, dtype: Any, device: Any, split: int | None) -> Tensor:
     return x if dtype is None or checked_dtype(dtype) == x.dtype else x.astype(dtype)
 
 
-@op(step=False)
+@op(step=False, view=True)
 def array(
     data: Operand,
     dtype: DType = None,
@@ -66,10 +70,11 @@ def array(
     return with_ndim(result, ndmin) if result.ndim < ndmin else result
 
 
-@op(step=False)
+@op(step=False, view=True)
 def ascontiguousarray(data: Operand, dtype: DType = None) -> Tensor:
-    """A copy whose shards are in C order, with at least one axis."""
-    return with_ndim(asarray(data, dtype), 1).copy()
+    """With at least one axis: a view if NumPy would have `data` in C order, and else a copy."""
+    x = with_ndim(asarray(data, dtype), 1)
+    return x if is_dense(x.shape, strides_of(x)) else x.copy()
 
 
 @op(step=False)

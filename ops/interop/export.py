@@ -1,6 +1,5 @@
 """A tensor's value outside distkit: arrays, numbers and text."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -89,12 +88,6 @@ def as_capsule(x: Tensor, copy: bool | None, options: dict[str, Any]) -> Any:
     return as_array(x, None, None).__dlpack__(**given)
 
 
-def iterate(x: Tensor) -> Iterator[Tensor]:
-    if x.split == 0:
-        raise refuse_hidden_gather("Iterating over the split axis")
-    return (x[row] for row in range(len(x)))
-
-
 def local(x: Tensor) -> Array:
     blocks, axis, device = x._data.blocks, x.split, x.mesh.devices[0]
     if len(blocks) == 1 or axis is None:
@@ -132,7 +125,7 @@ def show(x: Tensor) -> str:
     """Never communicates, so a split tensor shows its layout and not its values."""
     notes = f"dtype={x.dtype}" + ", requires_grad=True" * x.requires_grad
     if x.split is not None:
-        counts = x._data.layout.spans.text
+        counts = (x._view or x._data).layout.spans.text
         return f"Tensor(shape={x.shape}, split={x.split}, counts={counts}, {notes})"
     values = np.array2string(HOST.put(x._data.blocks[0]), separator=", ", prefix="Tensor(")
     return f"Tensor({values}, {notes})"

@@ -1,5 +1,6 @@
 """Diagonals and triangles. Each shard knows where it lies in the matrix, so nothing moves."""
 
+import functools
 import operator
 from typing import Any, Literal
 
@@ -17,6 +18,8 @@ from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import as_tensor
 from distkit.engine.toolkit.recording import linear_per_block
+from distkit.engine.toolkit.stages import ReadOnly
+from distkit.engine.toolkit.views import viewed
 from distkit.ops.creation import new_layout
 from distkit.ops.linalg.products import delivered
 
@@ -73,7 +76,12 @@ def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Ten
     if a.ndim < 2:
         raise ValueError(f"diagonal: x must have at least two axes, not shape {a.shape}")
     a = dk.moveaxis(a, normalize_axis_tuple((axis1, axis2), a.ndim), (-2, -1))
-    line = _Diagonal(a._data.layout, operator.index(offset))
+    take = functools.partial(_of_last_axes, offset=operator.index(offset))
+    return viewed(take(a), a, ReadOnly("a diagonal", take, lambda s: (*s[:-2], s[-2] + s[-1])))
+
+
+def _of_last_axes(a: Tensor, offset: int) -> Tensor:
+    line = _Diagonal(a._data.layout, offset)
     return linear_per_block(a, line.layout, a.dtype, line.take, line.put)
 
 
@@ -90,7 +98,7 @@ def trace(
     return delivered("trace", diagonal(a, offset, axis1, axis2).sum(-1, dtype=dtype), out)
 
 
-@op
+@op(view=True)
 def diag(v: Operand, k: int = 0) -> Tensor:
     """The diagonal `k` of a matrix; or for a vector, the matrix with that diagonal."""
     v, k = as_tensor(v), operator.index(k)

@@ -15,6 +15,8 @@ from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import gathered
 from distkit.engine.toolkit.operands import as_tensor, as_tensors
 from distkit.engine.toolkit.recording import fresh, record, record_view
+from distkit.engine.toolkit.stages import Picked, ReadOnly
+from distkit.engine.toolkit.views import viewed
 
 
 def _reshape_block(slot: Slot, block: Array) -> Array:
@@ -47,6 +49,10 @@ def permuted(x: Tensor, order: tuple[int, ...]) -> Tensor:
     return record_view(result, x, lambda grad: permuted(grad, inverse(order)))
 
 
+def _turned(x: Tensor, order: tuple[int, ...]) -> Tensor:
+    return viewed(fresh(permuted(x, order), x), x, Picked(x.shape, (...,), order))
+
+
 def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
     """The order that undoes `order`."""
     return tuple(map(order.index, range(len(order))))
@@ -59,7 +65,7 @@ def transpose(x: Operand, axes: Ints | None = None) -> Tensor:
     order = tuple(range(x.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
     if len(order) != x.ndim:
         raise ValueError(f"transpose: axes={axes} does not name all {x.ndim} axes")
-    return fresh(permuted(x, order), x)
+    return _turned(x, order)
 
 
 @op(method=True, view=True)
@@ -68,7 +74,7 @@ def moveaxis(x: Operand, source: Ints, destination: Ints) -> Tensor:
     x = as_tensor(x)
     # NumPy checks the arguments, and turns an empty array of shape (0, 1, 2, ...) into the order.
     order = np.moveaxis(np.empty(range(x.ndim), bool), source, destination).shape
-    return fresh(permuted(x, order), x)
+    return _turned(x, order)
 
 
 @op(method=True, view=True)
@@ -78,7 +84,7 @@ def swapaxes(x: Operand, axis1: int, axis2: int) -> Tensor:
     first, second = (normalize_axis_index(axis, x.ndim) for axis in (axis1, axis2))
     order = list(range(x.ndim))
     order[first], order[second] = second, first
-    return fresh(permuted(x, tuple(order)), x)
+    return _turned(x, tuple(order))
 
 
 @op(method=True, view=True)
@@ -89,7 +95,8 @@ def expand_dims(x: Operand, axis: Ints) -> Tensor:
     new = normalize_axis_tuple(axis, ndim)
     kept = [place for place in range(ndim) if place not in new]
     shape = tuple(1 if place in new else x.shape[kept.index(place)] for place in range(ndim))
-    return regrouped(x, shape, None if x.split is None else kept[x.split])
+    stage = Picked(x.shape, tuple(None if place in new else slice(None) for place in range(ndim)))
+    return viewed(regrouped(x, shape, None if x.split is None else kept[x.split]), x, stage)
 
 
 def with_ndim(x: Tensor, ndim: int) -> Tensor:
@@ -105,11 +112,12 @@ def squeeze(x: Operand, axis: Ints | None = None) -> Tensor:
     dropped = ones if axis is None else normalize_axis_tuple(axis, x.ndim)
     if not set(dropped) <= set(ones):
         raise ValueError(f"squeeze: axis={axis} of shape {x.shape} does not have length 1")
-    if x.split in dropped:
-        x = gathered(x)
+    whole = gathered(x) if x.split in dropped else x
     kept = [place for place in range(x.ndim) if place not in dropped]
     shape = tuple(x.shape[place] for place in kept)
-    return regrouped(x, shape, None if x.split is None else kept.index(x.split))
+    result = regrouped(whole, shape, None if whole.split is None else kept.index(whole.split))
+    index = tuple(slice(None) if place in kept else 0 for place in range(x.ndim))
+    return viewed(result, x, Picked(x.shape, index))
 
 
 @op(method=True, view=True)
@@ -117,12 +125,23 @@ def broadcast_to(x: Operand, shape: Ints) -> Tensor:
     """Stretch `x` to `shape`, without copying."""
     x, shape = as_tensor(x), checked_shape(shape)
     check_broadcast("broadcast_to", x.shape, shape)
-    return fresh(spread(x, broadcast_layout([x._data.layout], shape)), x)
+    return _stretched(x, broadcast_layout([x._data.layout], shape))
 
 
-@op
+def _stretched(x: Tensor, layout: Layout) -> Tensor:
+    shape = (1,) * (layout.ndim - x.ndim) + x.shape
+
+    def strides(before: Shape) -> Shape:
+        padded = (0,) * (len(shape) - len(before)) + before
+        return tuple(stride * (length != 1) for length, stride in zip(shape, padded))
+
+    stage = ReadOnly("a broadcast", lambda y: spread(y, layout), strides)
+    return viewed(fresh(spread(x, layout), x), x, stage)
+
+
+@op(view=True)
 def broadcast_arrays(*tensors: Operand) -> tuple[Tensor, ...]:
     """The tensors stretched to one shape, each in the layout of the first split one."""
     operands = as_tensors(*tensors)
     layout = broadcast_layout([x._data.layout for x in operands])
-    return tuple(fresh(spread(x, layout), x) for x in operands)
+    return tuple(_stretched(x, layout) for x in operands)

@@ -13,17 +13,17 @@ from distkit.core.layout.spans import even_spans
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Operand
 from distkit.engine.toolkit.declaration import op
-from distkit.engine.toolkit.lost_writes import derived
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import as_tensor
+from distkit.engine.toolkit.recording import snapshot
+from distkit.engine.toolkit.stages import Picked
+from distkit.engine.toolkit.views import viewed
 from distkit.ops.interop.export import refuse_hidden_gather
-from distkit.ops.shape.axes import squeeze
-from distkit.ops.slicing import sliced
+from distkit.ops.slicing import boxed_view
 
 
 def _rows(x: Tensor, axis: int, start: Any, stop: Any) -> Tensor:
-    box = full_box(x.shape)
-    return derived(sliced(x, with_length(box, axis, box[axis][start:stop])), x)
+    return boxed_view(x, with_length(full_box(x.shape), axis, range(x.shape[axis])[start:stop]))
 
 
 def _divided(name: str, x: Any, cuts: Any, axis: int, is_even: bool = True) -> list[Tensor]:
@@ -43,7 +43,7 @@ def _divided(name: str, x: Any, cuts: Any, axis: int, is_even: bool = True) -> l
     return [_rows(x, axis, *ends) for ends in zip(spans.starts, spans.stops)]
 
 
-@op
+@op(view=True)
 def array_split(x: Operand, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     """A list of slices along `axis`: so many, of nearly one length, or between these indices.
 
@@ -52,7 +52,7 @@ def array_split(x: Operand, indices_or_sections: Any, axis: int = 0) -> list[Ten
     return _divided("array_split", x, indices_or_sections, axis, is_even=False)
 
 
-@op
+@op(view=True)
 def split(x: Operand, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     """`array_split`, but a number of sections must divide the axis."""
     return _divided("split", x, indices_or_sections, axis)
@@ -65,20 +65,20 @@ def _with_axes(name: str, x: Any, least: int) -> Tensor:
     return x
 
 
-@op
+@op(view=True)
 def hsplit(x: Operand, indices_or_sections: Any) -> list[Tensor]:
     """`split` along the second axis, or a vector's only one."""
     x = _with_axes("hsplit", x, 1)
     return _divided("hsplit", x, indices_or_sections, min(x.ndim - 1, 1))
 
 
-@op
+@op(view=True)
 def vsplit(x: Operand, indices_or_sections: Any) -> list[Tensor]:
     """`split` along the first of two or more axes."""
     return _divided("vsplit", _with_axes("vsplit", x, 2), indices_or_sections, 0)
 
 
-@op
+@op(view=True)
 def dsplit(x: Operand, indices_or_sections: Any) -> list[Tensor]:
     """`split` along the third axis."""
     return _divided("dsplit", _with_axes("dsplit", x, 3), indices_or_sections, 2)
@@ -94,7 +94,7 @@ def split_elsewhere(name: str, x: Tensor, axis: int) -> Tensor:
     return relayout(x, balanced(x.shape, longest, x._data.layout.num_shards))
 
 
-@op
+@op(view=True)
 def unstack(x: Operand, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices at each position of `axis`, without that axis.
 
@@ -102,5 +102,8 @@ def unstack(x: Operand, *, axis: int = 0) -> tuple[Tensor, ...]:
     """
     x = _with_axes("unstack", x, 1)
     axis = normalize_axis_index(axis, x.ndim, "unstack")
-    x = split_elsewhere("unstack", x, axis)
-    return tuple(squeeze(_rows(x, axis, row, row + 1), axis) for row in range(x.shape[axis]))
+    whole, before = snapshot(split_elsewhere("unstack", x, axis)), (slice(None),) * axis
+    places = [(*before, row) for row in range(x.shape[axis])]
+    if x.ndim == 1:
+        return tuple(whole[place] for place in places)
+    return tuple(viewed(snapshot(whole[place]), x, Picked(x.shape, place)) for place in places)

@@ -121,7 +121,7 @@ def extract(condition: Operand, x: Operand) -> Tensor:
     return compress(ravel(as_tensor(condition, mesh_of([condition, x]))), x)
 
 
-@op
+@op(view=True)
 def trim_zeros(x: Operand, trim: Literal["f", "b", "fb", "bf"] = "fb") -> Tensor:
     """`x` without the rows of zeros at the front ("f") and at the back ("b") of each axis."""
     x, ends = as_tensor(x), trim.lower()
@@ -132,4 +132,4 @@ def trim_zeros(x: Operand, trim: Literal["f", "b", "fb", "bf"] = "fb") -> Tensor
         (rows,) = true_positions(is_set.any(tuple(set(range(x.ndim)) - {axis})))
         first, last = (rows[0].item(), rows[-1].item()) if rows.size else (x.shape[axis], -1)
         box.append(slice(first if "f" in ends else None, last + 1 if "b" in ends else None))
-    return snapshot(x[tuple(box)])
+    return x[(*box, ...)]

@@ -14,6 +14,8 @@ from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import gathered, move, relayout
 from distkit.engine.toolkit.operands import as_tensor
 from distkit.engine.toolkit.planning import planned
+from distkit.engine.toolkit.stages import Reshaped, is_dense, reshaped_strides
+from distkit.engine.toolkit.views import as_array, strides_of, viewed
 from distkit.ops.shape.axes import reblocked, regrouped, transpose
 
 
@@ -22,15 +24,26 @@ def reshape(x: Operand, shape: Ints, order: str = "C", *, copy: bool | None = No
     """The same elements, in C or Fortran ("F") order, under another shape; one length may be -1.
 
     A row of the result's split axis belongs to the shard of its first element. If the split axis
-    is merged into an earlier one, the result is balanced. Tensors are values, so `copy` changes
-    nothing.
+    is merged into an earlier one, the result is balanced. It is a view where NumPy's would
+    be, unless `copy` is True; False refuses to copy.
     """
     x = as_tensor(x)
     shape = _resolved(shape, x)
     if order == "F":
-        return transpose(reshape(transpose(x), shape[::-1]))
+        return transpose(reshape(transpose(x), shape[::-1], copy=copy))
     if order != "C":
         raise ValueError(f"reshape: order must be 'C' or 'F', not {order!r}")
+    is_view = x._view is None or reshaped_strides(x.shape, strides_of(x), shape) is not None
+    if copy is False and not is_view:
+        raise ValueError(f"reshape: these strides cannot give shape {shape} without a copy")
+    result = _reshaped(x, shape)
+    if copy or not is_view:
+        return as_array(result)
+    stays = x.split is None or (bool(shape and x.size) and not _plan(x._data.layout, shape)[1])
+    return viewed(result, x, Reshaped(x.shape, shape, stays))
+
+
+def _reshaped(x: Tensor, shape: Shape) -> Tensor:
     if x.split is None or not shape:
         return regrouped(gathered(x), shape, None)
     if shape == x.shape:
@@ -42,10 +55,13 @@ def reshape(x: Operand, shape: Ints, order: str = "C", *, copy: bool | None = No
     return reblocked(_strung(reblocked(x, route[0]), route[1]) if route else x, target)
 
 
-@op(method=["ravel", "flatten"])
+@op(method=True, view=True)
 def ravel(x: Operand, order: str = "C") -> Tensor:
-    """All elements, in C or Fortran ("F") order, along one axis."""
-    return reshape(x, -1, order)
+    """All elements, in C or Fortran ("F") order, along one axis: a view if they lie that way."""
+    x, way = as_tensor(x), -1 if order == "F" else 1
+    return reshape(
+        x, -1, order, copy=None if is_dense(x.shape[::way], strides_of(x)[::way]) else True
+    )
 
 
 def _resolved(shape: Any, x: Tensor) -> Shape:

@@ -18,19 +18,19 @@ def _deep(x: Tensor) -> Tensor:
     return x if x.ndim > 2 else expand_dims(with_ndim(x, 2), 2)
 
 
-@op
+@op(view=True)
 def atleast_1d(*tensors: Operand) -> Any:
     """Each tensor with at least one axis; a tuple unless there is just one."""
     return _one_or_all([with_ndim(x, 1) for x in as_tensors(*tensors)])
 
 
-@op
+@op(view=True)
 def atleast_2d(*tensors: Operand) -> Any:
     """Each tensor with at least two axes. A vector becomes a row."""
     return _one_or_all([with_ndim(x, 2) for x in as_tensors(*tensors)])
 
 
-@op
+@op(view=True)
 def atleast_3d(*tensors: Operand) -> Any:
     """Each tensor with at least three axes: (N,) becomes (1, N, 1), and (M, N) (M, N, 1)."""
     return _one_or_all([_deep(x) for x in as_tensors(*tensors)])

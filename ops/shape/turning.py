@@ -12,19 +12,19 @@ from distkit.ops.shape.axes import moveaxis, swapaxes
 from distkit.ops.slicing import flip
 
 
-@op
+@op(view=True)
 def flipud(x: Operand) -> Tensor:
     """Reverse the first axis."""
     return flip(x, 0)
 
 
-@op
+@op(view=True)
 def fliplr(x: Operand) -> Tensor:
     """Reverse the second axis."""
     return flip(x, 1)
 
 
-@op
+@op(view=True)
 def rot90(x: Operand, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     """Turn by `k` right angles, from the first of two `axes` towards the second."""
     x = as_tensor(x)
@@ -35,7 +35,7 @@ def rot90(x: Operand, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     return swapaxes(flipped, *plane) if k % 2 else flipped
 
 
-@op
+@op(view=True)
 def rollaxis(x: Operand, axis: int, start: int = 0) -> Tensor:
     """Move `axis` so that it lies before the axis `start`."""
     x = as_tensor(x)

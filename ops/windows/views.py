@@ -30,7 +30,9 @@ from distkit.engine.toolkit.movement import move, relayout
 from distkit.engine.toolkit.operands import as_tensor, cast
 from distkit.engine.toolkit.planning import planned
 from distkit.engine.toolkit.recording import gradient_form, record
-from distkit.ops.shape.axes import inverse, permuted
+from distkit.engine.toolkit.stages import ReadOnly
+from distkit.engine.toolkit.views import viewed
+from distkit.ops.shape.axes import inverse, permuted, transpose
 from distkit.ops.windows.strided import windows_of
 from distkit.ops.windows.sums import overlap_add
 
@@ -110,6 +112,16 @@ def _slide(x: Tensor, windows: Windows) -> Tensor:
     return _viewed(relayout(x, _reach(layout, x.shape, windows)), layout, windows)
 
 
+def _slid_view(x: Tensor, windows: Windows) -> Tensor:
+    def strides(before: Shape) -> Shape:
+        steps = {window.axis: window.step for window in windows}
+        apart = (stride * steps.get(axis, 1) for axis, stride in enumerate(before))
+        return (*apart, *(before[window.axis] for window in windows))
+
+    stage = ReadOnly("a tensor of windows", lambda y: _slide(y, windows), strides)
+    return viewed(_slide(x, windows), x, stage)
+
+
 def _windows_first(ndim: int, axis: int) -> tuple[int, ...]:
     """From `_slide`'s order of axes to `unfold`'s."""
     return (axis, *range(axis), ndim, *range(axis + 1, ndim))
@@ -129,7 +141,7 @@ def unfold(x: Operand, axis: int, size: int, step: int = 1) -> Tensor:
     """
     x = as_tensor(x)
     window = _window("unfold", x.shape, axis, size, step)
-    return permuted(_slide(x, (window,)), _windows_first(x.ndim, window.axis))
+    return transpose(_slid_view(x, (window,)), _windows_first(x.ndim, window.axis))
 
 
 @op(method=True, numpy=["lib.stride_tricks.sliding_window_view"], view=True)
@@ -161,7 +173,7 @@ def sliding_window_view(
             groups.append([])
         groups[-1].append(window)
     for windows in groups:
-        x = _slide(x, tuple(windows))
+        x = _slid_view(x, tuple(windows))
     return x
 
 

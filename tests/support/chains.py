@@ -86,8 +86,8 @@ def setitem(rng, a):
         shape = ()
     value = random_array(rng, broadcastable(rng, shape), a.dtype)
 
-    def run(_, x, v, *o):
-        x = x.copy()
+    def run(xp, x, v, *o):
+        x = xp.copy(x)
         x[filled(entries, o)] = v
         return x
 

@@ -62,9 +62,11 @@ def widened(own: Spans, held: Spans, rows: int, length: int | None) -> Spans:
 
 
 def joined(own: Spans, needed: Spans) -> Spans:
-    """Both, where a shard needs any."""
+    """Both, where a shard needs any. A plan finds its moves only in spans that never fall."""
     first, last = np.where(_filled(needed), needed.bounds, own.bounds)
-    return spans_between(np.minimum(own.bounds[0], first), np.maximum(own.bounds[1], last))
+    starts = np.minimum.accumulate(np.minimum(own.bounds[0], first)[::-1])[::-1]
+    stops = np.maximum.accumulate(np.maximum(own.bounds[1], last))
+    return spans_between(*np.where(_filled(own), [starts, stops], own.bounds))
 
 
 @functools.lru_cache(maxsize=1024)

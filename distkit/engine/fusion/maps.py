@@ -58,7 +58,7 @@ def _step(fn: Any, dtype: np.dtype, kinds: Sequence[Any]) -> Step | None:
         return select_step(dtype)
     if fn is np.astype:
         return cast_step(kinds[0], dtype)
-    types = tuple(type(x) if type(x) in _WEAK else np.result_type(x) for x in kinds)
+    types: Any = tuple(type(x) if type(x) in _WEAK else np.result_type(x) for x in kinds)
     by_numbers = not any(isinstance(x, np.dtype) for x in kinds[1:])
     is_two = by_numbers and len(kinds) > 1 and bool(kinds[-1] == 2)
     return ufunc_step(fn, types, by_numbers, is_two)
@@ -70,7 +70,7 @@ def chained(fn: Any, layout: Layout, dtype: np.dtype, *operands: Sharded) -> Sha
     if not sizes.is_worth_waiting(mesh, layout):
         return None
     rule = map_rule(fn, layout, dtype, *[x.dtype for x in operands])
-    return rule and waiting(rule, mesh, operands)
+    return waiting(rule, mesh, operands) if rule else None
 
 
 def waiting(rule: Map, mesh: Mesh, operands: Sequence[Any]) -> Sharded | None:

@@ -42,7 +42,7 @@ class Recipe:
     def fill(self, out: Array) -> Array:
         """Write the values to `out`, which may be an input, but overlap none in any other way."""
         for stretch, inputs in self.parts:
-            target = out if stretch.index is None else out[stretch.index]
+            target = out if stretch.place is None else out[stretch.place]
             if not stretch.program:
                 target[...] = inputs[0]
             elif self.device.kind == "cpu":

@@ -136,7 +136,7 @@ def traits_of(data: Sharded) -> Traits:
             data.traits = traits_of(data.operands[0])
         else:
             data.traits = _examined(data.blocks)
-            data.mesh.unreviewed += 1
+            data.mesh.room -= sum(data.traits.memory.values())
     return data.traits
 
 
@@ -157,10 +157,9 @@ def enter(data: Sharded, steps: int) -> None:
     mesh = data.mesh
     if steps > MAX_STEPS:
         steps = _shorten([x for x in data.operands if is_pending(x)])
-    if mesh.unreviewed > MAX_BUFFERS:
-        _review(mesh)
-        mesh.unreviewed += len(data.operands)
     data.steps = steps + 1  # at most: a step that is used twice may count twice
+    if mesh.room < 0:
+        _review(data)
     mesh.pending.append(weakref.ref(data))
     if not len(mesh.pending) % _ENTRIES:
         _still_pending(mesh)
@@ -211,14 +210,15 @@ def _expands(data: Sharded) -> bool:
     return size * data.dtype.itemsize > 2 * _bytes(_buffers([data]))
 
 
-def _review(mesh: Mesh) -> None:
-    """Finish the pending work if it holds too much memory."""
-    buffers = _buffers(_still_pending(mesh))
-    small = MAX_BUFFERS * sizes.LARGE * 8
-    if len(buffers) >= MAX_BUFFERS and _bytes(buffers) > small:
+def _review(newest: Sharded) -> None:
+    """Finish the earlier pending work if, with the `newest`, it holds too much memory."""
+    mesh, little = newest.mesh, MAX_BUFFERS * sizes.LARGE * 8
+    buffers = _buffers([*_still_pending(mesh), newest])
+    if len(buffers) > MAX_BUFFERS and _bytes(buffers) > little:
         release(mesh)
-        buffers = []
-    mesh.unreviewed = len(buffers) if _bytes(buffers) > small // 2 else 0
+        buffers = _buffers([newest])
+    held = _bytes(buffers)
+    mesh.room = 0 if held > little else max(little - held, little // 8)
 
 
 def release(mesh: Mesh) -> None:

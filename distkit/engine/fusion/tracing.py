@@ -24,13 +24,13 @@ class Stretch(NamedTuple):
     """A part of the box that one program gives, and the boxes of arrays that it reads."""
 
     box: Box  # counted from the whole box's corner
-    index: Index | None  # the same; None if it is all of it
+    place: Index | None  # the same; None if it is all of it
     program: Program
     makers: list[int]  # for each step, the entry whose op it is part of
     inputs: list[tuple[int, Index | None]]  # an entry, and the index into its array
 
     def within(self, box: Box) -> "Stretch":
-        return self._replace(box=box, index=_index(box))
+        return self._replace(box=box, place=_index(box))
 
 
 def layout_of(entries: Entries, number: int) -> Layout:
@@ -53,7 +53,8 @@ def stretches(entries: Entries, shard: int, box: Box | None) -> list[Stretch]:
     root = len(entries) - 1
     if box is None:
         box = own_box(layout_of(entries, root), shard)
-    found, todo = [], [full_box(tuple(map(len, box)))] * all(box)
+    found: list[Stretch] = []
+    todo = [full_box(tuple(map(len, box)))] * all(box)
     while todo:
         part = todo.pop()
         trace = _Trace(entries, shard, [len(rows) for rows in part])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 from distkit.core.profiling.recorder import timed
 from distkit.engine.methods import Methods
 from distkit.engine.toolkit.calls import collective
-from distkit.engine.toolkit.lost_writes import as_view
+from distkit.engine.toolkit.views import making_views
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -59,11 +59,11 @@ def op(
         step: False keeps it out of job files.
         check: False if the agreement check must not see its arguments, as when they rightly
             differ between ranks. It then calls `note` itself, or never communicates.
-        view: NumPy's result would be a view, so a write to ours may be a mistake.
+        view: NumPy's result is a view, so the op calls `viewed`, or other such ops.
     """
 
     def declare(plain: F) -> F:
-        name, public = plain.__name__, as_view(plain) if view else plain
+        name, public = plain.__name__, making_views(plain) if view else plain
         public = collective(public) if check else timed(public)
         names = tuple(f"{namespace}.{own}".lstrip(".") for own in (name, *aliases))
         methods = (name,) * method if isinstance(method, bool) else tuple(method)

@@ -1,7 +1,8 @@
-"""Writing to a tensor without changing any other."""
+"""Writing to a tensor. That changes its views, but no value that anything else holds."""
 
+import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from distkit.engine.fusion.sizes import is_large
 from distkit.engine.storage.sharded import Kernel, Sharded, Slot, compute, per_block
 from distkit.engine.tape import Node, recording
 from distkit.engine.tensors import Tensor
-from distkit.engine.toolkit.lost_writes import warn_if_lost
 from distkit.engine.toolkit.recording import Edge, record
+from distkit.engine.toolkit.views import is_scalar, set_node, take_place
 
 
 def _holders(x: Any) -> int:
@@ -31,24 +32,41 @@ class _Probe:
 
 
 _ALONE = _holders(_Probe())
+_UNGUARDED = contextlib.nullcontext()
 
 
 def check_writable(op: str, x: Tensor) -> None:
-    if x._node is not None and x._node.leaf and recording.get():
+    view = x._view
+    _refuse_leaf(op, x._node if view is None else view.history.node)
+    if view is not None:
+        view.check_writable(op)
+    elif is_scalar(x):
+        raise TypeError(
+            f"{op}: this tensor is a scalar, such as a sum or an element, and as in NumPy cannot "
+            "be written to; dk.array(x) makes a 0-d tensor that can"
+        )
+
+
+def _refuse_leaf(op: str, node: Node | None) -> None:
+    if node is not None and node.leaf and recording.get():
         raise RuntimeError(
-            f"{op}: cannot write to a leaf tensor that requires a gradient; "
+            f"{op}: cannot write to a leaf tensor that requires a gradient, or to a view of one; "
             "do the update inside `with dk.no_grad():`"
         )
-    if x._origin:
-        warn_if_lost(op, x)
 
 
-def owned_blocks(x: Tensor) -> list[bool]:
-    """For each local block of `x`, whether nothing else can see it.
+def owned_blocks(x: Tensor, operands: Sequence[Any] = ()) -> list[bool]:
+    """For each local block of `x`, whether nothing else can see it but its views.
 
-    Ask before taking any reference to `x._data`, since references are what is counted.
+    Those let go of it, unless they are among the write's `operands`. Ask before taking any
+    reference to `x._data`, since references are what is counted.
     """
-    alone = _holders(x) <= _ALONE
+    view, most = x._view, _ALONE
+    if view is not None:
+        most = _ALONE + 1 if view.is_whole else 0
+        if most:
+            view.cell.forget((x, *operands))
+    alone = _holders(x) <= most
     blocks = x._data.blocks
     return [alone and is_unshared(blocks, position) for position in range(len(blocks))]
 
@@ -71,8 +89,8 @@ def overwrite(
     end, as do floating-point errors, which NumPy too raises after it has written.
     """
     if keep is True:
-        reclaim(x)
-    owned = owned_blocks(x) if owned is None else owned
+        reclaim(x, operands)
+    owned = owned_blocks(x, operands) if owned is None else owned
     inputs = [value._data if type(value) is Tensor else value for value in operands]
     data = x._data if all(owned) else _private(x._data, owned, keep)
     errors: dict[int, Exception] = {}
@@ -83,10 +101,12 @@ def overwrite(
         except (FloatingPointError, Warning) as error:
             errors[slot.position] = error
 
-    with Uninterrupted():
+    # New memory is handed over in one statement, and to a view that may take a message.
+    with Uninterrupted() if any(owned) else _UNGUARDED:
         if any(owned):
             x._data.changed()
         per_block(data.mesh, data.layout, write, data, *inputs)
+        del inputs  # they may be what keeps a view's base from being written in place
         # A new object, since copies on other devices may have been made of the old values.
         rebind(x, record(Sharded(data.mesh, data.layout, data.dtype, data.blocks), *edges))
     if errors:
@@ -96,9 +116,9 @@ def overwrite(
         raise first
 
 
-def reclaim(x: Tensor) -> None:
+def reclaim(x: Tensor, operands: Sequence[Any] = ()) -> None:
     """Finish deferred work that reads `x`, which is cheaper than to copy `x` for a small write."""
-    if x._data.traits and is_large(x._data.layout) and not all(owned_blocks(x)):
+    if x._data.traits and is_large(x._data.layout) and not all(owned_blocks(x, operands)):
         release_readers(x._data)
 
 
@@ -117,23 +137,38 @@ def _private(data: Sharded, owned: list[bool], keep: bool | Kernel) -> Sharded:
 
 def rebind(x: Tensor, result: Tensor) -> Tensor:
     """Give `x` the value and the history of `result`. Under `no_grad` a leaf stays a leaf."""
-    node, grad = result._node if recording.get() else x._node, x._grad
-    if not recording.get() and x._data.layout is not result._data.layout:
-        # The old history and gradient have another shape.
-        is_leaf = x._node is not None and x._node.leaf
-        node, grad = Node(result.dtype, leaf=x) if is_leaf else None, None
-    if node is not None and node.leaf and not recording.get():
-        node.marks = ()  # numbers that were taken from the old values are constants now
-    # In one statement, which no signal's handler can split.
-    x._data, x._node, x._grad = result._data, node, grad
+    view, data = x._view, result._data
+    if view is not None and view.path:
+        view.write(x, Tensor(data, result._node))
+        if view.is_far and view.history.node is None:
+            view.show(x, data)  # which spares the next reader a message
+        return x
+    node = result._node
+    if not recording.get():
+        node = x._node if view is None else view.history.node
+        if node is not None and node.leaf:
+            node.marks = ()  # numbers that were taken from the old values are constants now
+    if view is None:
+        # In one statement, which no signal's handler can split.
+        x._data, x._node = data, node
+    else:
+        view.cell.forget()
+        view.store(data, node)
+        view.show(x, data)
     return x
 
 
-def replace(op: str, x: Tensor, fn: Callable[..., Tensor], *args: Any) -> Tensor:
-    """The in-place form of `fn`."""
-    x._origin = None  # a new shape would not reach a view's source in PyTorch either
-    check_writable(op, x)
-    return rebind(x, fn(x, *args))
+def replace(op: str, x: Tensor, result: Tensor) -> Tensor:
+    """Make `x` the new tensor `result`, of another shape. Its views stay as they are."""
+    node = x._node
+    _refuse_leaf(op, node)
+    keeps_history = recording.get() or result._data.layout is x._data.layout
+    take_place(x, result)
+    if not recording.get() and node is not None:
+        # Otherwise the old history and gradient have another shape.
+        set_node(x, node if keeps_history else Node(x.dtype, leaf=x) if node.leaf else None)
+    x._grad = x._grad if keeps_history else None
+    return x
 
 
 def check_out(op: str, out: Any, shape: tuple[int, ...], dtype: np.dtype, casting: Any) -> None:

@@ -158,3 +158,13 @@ def test_the_tape_keeps_an_arrays_earlier_values(name):
     array[:] = 0
     y.sum().backward()
     assert_close(dk.stack([a.grad, b.grad]), [3.0, 4.0])
+
+
+def test_a_leaf_that_reaches_the_loss_only_as_a_number_has_no_silent_none():
+    v, w, unused = (dk.tensor(4.0, requires_grad=True) for _ in range(3))
+    loss = v * math.sqrt(w)
+    assert w.grad is None
+    loss.backward()
+    assert (v.grad.item(), unused.grad) == (2, None)
+    with pytest.raises(RuntimeError, match=r"did not reach this leaf.*item\(\)"):
+        w.grad  # noqa: B018

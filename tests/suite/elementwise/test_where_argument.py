@@ -42,7 +42,7 @@ def test_values_are_numpys_without_warnings(name, operands, dtype, options):
         expected = getattr(np, name)(*operands, out=before.copy(), where=A != 0, **options)
     for out in layouts(before):
         inputs = [dk.split_data(x) if np.ndim(x) else x for x in operands]
-        held = out.detach()
+        held = dk.asarray(out, copy=True)
         assert getattr(dk, name)(*inputs, out=out, where=A != 0, **options) is out
         assert_close(out, expected)
         assert_same(held, before)

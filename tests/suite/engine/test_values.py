@@ -1,4 +1,4 @@
-"""Tensors are values: a write changes one tensor, and is in place when it can be."""
+"""A write changes no tensor but the views of its own, and is in place when it can be."""
 
 import copy
 import pickle
@@ -20,19 +20,18 @@ WRITES = [
     lambda x: dk.exp(x, out=x),
     lambda x: x.normal_(),
 ]
+# These share memory with their operand until one of the two is written to.
 SHARERS = [
-    dk.Tensor.detach,
     dk.gather,
-    dk.transpose,
-    dk.real,
     copy.copy,
     copy.deepcopy,
-    lambda x: x.reshape(x.shape),
+    lambda x: dk.array(x.T),
+    lambda x: x.reshape(x.shape[::-1]).flatten().reshape(x.shape),
     lambda x: dk.split_data(x, counts=x.counts, batch_axis=x.split or 0),
-    lambda x: dk.unfold(x, 1, 2),
+    lambda x: dk.array(dk.unfold(x, 1, 2)),
     lambda x: dk.concat([x]),
     lambda x: dk.roll(x, 0, 0),
-    lambda x: dk.broadcast_to(x, x.shape),
+    lambda x: dk.array(dk.broadcast_to(x, x.shape)),
     lambda x: dk.map_shards(lambda a: a, x),
     lambda x: dk.array_write(x, 0)[0],
 ]
@@ -99,7 +98,7 @@ def test_values_saved_for_backward_survive_writes():
 
 def test_hidden_gathers_are_refused():
     x = dk.split_data(A)
-    for call in (np.asarray, list, dk.concat, dk.stack):
+    for call in (np.asarray, dk.concat, dk.stack):
         with pytest.raises(TypeError, match=r"numpy\(\).*gather.*local_shards"):
             call(x)
     with pytest.raises(TypeError, match="pickled"):

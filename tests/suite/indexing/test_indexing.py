@@ -115,15 +115,6 @@ def test_assignment_idioms():
         assert x.tolist() == [8, 13, 2, 11, 0, 8]
 
 
-def test_assigning_into_a_selection_raises():
-    x = dk.zeros((4, 4), split=0)
-    for selection in (x[1], x[1:], x[[0]], x.view(2, 8)):
-        with pytest.raises(ValueError, match=r"\.copy\(\)"):
-            selection[0] = 1
-        selection.copy()[0] = 1
-    assert not x.any()
-
-
 def test_view_and_equal():
     for x in layouts(np.arange(12).reshape(3, 4)):
         assert x.view(2, -1).equal(np.arange(12).reshape(2, 6)) is True

@@ -167,7 +167,7 @@ def test_out_may_be_a_parameter_and_changes_no_other_tensor():
     dk.normal(x, x, out=x, generator=fresh())
     assert_same_bits(x, dk.normal(values, values, generator=fresh()))
     x = cut(values)
-    other = x.detach()
+    other = dk.asarray(x, copy=True)
     x.normal_()
     assert_same_bits(other, values)
 

@@ -1,0 +1,374 @@
+"""Views: tensors that show parts of one shared value, and follow every write to it.
+
+The arrays of the engine never change, so sharing is kept here, above them. A `Cell` holds the
+present value. A view is a cell and a path of stages. It keeps what it last read in its own `_data`
+and `_node`, like any tensor. A write takes those away from all who read the cell, and the next
+use reads them again. That follows from the calls alone, so it may involve a message.
+
+Only the user's calls make views. distkit's own code always works on values.
+"""
+
+import functools
+import itertools
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from distkit.core.frames import is_own
+from distkit.core.layout.layouts import Layout, Shape
+from distkit.engine.storage.sharded import Slot, compute
+from distkit.engine.tape import Node, recording, set_recording
+from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.calls import note, unnoted
+from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.stages import Path, Stage, dense_strides, simplified
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_for_the_user: ContextVar[bool] = ContextVar("distkit_makes_views", default=False)
+_serial = itertools.count(1 << 20, 1 << 20).__next__  # leaves room for a long path's nodes
+_LONG_PATH = 8  # stages are merged at multiples of this
+# The modules that only pass the user's calls on.
+_FRONT = frozenset(
+    f"distkit.{name}"
+    for name in (
+        *("engine.tensors", "engine.toolkit.calls"),
+        *("core.profiling.recorder", "ops.autograd.fingerprints"),
+        *("ops.interop.protocols", "ops.interop.binding"),
+    )
+)
+
+
+class History:
+    """The tape's node for the tensor at `path` in a cell, and so for its views.
+
+    `detach` and `requires_grad_` start a new one, since they share values but not gradients.
+    """
+
+    __slots__ = ("cut_from", "node", "path")
+
+    def __init__(self, node: Node | None, path: Path, cut_from: "History | None" = None) -> None:
+        self.node, self.path = node, path
+        self.cut_from = cut_from  # the history that a view made under `no_grad` does not follow
+
+
+class Cell:
+    """`order` has the axes as NumPy would lay them out, slowest first; None for C order."""
+
+    __slots__ = ("layout", "limit", "order", "readers", "value")
+
+    def __init__(self, x: Tensor, order: Shape | None) -> None:
+        self.value, self.layout, self.order = Tensor(x._data), x._data.layout, order
+        self.readers: list[weakref.ref[Tensor]] = []  # the views that have read this value
+        self.limit = 32
+
+    def add(self, x: Tensor) -> None:
+        readers = self.readers
+        readers.append(weakref.ref(x))
+        if len(readers) > self.limit:
+            readers[:] = [reader for reader in readers if reader() is not None]
+            self.limit = 2 * len(readers) + 32
+
+    def forget(self, spared: Sequence[Any] = ()) -> None:
+        """Have the views let go of the value, which is about to change."""
+        readers, self.readers, kept = self.readers, [], spared and set(map(id, spared))
+        for reader in readers:
+            x = reader()
+            if x is None:
+                continue
+            if kept and id(x) in kept:
+                self.readers.append(reader)
+            elif x._view is not None and x._view.cell is self and x._view.has_read:
+                x._view.has_read = False
+                del x._data, x._node
+
+    def whole(self) -> Tensor:
+        """The value, in the shape that paths start from. A write may have left it in another."""
+        data = self.value._data
+        if data.layout is not self.layout:
+            self.value._data = compute(data.mesh, self.layout, data.dtype, _reshaped, data)
+        return self.value
+
+
+def _reshaped(slot: Slot, block: Any) -> Any:
+    return block.reshape(slot.shape)
+
+
+class View:
+    """What makes a tensor a view. `path` starts where that of its `history` ends.
+
+    It has the tensor's layout, dtype and mesh, so that asking for those never reads the cell.
+    """
+
+    __slots__ = (
+        *("cell", "history", "path", "layout", "dtype", "mesh"),
+        *("serial", "is_turned", "has_read"),
+    )  # fmt: skip
+
+    def __init__(self, x: Tensor, cell: Cell, history: History, path: Path, turned: bool) -> None:
+        data = x._data
+        self.cell, self.history, self.path, self.is_turned = cell, history, path, turned
+        self.layout, self.dtype, self.mesh = data.layout, data.dtype, data.mesh
+        self.serial, self.has_read = _serial(), True
+        x._view = self
+        cell.add(x)
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.path or self.history.path)
+
+    @property
+    def is_far(self) -> bool:
+        """Whether every rank holds what lies in the shards of some."""
+        return self.layout.is_replicated and not self.cell.layout.is_replicated
+
+    def is_of(self, x: Tensor, index: Any) -> bool:
+        """Whether this is the view that `x[index]` gave, for this very object `index`."""
+        base, path = x._view, self.path
+        if base is None or base.history is not self.history or path[:-1] != base.path or not path:
+            return False
+        return getattr(path[-1], "given", self) is index
+
+    def refresh(self, x: Tensor) -> None:
+        """Give `x`, this view's tensor, the cell's present value."""
+        if self.is_whole:
+            self.show(x, self.cell.whole()._data)
+            return
+        if self.is_far:
+            note(self.mesh, "reading a view of a split tensor that has changed", shape=x.shape)
+        with set_recording(True):
+            result = unnoted(self._read, self.cell.whole())
+        self._number(result._node)
+        self.show(x, result._data, result._node)
+
+    def show(self, x: Tensor, data: Any, node: Node | None = None) -> None:
+        x._data, x._node = data, node if self.path else self.history.node
+        if not self.has_read:
+            self.has_read = True
+            self.cell.add(x)
+
+    def _read(self, whole: Tensor) -> Tensor:
+        node, path, x = self.history.node, self.history.path, Tensor(whole._data)
+        if node is None:
+            path += self.path
+        x = _along(x, path)
+        if node is not None:
+            x = _along(Tensor(x._data, node), self.path)
+        return relayout(x, self.layout)
+
+    def _number(self, node: Any) -> None:
+        """One rank may read a view sooner than the others, but all must replay in one order."""
+        base: Any = self.history.node
+        made = []
+        while node is not base:
+            made.append(node)
+            (node,) = node.parents
+        for depth, each in enumerate(reversed(made)):
+            each.number = base.number + self.serial + depth
+
+    def strides(self) -> Shape:
+        strides = dense_strides(self.cell.layout.shape, self.cell.order)
+        for stage in self.history.path + self.path:
+            strides = stage.strides(strides)
+        return strides
+
+    def check_writable(self, op: str) -> None:
+        for stage in self.history.path + self.path:
+            if stage.refusal:
+                raise ValueError(f"{op}: {stage.refusal}")
+        source = self.history.cut_from
+        if source is not None and source.node is not None and recording.get():
+            raise RuntimeError(
+                f"{op}: this view was made under no_grad, so a write to it would be missing from "
+                "its base's gradient; write under no_grad too, or take the view again"
+            )
+
+    def write(self, x: Tensor, value: Tensor, *last: Stage) -> None:
+        """Assign `value`, which is no view, to this view's tensor `x`, or to a part of that."""
+        cell, history, path = self.cell, self.history, self.path + last
+        cell.forget()
+        if recording.get() and (history.node is not None or value._node is not None):
+            own = cell.whole()
+            own = Tensor(_along(own, history.path)._data) if history.path else own
+            try:
+                own._node = history.node
+                _write(own, path, value)
+                self.store(own._data, own._node)
+            finally:
+                own._node = None
+        else:
+            _write(cell.whole(), history.path + path, value, may_reshape=True)
+            if history.node is not None and history.node.leaf:
+                history.node.marks = ()  # numbers that were taken from the old values are constants
+        if self.is_whole:
+            self.show(x, cell.whole()._data)
+
+    def store(self, data: Any, node: Node | None) -> None:
+        """New values and a new node for the tensor at which the history starts."""
+        cell, history = self.cell, self.history
+        if history.path:
+            with set_recording(False):
+                _write(cell.whole(), history.path, Tensor(data))
+            history.node = node
+        else:
+            cell.value._data, history.node = data, node
+
+
+def _along(x: Tensor, path: Path) -> Tensor:
+    for stage in simplified(path):
+        x = stage.read(x)
+    return x
+
+
+def _write(x: Tensor, path: Path, value: Tensor, may_reshape: bool = False) -> None:
+    first, *rest = simplified(path) if len(path) > 1 else path
+    if not rest:
+        first.write(x, value)
+    elif may_reshape and first.stays:
+        # The reshaped blocks are then the only way to the memory, so the write is in place.
+        x._data = first.read(x)._data
+        _write(x, tuple(rest), value)
+    else:
+        part = first.read(x)
+        part = Tensor(part._data, part._node)
+        _write(part, tuple(rest), value)
+        first.write(x, part)
+
+
+def shared(x: Tensor, order: Shape | None = None) -> View:
+    """`x`'s view, which for a tensor that had none is that of all of a new cell."""
+    return x._view or View(x, Cell(x, order), History(x._node, ()), (), order is not None)
+
+
+def is_scalar(x: Tensor) -> bool:
+    """Whether NumPy would have a scalar here, which cannot change, and not a 0-d array."""
+    return x._view is None and not x._data.layout.ndim
+
+
+def as_array(x: Tensor) -> Tensor:
+    """For a result that NumPy makes an array even if it has no axes, and so can write to."""
+    if is_scalar(x):
+        shared(x)
+    return x
+
+
+def make_view(result: Tensor, x: Any, *stages: Stage) -> Tensor:
+    """Make the new tensor `result`, which `stages` give, a view of `x`."""
+    if type(x) is not Tensor or is_scalar(x):
+        return as_array(result)
+    base = x._view or shared(x)
+    history, path, turned = base.history, base.path + stages, base.is_turned
+    for stage in stages:
+        turned = turned or stage.turns
+    if path and not len(path) % _LONG_PATH:
+        path = simplified(path)
+    if history.node is not None and result._node is None:
+        history, path = History(None, history.path + path, history), ()
+    View(result, base.cell, history, path, turned)
+    return result
+
+
+def viewed(result: Tensor, x: Any, *stages: Stage) -> Tensor:
+    """For an op that is declared with `view=True`: `make_view`, if the call is the user's."""
+    return make_view(result, x, *stages) if _for_the_user.get() else result
+
+
+def set_node(x: Tensor, node: Node | None) -> None:
+    """Start `x`'s history anew, and that of its views. A view goes on sharing its values."""
+    view = x._view
+    if view is not None and view.path:
+        view.history, view.path = History(node, simplified(view.history.path + view.path)), ()
+    elif view is not None:
+        view.history.node, view.history.cut_from = node, None
+        readers = [reader() for reader in view.cell.readers]
+        view.cell.forget([y for y in readers if y is x or not _follows(y, view.history)])
+    if view is None or view.has_read:
+        x._node = node
+
+
+def _follows(x: Tensor | None, history: History) -> bool:
+    return x is not None and x._view is not None and x._view.history is history
+
+
+def take_place(x: Tensor, result: Tensor) -> None:
+    """Make `x` the view that `result` is, or no view. Its own views stay with what it was."""
+    x._data, x._node, x._view = result._data, result._node, result._view
+    if x._view is not None:
+        x._view.cell.add(x)
+        result._view = None
+
+
+def is_users_call(frame: FrameType | None) -> bool:
+    while frame and (name := frame.f_globals.get("__name__")) in _FRONT:
+        frame = frame.f_back
+    return not (frame and is_own[name])
+
+
+def wants_view(frame: FrameType) -> bool:
+    """For an op that asks by itself, where every moment counts. `frame` is its caller's."""
+    return is_users_call(frame) or _for_the_user.get()
+
+
+def detached(x: Tensor) -> Tensor:
+    """`Tensor.detach`. For the user it shares its values with `x`, as in PyTorch."""
+    result = Tensor(x._data)
+    if not is_scalar(x) and is_users_call(sys._getframe(1)):
+        base = shared(x)
+        View(result, base.cell, History(None, base.history.path + base.path), (), base.is_turned)
+    return result
+
+
+def making_views(fn: F) -> F:
+    """Within `fn`, `viewed` makes views if the user called it, or called another such op."""
+
+    @functools.wraps(fn)
+    def viewing(*args: Any, **kwargs: Any) -> Any:
+        if not is_users_call(sys._getframe(1)):
+            return fn(*args, **kwargs)
+        token = _for_the_user.set(True)
+        try:
+            return fn(*args, **kwargs)
+        finally:
+            _for_the_user.reset(token)
+
+    return viewing  # type: ignore[return-value]
+
+
+def strides_of(x: Tensor) -> Shape:
+    """Those that NumPy would have given it, in elements. They say what can be a view."""
+    return dense_strides(x.shape) if x._view is None else x._view.strides()
+
+
+def ordered_like(result: Tensor, operands: Sequence[Any]) -> Tensor:
+    """NumPy lays out an elementwise result as its operands lie, which decides later views."""
+    tensors = [x for x in operands if type(x) is Tensor]
+    order = _common_order(result._data.layout, *[(x.shape, strides_of(x)) for x in tensors])
+    if order is not None:
+        shared(result, order)
+    return result
+
+
+def copy_of(result: Tensor, x: Tensor) -> Tensor:
+    """For a result that NumPy makes as `x` is: a scalar or an array, with its order of axes."""
+    if x._view is None:
+        return result
+    is_turned = x._view.is_turned and x.shape == result.shape
+    return as_array(ordered_like(result, [x]) if is_turned else result)
+
+
+@functools.lru_cache(maxsize=256)
+def _common_order(layout: Layout, *operands: tuple[Shape, Shape]) -> Shape | None:
+    """NumPy's iterator is asked, with arrays that are never read."""
+    if layout.ndim < 2 or not layout.size:
+        return None
+    byte, strided = np.zeros(1, bool), np.lib.stride_tricks.as_strided
+    models = [strided(byte, np.minimum(shape, 2), strides) for shape, strides in operands]
+    shape = tuple(min(length, 2) for length in layout.shape)
+    strides = np.nditer([*models, None], itershape=shape).operands[-1].strides
+    order = tuple(sorted(range(layout.ndim), key=lambda axis: -strides[axis]))
+    return None if order == tuple(range(layout.ndim)) else order

@@ -1,0 +1,287 @@
+"""Views and scalars: a program gives NumPy's arrays and PyTorch's gradients."""
+
+import copy
+import os
+
+import numpy as np
+import pytest
+
+import distkit as dk
+from distkit.engine.fusion import sizes
+from support.arrays import assert_close, assert_same, layouts, random_split
+from support.view_programs import program, start_for
+
+# Raise it to search further than CI does.
+ROUNDS = int(os.environ.get("VIEW_ROUNDS", "1"))
+A = np.arange(24.0).reshape(8, 3)
+
+
+def seeds(group, each):
+    return range(group * each * ROUNDS, (group + 1) * each * ROUNDS)
+
+
+def placed(seed, start, axis):
+    if seed % 3:
+        return dk.split_data(start, [None, 2, 3][seed // 3 % 3], axis)
+    return random_split(np.random.default_rng(seed), start)
+
+
+@pytest.fixture(params=["small", "large", "unfused"])
+def group(request, monkeypatch):
+    if request.param != "small":
+        monkeypatch.setattr(sizes, "LARGE", 0)
+    with dk.init(fuse=request.param != "unfused", timeout=30, set_default=False):
+        yield request.param_index
+
+
+def test_random_programs_give_numpys_arrays(group, mesh):
+    for seed in seeds(group, 25):
+        start, axis = start_for(seed)
+        theirs, ours = [start.copy()], [placed(seed, start, axis)]
+        try:
+            for number, step in enumerate(program(seed, start)):
+                step(np, theirs), step(dk, ours)
+                if mesh.rank == number % 3:
+                    ours[0].local()  # ranks then differ in what is finished
+            for x, expected in zip(ours, theirs, strict=True):
+                assert_same(x, expected)
+        except BaseException as error:
+            error.add_note(f"seed {seed}")
+            raise
+
+
+def test_random_programs_give_pytorchs_gradients(group):
+    torch = pytest.importorskip("torch")
+
+    def gradient(xp, leaf, steps):
+        every = [leaf * 1]
+        for step in steps:
+            step(xp, every)
+        sum((x * x * (1 + number)).sum() for number, x in enumerate(every)).backward()
+        return leaf.grad
+
+    for seed in seeds(group, 15):
+        start, axis = start_for(seed)
+        steps = program(seed, start, is_torch=True)
+        expected = gradient(torch, torch.tensor(start, requires_grad=True), steps).numpy()
+        found = gradient(dk, placed(seed, start, axis).requires_grad_(), steps)
+        np.testing.assert_allclose(found.numpy(), expected, 1e-12, 1e-9, err_msg=f"seed {seed}")
+
+
+VIEWS = {
+    "T": lambda xp, x: x.T,
+    "mT": lambda xp, x: x.mT,
+    "view": lambda xp, x: x.view(-1) if xp is dk else x.reshape(-1),
+    "Fortran": lambda xp, x: x.T.reshape(-1, order="F"),
+    "transpose": lambda xp, x: np.transpose(x),
+    "rot90": lambda xp, x: xp.rot90(x),
+    "flipud": lambda xp, x: np.flipud(x),
+    "rollaxis": lambda xp, x: xp.rollaxis(x, 1),
+    "hsplit": lambda xp, x: xp.hsplit(x, 3)[1],
+    "vsplit": lambda xp, x: xp.vsplit(x, [2, 5])[1],
+    "atleast_3d": lambda xp, x: xp.atleast_3d(x),
+    "real": lambda xp, x: x.real,
+    "asarray": lambda xp, x: xp.asarray(x),
+    "astype": lambda xp, x: x.astype(float, copy=False),
+    "contiguous": lambda xp, x: xp.ascontiguousarray(x[2:]),
+    "trim_zeros": lambda xp, x: xp.trim_zeros(x.ravel()),
+    "element": lambda xp, x: x[5, 1, ...],
+    "row": lambda xp, x: next(iter(x)),
+    "tensor index": lambda xp, x: x[xp.asarray(2) :],
+    # NumPy copies for these.
+    "copy": lambda xp, x: x.copy(),
+    "flatten": lambda xp, x: x.flatten(),
+    "ravel with gaps": lambda xp, x: x[:, 0].ravel(),
+    "reshape of T": lambda xp, x: x.T.reshape(-1),
+    "not contiguous": lambda xp, x: xp.ascontiguousarray(x.T),
+    "take": lambda xp, x: x.take(1, axis=0),
+    "points": lambda xp, x: x[[1, 2]],
+    "array": lambda xp, x: xp.array(x),
+    "roll": lambda xp, x: xp.roll(x, 0, 0),
+    "concatenate": lambda xp, x: xp.concatenate([x]),
+    "tile": lambda xp, x: xp.tile(x, 1),
+    "copy.copy": lambda xp, x: copy.copy(x),
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_result_is_a_view_where_numpys_is(name):
+    def run(xp, x):
+        y = VIEWS[name](xp, x)
+        y += 100
+        x *= 2
+        return x, y
+
+    for x in layouts(A):
+        for found, expected in zip(run(dk, x), run(np, A.copy())):
+            assert_same(found, expected)
+
+
+def test_a_named_slice_follows_a_time_loop():
+    def run(g):
+        north, south, inner = g[:-2], g[2:], g[1:-1]
+        for _ in range(4):
+            inner[...] = (north + south) / 2
+            for row in g:
+                row += 1
+        return g
+
+    for x in layouts(A**2):
+        assert_same(run(x), run(A**2))
+
+
+def test_parts_of_complex_numbers():
+    z = A + 1j * A[::-1]
+    for x in layouts(z):
+        expected, real = z.copy(), x.real
+        for each in (x, expected):
+            each.imag[2:, 0] = np.inf
+            each.real += 1
+        assert_same(x, expected)
+        assert_same(real, expected.real)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda xp, x: xp.broadcast_to(x, (2, 8, 3)),
+        lambda xp, x: xp.lib.stride_tricks.sliding_window_view(x, 3, 0)[1:],
+        lambda xp, x: xp.diagonal(x, -2),
+        lambda xp, x: x.imag,
+    ],
+)
+def test_read_only_views_follow_their_base(make):
+    for x in layouts(A):
+        view = make(dk, x)
+        x[3:] = -1
+        with pytest.raises(ValueError, match="read-only"):
+            view += 1
+        with pytest.raises(ValueError, match="read-only"):
+            view[0] = 1
+        assert_same(view, make(np, x.numpy()))
+
+
+def test_detach_shares_values_and_not_gradients():
+    for x in layouts(A):
+        w = x.requires_grad_()
+        plain = w.detach()
+        plain[1:] *= 2
+        head = plain[:2].requires_grad_()
+        with dk.no_grad():
+            w[0] -= 1
+        (head * w[:2]).sum().backward()
+        expected = np.concatenate([A[:1] - 1, 2 * A[1:]])
+        assert_same(plain, expected)
+        assert_same(head.grad, expected[:2])
+        assert_same(w.grad, np.concatenate([expected[:2], 0 * A[2:]]))
+
+
+def test_writes_that_the_tape_would_miss_are_refused():
+    w = dk.split_data(A).requires_grad_()
+    with pytest.raises(RuntimeError, match="view of one"):
+        w[1:] += 1
+    y = w * 1
+    with dk.no_grad():
+        part = y[1:]
+    with pytest.raises(RuntimeError, match="made under no_grad"):
+        part += 1
+
+
+def test_a_view_of_a_weight_follows_its_training():
+    w = dk.split_data(A).requires_grad_()
+    tail, expected = w[5:], A.copy()
+    for _ in range(3):
+        (tail**2).sum().backward()
+        with dk.no_grad():
+            w -= 0.25 * w.grad
+        w.grad = None
+        expected[5:] /= 2
+    assert_close(w, expected)
+
+
+def test_ranks_that_read_views_in_another_order_replay_in_one(mesh):
+    w = dk.split_data(A).requires_grad_()
+    y = w * 1
+    first, second = y[1:], y[:-1]
+    y *= 2
+    if mesh.rank == 0:
+        second.local()
+    (first * second).sum().backward()
+    expected = np.zeros_like(A)
+    expected[1:] += 4 * A[:-1]
+    expected[:-1] += 4 * A[1:]
+    assert_same(w.grad, expected)
+
+
+@pytest.mark.parametrize("split", [None, 0])
+def test_views_leave_a_write_in_place(split):
+    x = dk.zeros((300, 500), split=split)
+    views, pointer = [x[1:], x.T, x[0], x.reshape(-1)], x.data_ptr()
+    x += 1
+    views[0][3] = 5
+    views[1][2] += 1
+    views[2][:] = x[1]
+    views[3][[7, 70_000]] = 9
+    x[1, 2] = x[2, 3] * 2
+    assert x.data_ptr() == pointer
+
+
+def test_rebinding_a_shape_leaves_other_views_alone():
+    x = dk.split_data(A)
+    row = x[1]
+    x.view_(4, 6)
+    x += 1
+    assert_same(row, A[1] + 1)
+    x.unfold_(0, 2)
+    x += 1
+    assert_same(row, A[1] + 1)
+
+
+def test_a_changed_view_is_not_read_for_its_shape(mesh):
+    x = dk.split_data(A)
+    row = x[7]
+    x += 1
+    if mesh.rank == 0:
+        assert (row.shape, row.dtype, row.split, len(row)) == ((3,), float, None, 3)
+    assert_same(row, A[7] + 1)
+
+
+def test_scalars_do_not_change():
+    u, t, times = dk.ones(4, split=0), 0.0, []
+    for _ in range(4):
+        t += 0.5 / abs(u).max()
+        times.append(t)
+    assert [float(each) for each in times] == [0.5, 1, 1.5, 2]
+    element = u[1]
+    element += 5
+    u[2] += 1
+    assert_same(u, np.array([1.0, 1, 2, 1]))
+    for write in (lambda s: s.__setitem__(..., 0), lambda s: dk.add(s, 1, out=s)):
+        with pytest.raises(TypeError, match=r"scalar.*dk\.array"):
+            write(u.sum())
+
+
+def test_scalars_hash_by_value():
+    ids = dk.split_data(np.array([7, 0, 7]))
+    assert [{0: 1.5, 7: 2.5}.get(k) for k in np.unique(ids)] == [1.5, 2.5]
+    assert len({ids[0], ids[2], ids.max(), 7}) == 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: dk.zeros(()),
+        lambda: dk.tensor(0.0),
+        lambda: dk.array(dk.zeros(3).sum()),
+        lambda: dk.zeros_like(dk.zeros(3).sum()),
+        lambda: dk.zeros(()).copy(),
+        lambda: dk.zeros(1).reshape(()),
+        lambda: dk.zeros(3).sum().requires_grad_(),
+    ],
+)
+def test_a_tensor_made_without_axes_can_change(make):
+    x = alias = make()
+    with dk.no_grad():
+        x += 1
+    assert x is alias
+    assert x.item() == 1
