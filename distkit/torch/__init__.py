@@ -1,7 +1,8 @@
 """Training PyTorch models to the same bits on any number of ranks. Importing it imports PyTorch."""
 
 from distkit.torch.datasets import batches
+from distkit.torch.gathering import gather
 from distkit.torch.parallel import DataParallel
 from distkit.training.shards import PerShard
 
-__all__ = ["DataParallel", "PerShard", "batches"]
+__all__ = ["DataParallel", "PerShard", "batches", "gather"]

@@ -1,54 +1,101 @@
-"""`DataParallel`: one backward pass per shard, and the gradients summed in the fixed order."""
+"""`DataParallel`: the module that users hold."""
 
-import math
-from collections.abc import Callable
-from functools import partial
+import inspect
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
-from torch.autograd.function import BackwardCFunction
 
 from distkit.core.devices.foreign import imported, to_torch
-from distkit.core.errors import warn
-from distkit.core.mesh import Mesh, get_mesh
+from distkit.core.mesh import get_mesh
+from distkit.core.nests import Path, map_leaves, spelled
 from distkit.core.profiling.recorder import timed
 from distkit.engine.storage.sharded import Slot
-from distkit.engine.toolkit.calls import note
-from distkit.torch.seeding import SHARD, borrowed_generators
-from distkit.torch.terms import Buffers, Gradients, Name
+from distkit.engine.toolkit.calls import inside_shard
+from distkit.torch import forward, lean
+from distkit.torch.buffers import RULES
+from distkit.torch.calls import Calls
+from distkit.torch.gathering import gather
+from distkit.torch.inputs import Inputs
+from distkit.torch.passes import Model, Pass, pin_threads
 from distkit.training.collectives import broadcast
-from distkit.training.shards import Arguments, within_shard
-from distkit.training.totals import Terms, Totals
 
-_OP = "DataParallel.backward"
-_LOSS = Name("loss")
+_COLLECT = "DataParallel.collect"
+# The wrapper has the model's own tables, so that names in it are the model's, also when nested.
+_TABLES = (
+    "_parameters",
+    "_buffers",
+    "_modules",
+    "_non_persistent_buffers_set",
+    "_load_state_dict_post_hooks",
+)
 
 
-class DataParallel:
-    """Computes a PyTorch model's gradients on all ranks. Making one is collective.
+class DataParallel(torch.nn.Module):
+    """A PyTorch model that runs on all ranks, and gives what it would give on one process.
 
-    It gives every rank the parameters and buffers of rank 0. The model is not wrapped: call it,
-    save it and optimize it as on one process. If `num_shards` is pinned, PyTorch is set to one
-    thread, since the rounding of the model and of the optimizer depends on their number.
+    Making one is collective, and gives every rank the parameters and buffers of rank 0. Its
+    `state_dict`, parameters and attributes are the model's own, and `module` is the model. If
+    `num_shards` is pinned, PyTorch is set to one thread, since rounding depends on their number.
+
+    Args:
+        batch_norm: "whole" takes the whole batch's statistics. "per_shard" takes each shard's, so
+            that `backward` holds one shard's activations at a time.
+        batch_axis: along which plain tensors are cut; or a dict of axes by argument, 0 for others.
+        unsplit: the names or positions of the arguments that every shard gets whole.
+        buffer_rules: by a buffer's name, how to combine what the shards make of it: "sum" of their
+            changes, "mean", "min", "max", "same", or "cache" to leave it alone.
     """
 
-    def __init__(self, model: torch.nn.Module) -> None:
-        if not isinstance(model, torch.nn.Module):
-            raise TypeError(f"DataParallel takes a torch.nn.Module, not {type(model).__name__}")
-        self.model, mesh = model, get_mesh()
-        _pin_threads(mesh)
-        tensors = dict(model.named_parameters()) | dict(model.named_buffers())
-        dense = {name: x.detach() for name, x in tensors.items() if not x.is_sparse}
-        arrays = {name: imported(x, mesh.devices[0]) for name, x in dense.items()}
-        broadcast(arrays, mesh=mesh)
-        for name, x in dense.items():
-            if x.device.type not in ("cpu", mesh.devices[0].kind):  # its array is a copy
-                x.copy_(to_torch(arrays[name], x.device))
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        *,
+        batch_norm: str = "whole",
+        batch_axis: int | Mapping[str | int, int] = 0,
+        unsplit: Iterable[str | int] = (),
+        buffer_rules: Mapping[str, str] | None = None,
+    ) -> None:
+        if not isinstance(model, torch.nn.Module) or isinstance(model, DataParallel):
+            raise TypeError(
+                f"DataParallel takes a plain torch.nn.Module, not {type(model).__name__}"
+            )
+        if batch_norm not in ("whole", "per_shard"):
+            raise ValueError(
+                f"DataParallel: batch_norm must be 'whole' or 'per_shard', not {batch_norm!r}"
+            )
+        vars(self)["module"], was_training = model, model.training
+        super().__init__()
+        model.training = was_training
+        vars(self).update({name: getattr(model, name) for name in _TABLES})
+        self._model = Model(model, batch_norm == "whole", _checked_rules(model, buffer_rules or {}))
+        self._axes = _Axes(model, batch_axis, unsplit)
+        _take_rank_0s(model)
+
+    @timed
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The model's outputs for the whole batch, on every rank and with gradients.
+
+        Tensors among the arguments are split ones, or plain ones that every rank has.
+        """
+        if inside_shard.get():
+            return self.module(*args, **kwargs)
+        inputs = Inputs(forward.OP, (args, kwargs), self._axes.of, self._axes.name)
+        if not inputs.layout:
+            raise TypeError(f"{forward.OP}: no argument is a tensor that can be cut into shards")
+        if not sum(inputs.layout.spans.counts):
+            args, kwargs = gather((args, kwargs))
+            return self.module(*args, **kwargs)
+        return forward.Forward(self._model, inputs, self._axes.usual).run()
 
     @timed
     def backward(
-        self, loss_fn: Callable[..., Any], *batch: Any, reduction: str = "mean"
-    ) -> torch.Tensor:
+        self,
+        loss_fn: Callable[..., Any],
+        *batch: Any,
+        reduction: str = "mean",
+        has_aux: bool = False,
+    ) -> Any:
         """Add the whole batch's gradient to each `.grad`, and return the whole batch's loss.
 
         `loss_fn` gets each non-empty shard of `batch` as PyTorch tensors on the model's device,
@@ -56,114 +103,156 @@ class DataParallel:
         the gradients and buffers are as before. A call is one draw from distkit's generator.
 
         Args:
-            reduction: "mean" weights the shards' losses by their lengths; "sum" adds them.
+            reduction: whether the loss is a "mean" or a "sum" over samples. Any other is refused.
+            has_aux: `loss_fn` returns the loss and extras: numbers or tensors, nested in any way.
+                The result is then the loss and the sum of the extras over the shards.
         """
-        arguments = Arguments(_OP, batch)
-        mesh = arguments.mesh
-        note(mesh, _OP, batch=arguments.tensors, reduction=reduction, generator=mesh.generator)
+        inputs = Inputs(lean.OP, batch, lambda _: None, _in_batch, reduction=reduction)
         if reduction not in ("mean", "sum"):
-            raise ValueError(f"{_OP}: reduction must be 'mean' or 'sum', not {reduction!r}")
-        if not arguments.layout:
-            raise TypeError(
-                f"{_OP}: nothing in the batch is split; take it from dk.batches or "
-                "dk.torch.batches, or pass it through dk.split_data"
-            )
-        arguments.refuse_gradients()
-        arguments.align()
-        _pin_threads(mesh)
-        return _Step(self.model, loss_fn, arguments, reduction == "mean").run()
+            raise ValueError(f"{lean.OP}: reduction must be 'mean' or 'sum', not {reduction!r}")
+        _require_split(inputs)
+        return lean.Step(self._model, loss_fn, inputs, reduction == "mean", has_aux).run()
+
+    @timed
+    def collect(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> list[Any]:
+        """The results of `fn` for each shard that has rows, in order and on every rank.
+
+        The arguments are cut as for a call of the model, and each shard has its own random
+        numbers. A result is anything that can be pickled, and has no gradient.
+        """
+        axes = self._axes.for_function(fn)
+        inputs = Inputs(_COLLECT, (args, kwargs), axes.of, axes.name)
+        _require_split(inputs)
+        job = Pass(_COLLECT, self._model, inputs.mesh, inputs.layout)
+        job.compare_weights()
+        inputs.compare()
+
+        def work(slot: Slot, calls: Calls) -> Any:
+            device = job.device_of(slot)
+            own_args, own_kwargs = inputs.filled(inputs.of_shard(slot, device), device)
+            with torch.no_grad(), calls:
+                result = fn(*own_args, **own_kwargs)
+            return _on("cpu", result)
+
+        results = job.run(work, forward.next_draw(job))
+        job.commit()
+        if job.has_drawn:
+            job.mesh.generator._next_draw()
+        return [_on(job.device, result) for result in results.values()]
+
+    def __getattr__(self, name: str) -> Any:
+        if "module" not in vars(self) or name.startswith("__"):
+            return super().__getattr__(name)
+        return getattr(self.module, name)
+
+    def __repr__(self) -> str:
+        return f"DataParallel({self.module!r})"
+
+    def train(self, mode: bool = True) -> "DataParallel":
+        self.module.train(mode)
+        return self
+
+    def apply(self, fn: Callable[..., None]) -> "DataParallel":
+        self.module.apply(fn)
+        return self
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module.state_dict(*args, **kwargs)
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module.load_state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self.module._load_from_state_dict(*args, **kwargs)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> "DataParallel":
+        self.module._apply(*args, **kwargs)
+        return self
+
+    @property
+    def training(self) -> bool:
+        return bool(self.module.training)
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        self.module.training = mode
 
 
-def _pin_threads(mesh: Mesh) -> None:
-    if mesh.is_pinned and torch.get_num_threads() > 1:
-        torch.set_num_threads(1)
+class _Axes:
+    """The batch axis of each argument, which may be given by its name or by its position."""
 
-
-class _Step:
-    """One call of `backward`."""
-
-    def __init__(
-        self, model: torch.nn.Module, loss_fn: Callable[..., Any], batch: Arguments, is_mean: bool
-    ) -> None:
-        self.loss_fn, self.batch, self.is_mean = loss_fn, batch, is_mean
-        self.mesh, self.counts = batch.mesh, batch.layout.spans.counts
-        self.rows, self.draw = sum(self.counts), self.mesh.generator._next_draw()
-        first = next(model.parameters(), torch.empty(0))
-        self.device = first.device
-        self.loss_dtype = torch.promote_types(first.dtype.to_real(), torch.float32)
-        self.buffers = Buffers(model, self.mesh.devices[0], self.rows)
-        self.gradients = Gradients(model, self.mesh.devices[0])
-
-    def run(self) -> torch.Tensor:
-        summing = Totals(_OP, self.mesh, len(self.counts), lambda name: name.combine)
+    def __init__(self, fn: Any, batch_axis: Any, unsplit: Iterable[str | int]) -> None:
+        self._given = batch_axis, ([unsplit] if isinstance(unsplit, str | int) else list(unsplit))
+        self.usual = 0 if isinstance(batch_axis, Mapping) else batch_axis
+        self._special = dict(batch_axis) if isinstance(batch_axis, Mapping) else {}
+        if not all(type(x) is int and x >= 0 for x in (self.usual, *self._special.values())):
+            raise ValueError(f"DataParallel: batch_axis must count from 0, but is {batch_axis!r}")
+        self._special |= dict.fromkeys(self._given[1])
         try:
-            with borrowed_generators(self.device) as seed:
-                totals = summing.run(partial(self._terms, seed), in_turn=True)
-        except BaseException:
-            self.buffers.restore()
-            raise
-        finally:
-            self.gradients.restore()
-        self.gradients.add(totals)
-        self.buffers.update(totals)
-        loss = totals.get(_LOSS, math.nan if self.is_mean else 0.0)
-        return torch.tensor(loss, dtype=self.loss_dtype, device=self.device)
+            found = list(inspect.signature(getattr(fn, "forward", fn)).parameters.values())
+        except ValueError:  # a function in C
+            found = []
+        self._names = [p.name for p in found if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
-    def _terms(self, seed: Callable[..., None], slot: Slot, left: Terms) -> Terms:
-        rows = self.counts[slot.index]
-        if not rows:
-            return {}
-        weight = rows / self.rows if self.is_mean else 1.0
-        # Copies, so that `loss_fn` may write to them, and their alignment is the same everywhere.
-        shard = self.batch.of_shard(slot, lambda array: to_torch(array, self.device, copy=True))
-        seed(SHARD, *self.draw, slot.index)
-        with within_shard(_OP, slot), torch.enable_grad():
-            loss = _checked(self.loss_fn(*shard))
-            if loss.requires_grad:
-                self._backward(loss, weight, left)
-        return {_LOSS: loss.item() * weight} | self.gradients.take() | self.buffers.take(rows)
+    def for_function(self, fn: Callable[..., Any]) -> "_Axes":
+        batch_axis, unsplit = self._given
+        return _Axes(fn, batch_axis, unsplit)
 
-    def _backward(self, loss: torch.Tensor, weight: float, left: Terms) -> None:
-        nodes = _graph(loss)
-        self._warn_of_strangers(nodes)
-        # A function written in Python may run a pass of its own, as reentrant checkpointing does.
-        # A gradient then comes in parts, and adding each early would change the order of the sum.
-        may_repeat = any(isinstance(node, BackwardCFunction) for node in nodes)
-        early = self.gradients.added_early({} if may_repeat else left)
-        with early, torch.autocast(self.device.type, enabled=False):
-            # A weight that was rounded to a half-precision loss would bias the mean.
-            (loss.to(self.loss_dtype) * weight).backward()
+    def _aliases(self, key: Any) -> tuple[Any, ...]:
+        """The name of an argument, if it has one, and its position."""
+        if isinstance(key, int):
+            return *self._names[key : key + 1], key
+        return (key, self._names.index(key)) if key in self._names else (key,)
 
-    def _warn_of_strangers(self, nodes: set[Any]) -> None:
-        own = set(map(id, self.gradients.trained.values()))
-        for node in nodes:
-            leaf = getattr(node, "variable", None)
-            if isinstance(leaf, torch.nn.Parameter) and id(leaf) not in own:
-                warn(
-                    f"{_OP}: the loss uses a parameter of shape {tuple(leaf.shape)} that is not "
-                    "the model's, so its gradient covers only this rank's shards. Freeze it, or "
-                    "give DataParallel all the modules in a torch.nn.ModuleList."
-                )
-                return
+    def of(self, path: Path) -> int | None:
+        # A name may also be a key of a dict among the arguments.
+        keys = *self._aliases(path[1]), *(key for key in path[2:] if isinstance(key, str))
+        return next((self._special[key] for key in keys if key in self._special), self.usual)
+
+    def name(self, path: Path) -> str:
+        return spelled(f"the argument {self._aliases(path[1])[0]}", path[2:])
 
 
-def _graph(loss: torch.Tensor) -> set[Any]:
-    nodes, pending = set(), [loss.grad_fn]
-    while pending:
-        if (node := pending.pop()) is not None and node not in nodes:
-            nodes.add(node)
-            pending += [parent for parent, _ in node.next_functions]
-    return nodes
+def _in_batch(path: Path) -> str:
+    return spelled("batch", path)
 
 
-def _checked(loss: Any) -> torch.Tensor:
-    if isinstance(loss, int | float):
-        return torch.tensor(loss, dtype=torch.float64)
-    if not isinstance(loss, torch.Tensor):
-        raise TypeError(f"{_OP}: loss_fn must return a tensor, not {type(loss).__name__}")
-    if loss.numel() != 1 or loss.is_complex():
-        raise ValueError(
-            f"{_OP}: loss_fn must return one real number, not {loss.dtype} of shape "
-            f"{tuple(loss.shape)}; take its mean, or its sum with reduction='sum'"
+def _require_split(inputs: Inputs) -> None:
+    if not inputs.layout:
+        raise TypeError(
+            f"{inputs.op}: nothing in the batch is split; take it from dk.batches or "
+            "dk.torch.batches, or pass it through dk.split_data"
         )
-    return loss
+
+
+def _on(device: Any, nest: Any) -> Any:
+    def move(_: Path, x: Any) -> Any:
+        return x.detach().to(device, copy=True) if isinstance(x, torch.Tensor) else x
+
+    return map_leaves(move, nest, sequences=True)
+
+
+def _checked_rules(model: torch.nn.Module, rules: Mapping[str, str]) -> dict[str, str]:
+    names = {
+        f"{at}.{key}".lstrip(".") for at, m in model.named_modules() for key in dict(m._buffers)
+    }
+    for name, rule in rules.items():
+        if name not in names:
+            raise ValueError(f"DataParallel: buffer_rules names {name!r}, which is no buffer")
+        if rule not in RULES:
+            raise ValueError(f"DataParallel: a rule is one of {', '.join(RULES)}, not {rule!r}")
+    return dict(rules)
+
+
+def _take_rank_0s(model: torch.nn.Module) -> None:
+    mesh = get_mesh()
+    pin_threads(mesh)
+    tensors = dict(model.named_parameters()) | dict(model.named_buffers())
+    if lazy := [name for name, x in tensors.items() if torch.nn.parameter.is_lazy(x)]:
+        raise ValueError(f"DataParallel: {lazy[0]} has no shape yet. Call the model once first.")
+    dense = {name: x.detach() for name, x in tensors.items() if not x.is_sparse}
+    arrays = {name: imported(x, mesh.devices[0]) for name, x in dense.items()}
+    broadcast(arrays, mesh=mesh)
+    for name, x in dense.items():
+        if x.device.type not in ("cpu", mesh.devices[0].kind):  # its array is a copy
+            x.copy_(to_torch(arrays[name], x.device))

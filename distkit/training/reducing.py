@@ -15,8 +15,8 @@ from distkit.core.devices.foreign import (
     exported,
     imported,
     library_of,
-    torch_is_recording,
     torch_single_threaded,
+    tracked_by_torch,
     weakly_typed,
 )
 from distkit.core.layout.layouts import replicated
@@ -83,8 +83,8 @@ def reduce_shards(fn: Callable[..., Any], *tensors: Any, op: str = "sum") -> Any
             held.enter_context(torch_single_threaded())
         if not arguments.layout:
             (slot,) = slots(mesh, replicated(()))
-            return job.rebuilt(slot.device.call(job.terms, slot, {}))
-        totals = Totals(_OP, mesh, len(job.counts), job.combine_of).run(job.terms)
+            return job.rebuilt(slot.device.call(job.terms, slot))
+        totals = Totals(_OP, mesh, len(job.counts), _COMBINE[op]).run(job.terms)
     job.share_containers()
     return job.rebuilt(totals)
 
@@ -102,15 +102,11 @@ class _Job:
         self.counts = arguments.layout.spans.counts if arguments.layout else (1,)
         self.is_single_threaded = self.mesh.is_pinned or len(self.mesh.devices) > 1
         self.containers: Any = None
-        self.torch_is_recording = torch_is_recording()  # here, and not on a device's thread
-
-    def combine_of(self, name: Any) -> str:
-        return _COMBINE[self.op]
 
     def _runs(self, shard: int) -> bool:
         return bool(self.counts[shard]) or (shard == 0 and not any(self.counts))
 
-    def terms(self, slot: Slot, _: Terms) -> Terms:
+    def terms(self, slot: Slot) -> Terms:
         if not self._runs(slot.index):
             return {}
         given = self.arguments.of_shard(slot, lambda array: read_only(slot.device.put(array)))
@@ -144,7 +140,7 @@ class _Job:
                 f"{_OP}: {name} is of type {type(leaf).__name__}; fn must return numbers and "
                 "arrays, alone or in dicts, lists, tuples and dataclasses"
             )
-        if library == "torch" and leaf.requires_grad and self.torch_is_recording:
+        if tracked_by_torch(leaf):
             raise RuntimeError(
                 f"{_OP}: {name} needs a gradient, which its total would not have. Return its "
                 "detach(), use torch.no_grad(), or train with dk.torch.DataParallel."

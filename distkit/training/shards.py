@@ -20,7 +20,7 @@ from distkit.engine.toolkit.recording import needs_grad
 class PerShard:
     """A part of a batch that is no one array, such as text, or rows padded shard by shard.
 
-    `reduce_shards` and `DataParallel.backward` take it like a split tensor.
+    `reduce_shards` and `DataParallel` take it like a split tensor.
 
     Attributes:
         counts: the number of samples in each shard.
@@ -82,17 +82,23 @@ class Arguments:
 
     def of_shard(self, slot: Slot, convert: Callable[[Array], Any]) -> Any:
         """The arguments for one shard, with each array of numbers put through `convert`."""
+        return map_leaves(lambda path, _: self.part(path, slot, convert), self.values, True)
+
+    def part(self, path: Path, slot: Slot, convert: Callable[[Array], Any]) -> Any:
+        """What `of_shard` has at `path`."""
 
         def plain(path: Path, value: Any) -> Any:
             return convert(value) if is_array(value) and value.dtype.kind not in "OSUmM" else value
 
-        def pick(path: Path, _: Any) -> Any:
-            value = self._leaves[path]
-            if type(value) is PerShard:
-                return map_leaves(plain, value.local_shards[slot.position], sequences=True)
-            return plain(path, value._data.block(slot) if type(value) is Tensor else value)
+        value = self._leaves[path]
+        if type(value) is PerShard:
+            return map_leaves(plain, value.local_shards[slot.position], sequences=True)
+        return plain(path, value._data.block(slot) if type(value) is Tensor else value)
 
-        return map_leaves(pick, self.values, sequences=True)
+    def axis_of(self, path: Path) -> int | None:
+        """The axis along which the tensor at `path` is cut; None for anything else."""
+        value = self._leaves[path]
+        return value.split if type(value) is Tensor else None
 
 
 @contextlib.contextmanager

@@ -19,26 +19,24 @@ from distkit.ops.elementwise.functions import extremes
 # What one shard contributes, by name: Python numbers, and C-ordered arrays that may be overwritten.
 # A name that a shard lacks counts as nothing.
 Terms = dict[Any, Any]
-# Makes a shard's terms. It is also shown those that they will be added to next, if it runs after
-# them. It may add a term there itself, and leave it out of its result.
-TermsOf = Callable[[Slot, Terms], Terms]
+TermsOf = Callable[[Slot], Terms]
 _Form = tuple[tuple[int, ...], np.dtype] | None  # an array's shape and dtype; None for a number
 
 
 class Totals:
-    """Combines the terms of `count` shards, each name with the ufunc that `combine_of` names."""
+    """Combines the terms of `count` shards with the ufunc that `combine` names."""
 
-    def __init__(self, op: str, mesh: Mesh, count: int, combine_of: Callable[[Any], str]) -> None:
-        self.op, self.mesh, self.count, self.combine_of = op, mesh, count, combine_of
+    def __init__(self, op: str, mesh: Mesh, count: int, combine: str) -> None:
+        self.op, self.mesh, self.count, self.combine = op, mesh, count, combine
         self.slots, self.device = slots(mesh, ragged(count)), mesh.devices[0]
         self._held: dict[Subtree, Terms] = {}
 
-    def run(self, terms_of: TermsOf, in_turn: bool = False) -> Terms:
+    def run(self, terms_of: TermsOf) -> Terms:
         """The totals, with arrays on the mesh's first device. An error is raised on every rank.
 
-        Devices work side by side, each on arrays of its own. With `in_turn` the first does it all.
+        Devices work side by side, each on arrays of its own.
         """
-        offers = self.mesh.transport.together(lambda: self._fold_all(terms_of, in_turn))
+        offers = self.mesh.transport.together(lambda: self._fold_all(terms_of))
         forms: dict[Any, _Form] = {}
         numbers: dict[Subtree, Terms] = {}
         for own_forms, own_numbers in offers:
@@ -47,13 +45,13 @@ class Totals:
         totals = evaluate((0, self.count), numbers, lambda a, b: self._merged(self.device, a, b))
         return totals | self._settle({name: form for name, form in forms.items() if form})
 
-    def _fold_all(self, terms_of: TermsOf, in_turn: bool) -> tuple[Any, Any]:
+    def _fold_all(self, terms_of: TermsOf) -> tuple[Any, Any]:
         """Combine what this rank can. Returns the forms, and the numbers, which travel whole."""
         tasks: list[tuple[Device, tuple[Any, ...]]] = []
-        for device, own in groupby(self.slots, lambda s: self.device if in_turn else s.device):
+        for device, own in groupby(self.slots, lambda slot: slot.device):
             shards = [slot.index for slot in own]
             trees = subtrees((0, self.count), range(shards[0], shards[-1] + 1))
-            tasks += [(device, (tree, device, terms_of, {})) for tree in trees]
+            tasks += [(device, (tree, device, terms_of)) for tree in trees]
         results = self.device.run(self._fold, tasks, True)
         self._held = {task[1][0]: terms for task, terms in zip(tasks, results)}
         forms: dict[Any, _Form] = {}
@@ -64,12 +62,12 @@ class Totals:
             for tree, terms in self._held.items()
         }
 
-    def _fold(self, tree: Subtree, device: Device, terms_of: TermsOf, left: Terms) -> Terms:
+    def _fold(self, tree: Subtree, device: Device, terms_of: TermsOf) -> Terms:
         if tree[1] - tree[0] == 1:
-            return terms_of(self.slots[tree[0] - self.slots[0].index], left)
+            return terms_of(self.slots[tree[0] - self.slots[0].index])
         first, second = halves(tree)
-        left = self._fold(first, device, terms_of, {})
-        return self._merged(device, left, self._fold(second, device, terms_of, left))
+        left = self._fold(first, device, terms_of)
+        return self._merged(device, left, self._fold(second, device, terms_of))
 
     def _merged(self, device: Device, left: Terms, right: Terms) -> Terms:
         # As between ranks: which sums one device makes depends on the mesh.
@@ -80,9 +78,9 @@ class Totals:
                     continue
                 self._require_same(name, _form(left[name]), _form(term))
                 if is_array(term):
-                    getattr(device.xp, self.combine_of(name))(left[name], term, out=left[name])
+                    getattr(device.xp, self.combine)(left[name], term, out=left[name])
                 else:
-                    left[name] = _combined(self.combine_of(name), left[name], term)
+                    left[name] = _combined(self.combine, left[name], term)
         return left
 
     def _gather_forms(self, forms: dict[Any, _Form], more: dict[Any, _Form]) -> None:
@@ -100,16 +98,16 @@ class Totals:
     def _settle(self, forms: dict[Any, Any]) -> Terms:
         names = list(forms)
         totals: Terms = {}
-        kinds = [(dtype, self.combine_of(name)) for name, (_, dtype) in forms.items()]
+        kinds = [dtype for _, dtype in forms.values()]
         sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in forms.values()]
         for members in buckets(kinds, sizes):
             bucket = {names[member]: forms[names[member]][0] for member in members}
-            flat = self._settle_bucket(bucket, *kinds[members[0]])
+            flat = self._settle_bucket(bucket, kinds[members[0]])
             totals.update(zip(bucket, unpacked(flat, list(bucket.values()))))
         return totals
 
-    def _settle_bucket(self, shapes: dict[Any, Any], dtype: np.dtype, combine: str) -> Array:
-        mesh, device, neutral = self.mesh, self.device, _neutral(combine, dtype)
+    def _settle_bucket(self, shapes: dict[Any, Any], dtype: np.dtype) -> Array:
+        mesh, device, neutral = self.mesh, self.device, _neutral(self.combine, dtype)
 
         def take(terms: Terms, name: Any) -> Array:
             if name in terms:
@@ -126,7 +124,7 @@ class Totals:
         except Exception as error:
             mesh.transport.fail(error)
             raise
-        reduction = OrderedReduction(mesh, mesh.placement, self.count, combine, device)
+        reduction = OrderedReduction(mesh, mesh.placement, self.count, self.combine, device)
         reduction.run(flats, out, (), list(self._held))
         return out
 

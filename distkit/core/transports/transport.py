@@ -57,6 +57,18 @@ class Transport:
         """Send and fill arrays of any strides. Every rank calls it, after a `check`."""
         meanwhile()
 
+    def post(self, sends: Messages, receives: Messages, tag: int) -> Callable[[], bool]:
+        """Begin to send and fill contiguous host arrays. Returns a test of whether they are done.
+
+        The data moves while that test or a check polls. `tag`, above 0, keeps these messages apart
+        from others that are under way. All must be done before the next `transfer`.
+        """
+        return lambda: True
+
+    def wait(self, done: Callable[[], Any]) -> None:
+        """Poll `done`, which tests posted messages, until it is true."""
+        done()
+
     def all_gather(self, flat: Array, counts: Sequence[int]) -> None:
         """Complete `flat`, of which each rank has filled its run of `counts`. Follows a `check`."""
 
@@ -80,7 +92,8 @@ class MpiTransport(Transport):
     def __init__(self, control: Control, timeout: float, checks: bool) -> None:
         super().__init__(control.user_comm)
         self.control = control
-        self.carrier: Any = HostCarrier(control.mpi, control.data_comm)
+        self._host = HostCarrier(control.mpi, control.data_comm)
+        self.carrier: Any = self._host
         self.rank, self.size = control.comm.rank, control.comm.size
         self.members = control.members
         self.journal = control.journal if checks else None
@@ -112,6 +125,14 @@ class MpiTransport(Transport):
         for arrays in sends.values():
             self._count(sum(map(_nbytes, arrays)))
         self._carry(self.carrier.transfer, sends, receives, self._wait, meanwhile)
+
+    def post(self, sends: Messages, receives: Messages, tag: int) -> Callable[[], bool]:
+        for arrays in sends.values():
+            self._count(sum(map(_nbytes, arrays)))
+        return self._carry(self._host.post, sends, receives, tag)
+
+    def wait(self, done: Callable[[], Any]) -> None:
+        self._carry(self._wait, done)
 
     def all_gather(self, flat: Array, counts: Sequence[int]) -> None:
         if self._carry(self.carrier.all_gather, flat, counts, self._wait):

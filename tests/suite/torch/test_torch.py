@@ -72,7 +72,8 @@ def test_gradients_and_buffers_follow_the_tree():
         twins.append(twin := copy.deepcopy(model) if len(x) else None)
         if twin:
             (F.cross_entropy(twin(x), y) * (len(x) / 13)).backward()
-    dk.torch.DataParallel(model).backward(lambda x, y: F.cross_entropy(model(x), y), *split(X, Y))
+    parallel = dk.torch.DataParallel(model, batch_norm="per_shard")
+    parallel.backward(lambda x, y: F.cross_entropy(model(x), y), *split(X, Y))
     for i, grad in enumerate(grads(model)):
         assert torch.equal(grad, tree_sum([twin and grads(twin)[i] for twin in twins]))
     terms = [twin and twin[1].running_var * (n / 13) for twin, n in zip(twins, COUNTS)]
@@ -93,7 +94,7 @@ def test_large_gradients_follow_the_tree(form):
     def loss(x):
         x = x.to(weight.dtype).requires_grad_()
         if form == "sparse":
-            return (F.embedding(torch.arange(len(x)), weight, sparse=True) * x).sum()
+            return (F.embedding(x[:, 0].abs().long(), weight, sparse=True) * x).sum()
         for _ in range(2):
             x = checkpoint(model, x, use_reentrant=True) if form == "reentrant" else model(x)
         return x.square().sum()
@@ -113,9 +114,11 @@ def test_parameters_that_some_shards_use_or_none():
     twin = copy.deepcopy(model)
 
     def loss(model, x):
-        return (model[:2](x) ** 3).sum() if len(x) == 5 else x.sum()
+        return (model[:2](x) ** 3).sum() if len(x) else x.sum()
 
-    dk.torch.DataParallel(model).backward(lambda x: loss(model, x), *split(X), reduction="sum")
+    parallel, rows = dk.torch.DataParallel(model, batch_norm="per_shard"), np.arange(13)
+    chosen = split(X, (rows >= 6) & (rows < 11))
+    parallel.backward(lambda x, used: loss(model, x[used]), *chosen, reduction="sum")
     loss(twin, torch.tensor(X[6:11])).backward()
     torch.testing.assert_close(grads(model), grads(twin))
     assert model[2].weight.grad is None
@@ -184,20 +187,13 @@ def test_an_error_reaches_every_rank_and_changes_nothing():
     parallel.backward(lambda x: model(x).square().mean(), *split(X))
     before = copy.deepcopy((model.state_dict(), grads(model)))
     with pytest.raises(ZeroDivisionError, match=r"DataParallel\.backward, for shard 3"):
-        parallel.backward(lambda x: model(x).mean() * (1 / (len(x) - 5)), *split(X))
+        parallel.backward(lambda x, i: model(x).mean() * (1 / (7 not in i)), *split(X, range(13)))
     with pytest.raises(ValueError, match="one real number"):
         parallel.backward(model, *split(X))
     with pytest.raises(TypeError, match="nothing in the batch is split"):
         parallel.backward(model, torch.tensor(X))
     assert parallel.backward(model, *split(X[:0], counts=[0, 0])).isnan()
     torch.testing.assert_close((model.state_dict(), grads(model)), before, rtol=0, atol=0)
-
-
-def test_a_parameter_outside_the_model_is_reported(mesh):
-    model, outside = made(linear), nn.Parameter(torch.ones(1))
-    with pytest.warns(UserWarning, match="not the model's"):
-        x = dk.split_data(X, mesh.num_devices)  # only ranks with a shard can see it
-        dk.torch.DataParallel(model).backward(lambda x: model(x).sum() * outside, x)
 
 
 def test_reduce_shards_returns_torchs_tensors():

@@ -17,6 +17,7 @@ Wait = Callable[[Callable[[], Any]], Any]
 # 2**31 elements a message is met by the same cut.
 CHUNK_BYTES = 1 << 20
 COLLECTIVE_BYTES = (1 << 31) - 1
+_POSTED_BYTES = 1 << 30
 _DIRECT_LANES = 256  # chunks under way to or from one rank, when none needs a buffer
 _STAGED_LANES = 3
 _KEPT_BUFFERS = 16
@@ -44,6 +45,7 @@ class HostCarrier:
     def __init__(self, mpi: Any, comm: Any) -> None:
         self.mpi, self.comm = mpi, comm
         self._buffers: list[Array] = []
+        self._posted: list[list[Any]] = []
 
     def transfer(
         self, sends: Messages, receives: Messages, wait: Wait, meanwhile: Callable[[], Any]
@@ -59,6 +61,20 @@ class HostCarrier:
         while any(requests):
             for index in wait(lambda: self.mpi.Request.Testsome(requests)):
                 requests[index] = next(lanes[index], null)
+
+    def post(self, sends: Messages, receives: Messages, tag: int) -> Callable[[], bool]:
+        """Begin to send and fill contiguous arrays. Returns a test of whether they are done."""
+        requests = [
+            begin((chunk, self.mpi.BYTE), peer, tag)
+            for begin, messages in ((self.comm.Irecv, receives), (self.comm.Isend, sends))
+            for peer, arrays in messages.items()
+            for array in arrays
+            for chunk in chunks(array, _POSTED_BYTES)
+            if chunk.size
+        ]
+        # The requests hold their arrays, which must outlive a caller that is interrupted.
+        self._posted = [*filter(any, self._posted), requests]
+        return functools.partial(self.mpi.Request.Testall, requests)
 
     def all_gather(self, flat: Array, counts: Sequence[int], wait: Wait) -> bool:
         """Complete `flat` from every rank's run of `counts` elements; False if MPI cannot."""

@@ -1,0 +1,134 @@
+"""Sums gradients over the ranks while the backward pass goes on.
+
+Each bucket is a reduce-scatter and then an all-gather, under tags of its own. So a rank sends a
+bucket as soon as its shards have filled it, in any order, and waits for nobody until the end.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+
+from distkit.core.devices.cpu import HOST
+from distkit.core.devices.foreign import imported, to_torch
+from distkit.core.layout.placement import part_start
+from distkit.core.layout.tree import evaluate, subtrees
+from distkit.core.mesh import Mesh
+from distkit.engine.storage.buckets import buckets
+from distkit.engine.storage.ordered import OrderedReduction
+from distkit.engine.storage.summing import unify_nans
+from distkit.torch.sums import Sums, summed_as, writable
+
+
+class Courier:
+    """Carries the `sums` of `count` shards, which are gradients of the tensors `like`."""
+
+    def __init__(
+        self, mesh: Mesh, count: int, sums: Sums, like: Mapping[str, torch.Tensor]
+    ) -> None:
+        self.mesh, self.count, self.sums, self.like = mesh, count, sums, like
+        names = list(reversed(like))  # roughly the order of a backward pass
+        kinds = [(summed_as(like[name].dtype), like[name].device.type) for name in names]
+        groups = buckets(kinds, [like[name].nbytes for name in names])
+        self._buckets = [[names[member] for member in members] for members in groups]
+        self._trees = [
+            subtrees((0, count), mesh.placement.shards_of(rank, count))
+            for rank in range(mesh.num_ranks)
+        ]
+        self._bucket_of = {name: i for i, own in enumerate(self._buckets) for name in own}
+        self._touched: set[int] = set()
+        self._totals: dict[int, torch.Tensor] = {}
+        self._under_way: dict[int, Iterator[None]] = {}
+        # NCCL has no tags, so between GPUs the buckets go at the end, in one order.
+        self._is_early = mesh.num_ranks > 1 and mesh.devices[0].kind == "cpu"
+
+    def touch(self, name: str) -> None:
+        """Note, on any thread, that a shard has given its gradient."""
+        self._touched.add(self._bucket_of[name])
+
+    def poll(self) -> bool:
+        """Send what is complete, and move on what is under way. Returns whether all has arrived."""
+        while self._is_early and self._touched:
+            number = self._touched.pop()
+            is_new = number not in self._totals
+            if is_new and all(map(self.sums.is_complete, self._buckets[number])):
+                self._start(number)
+        for number, steps in list(self._under_way.items()):
+            if next(steps, True):
+                del self._under_way[number]
+        return not self._under_way
+
+    def finish(self, used: Collection[str]) -> dict[str, torch.Tensor]:
+        """Collective: the totals of the names that some shard has `used`.
+
+        It also follows an error, with no names, since messages that were sent must be received.
+        """
+        self._is_early = False
+        begun = self.mesh.transport.share(set(self._totals))
+        wanted = {self._bucket_of[name] for name in used}.union(*begun)
+        for number in sorted(wanted - set(self._totals)):
+            self._start(number)
+        self.mesh.transport.wait(self.poll)
+        totals = {}
+        for number in wanted:
+            names = self._buckets[number]
+            parts = self._totals.pop(number).split([self.like[name].numel() for name in names])
+            for name, part in zip(names, parts):
+                # A copy is aligned as PyTorch's kernels expect, and frees the bucket.
+                totals[name] = (part.clone() if len(names) > 1 else part).view(
+                    self.like[name].shape
+                )
+        return {name: totals[name] for name in used}
+
+    def _start(self, number: int) -> None:
+        names, device = self._buckets[number], self.mesh.devices[0]
+        flats = [self._packed(names, top) for top in self.sums.tops] or [self._packed(names, None)]
+        if device.kind == "cpu":
+            flats = [flat.cpu() for flat in flats]
+            self._totals[number] = flats[0]
+            self._under_way[number] = self._steps(2 * number + 1, list(map(imported, flats)))
+            return
+        arrays = [device.put(imported(flat, device)) for flat in flats]
+        reduction = OrderedReduction(self.mesh, self.mesh.placement, self.count, "add", device)
+        reduction.run(arrays, arrays[0], (), self.sums.tops)
+        self._totals[number] = to_torch(arrays[0], self.like[names[0]].device)
+
+    def _packed(self, names: list[str], top: Any) -> torch.Tensor:
+        parts = []
+        for name in names:
+            like, term = self.like[name], self.sums.take(name, top)
+            if term is None:
+                # -0.0 changes no bit of another value, where 0.0 would change -0.0.
+                term = like.new_zeros(like.shape, dtype=summed_as(like.dtype)).neg_()
+            parts.append(writable(term).to(like.device).view(-1))
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+    def _steps(self, tag: int, flats: list[np.ndarray]) -> Iterator[None]:
+        """Leaves the total in the first of `flats`. Yields while it waits."""
+        transport, rank, size, out = self.mesh.transport, self.mesh.rank, len(self._trees), flats[0]
+        edges = [part_start(out.size, size, r) for r in range(size + 1)]
+        shares = [slice(*pair) for pair in pairwise(edges)]
+        mine, others = out[shares[rank]], [r for r in range(size) if r != rank]
+        own = dict(zip(self._trees[rank], flats))
+        known = {tree: np.empty_like(mine) for r in others for tree in self._trees[r]}
+        done = transport.post(
+            {r: [flat[shares[r]] for flat in own.values()] for r in others},
+            {r: [known[tree] for tree in self._trees[r]] for r in others},
+            tag,
+        )
+        while not done():
+            yield
+        known |= {tree: flat[shares[rank]] for tree, flat in own.items()}
+        with np.errstate(all="ignore"):
+            total = evaluate((0, self.count), known, np.add, out=mine)
+        if not np.may_share_memory(total, mine):
+            mine[...] = total
+        del known, total
+        unify_nans(HOST, mine)
+        done = transport.post(
+            {r: [mine] for r in others}, {r: [out[shares[r]]] for r in others}, tag + 1
+        )
+        while not done():
+            yield

@@ -1,0 +1,108 @@
+"""Gives each shard its own stream of the global generators, though shards run on several threads.
+
+A shard holds the generators whenever it runs Python, which may draw at any time. It lets go while
+it waits, and during work that is known not to draw.
+"""
+
+import contextlib
+import random
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from distkit.torch.seeding import SHARD, borrowed_generators
+
+
+class _State(NamedTuple):
+    torch: list[Any]
+    numpy: Any
+    python: Any
+
+
+class Streams:
+    """A context, after which the generators are as before. `devices` has each shard's device."""
+
+    def __init__(self, draw: tuple[int, ...], devices: Mapping[int, torch.device]) -> None:
+        self._draw, self._devices = draw, devices
+        self._lock = threading.Lock()
+        self._holder: int | None = None
+        self._loaded: int | None = None  # the shard whose state the generators have
+        self._saved: dict[int, _State] = {}
+        self._borrowed = contextlib.ExitStack()
+
+    def __enter__(self) -> "Streams":
+        self._seed = {
+            device: self._borrowed.enter_context(borrowed_generators(device))
+            for device in set(self._devices.values())
+        }
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._borrowed.close()
+
+    @contextlib.contextmanager
+    def of_shard(self, shard: int) -> Iterator[None]:
+        self._take(shard)
+        try:
+            yield
+        finally:
+            self._loaded = None
+            self._let_go()
+
+    @contextlib.contextmanager
+    def aside(self, shard: int) -> Iterator[None]:
+        """A block in which `shard` draws nothing, so that others may run."""
+        if self._holder != shard:
+            yield
+            return
+        self._let_go()
+        try:
+            yield
+        finally:
+            self._take(shard)
+
+    def mark(self, shard: int) -> Any:
+        """A value that changes when `shard`, which is running, draws."""
+        state = self._state(shard)
+        return [x.numpy().tobytes() for x in state.torch], _comparable(state.numpy), state.python
+
+    def _take(self, shard: int) -> None:
+        self._lock.acquire()
+        self._holder = shard
+        if self._loaded == shard:
+            return
+        if self._loaded is not None:
+            self._saved[self._loaded] = self._state(self._loaded)
+        self._loaded = shard
+        if shard in self._saved:
+            self._load(shard, self._saved.pop(shard))
+        else:
+            self._seed[self._devices[shard]](SHARD, *self._draw, shard)
+
+    def _let_go(self) -> None:
+        self._holder = None
+        self._lock.release()
+
+    def _generators(self, shard: int) -> list[Any]:
+        device = self._devices[shard]
+        on_gpu = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
+        return [torch.default_generator, *on_gpu]
+
+    def _state(self, shard: int) -> _State:
+        states = [generator.get_state() for generator in self._generators(shard)]
+        return _State(states, np.random.get_state(), random.getstate())
+
+    def _load(self, shard: int, state: _State) -> None:
+        for generator, own in zip(self._generators(shard), state.torch):
+            generator.set_state(own)
+        # NumPy reads the key an element at a time, which is ten times as quick from a list.
+        kind, key, *rest = state.numpy
+        np.random.set_state((kind, key.tolist(), *rest))
+        random.setstate(state.python)
+
+
+def _comparable(state: Any) -> Any:
+    return state[1].tobytes(), *state[2:]
