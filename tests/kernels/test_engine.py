@@ -1,5 +1,6 @@
 """The CPU engine against NumPy: every ufunc's bits, and sums in every arrangement of axes."""
 
+import functools
 import itertools
 import math
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import distkit as dk
-from distkit.engine.fusion import cpu, sizes
+from distkit.engine.fusion import cpu, sizes, steps
 from distkit.engine.fusion.scheduler import is_pending
 from distkit.engine.kernels import _random
 
@@ -94,6 +95,43 @@ def test_arithmetic_at_every_length(path, dtype):
     for length in (*range(1, 36), 63, 64, 65, 127, 129, 511, 513, 1500):
         a, b = values(rng, dtype, (2, length))
         assert_same_bits(program(dk, dk.tensor(a), dk.tensor(b)), program(np, a, b), length)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_rows_of_every_length_are_read_and_written_where_they_lie(path, dtype):
+    def program(xp, u, column):
+        sides = u[2:, 1:-1] + u[:-2, 1:-1]
+        u[1:-1, 1:-1] = sides * column - (u[1:-1, 2:] - u[1:-1, :-2]) * sides
+        u[:, 1:] += column[:1]
+        return xp.where(u[1:-1, 1:] > column, u[2:, :-1] * 2, column) + u[:-2, 1:]
+
+    rng = np.random.default_rng(4)
+    for length in (*range(3, 40, 3), 58, 59, 64, 67, 122, 123, 128, 131, 182, 243, 258, 515, 1100):
+        a, column = values(rng, dtype, (21, length)), values(rng, dtype, (19, 1))
+        x = dk.tensor(a)
+        assert_same_bits(program(dk, x, dk.tensor(column)), program(np, a, column), length)
+        assert_same_bits(x, a, length)
+
+
+def test_long_programs_share_scratch_memory_safely(path):
+    rng = np.random.default_rng(5)
+    ufuncs = [np.add, np.subtract, np.multiply] * 3 + [np.maximum, np.divide]
+    for length in (5, 70, 190, 1500) * 8:
+        arrays = [values(rng, dtype, (7, length + 1)) for dtype in rng.choice(["f4", "f8"], 3)]
+        pairs = [(dk.tensor(a)[:, 1:], a[:, 1:]) for a in arrays]
+        for _ in range(40):
+            ufunc, other = ufuncs[rng.integers(len(ufuncs))], pairs[rng.integers(len(pairs))]
+            pairs.append(tuple(map(ufunc, *[pairs[-1], other][:: rng.choice([1, -1])])))
+        assert_same_bits(*pairs[-1], length)
+
+
+def test_it_is_said_once_that_numpys_loops_are_out_of_reach(monkeypatch):
+    monkeypatch.setattr(steps, "_numpy_loop", lambda *_: (0, None))
+    monkeypatch.setattr(steps, "_has_loops", functools.cache(steps._has_loops.__wrapped__))
+    kinds = (np.dtype("f4"),) * 2
+    with pytest.warns(UserWarning, match="cannot fuse") as heard:
+        found = [steps.ufunc_step.__wrapped__(f, kinds, False) for f in (np.add, np.hypot)]
+    assert found == [None, None] and len(heard) == 1
 
 
 def test_casts_choices_and_bounds(path):

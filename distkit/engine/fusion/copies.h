@@ -32,7 +32,11 @@ typedef struct { uint64_t halves[2]; } pair;
         EACH_ROW(T, *(T *)(t + c * to.column) = *(const T *)(f + c * from.column))
 
 INLINE void copy_tile(strided to, strided from, i64 rows, i64 columns, i64 size) {
-    BY_SIZE(size, COPY)
+    if (to.column == size && from.column == size && columns * size > 64)
+        for (i64 r = 0; r < rows; r++)
+            memcpy(to.start + r * to.row, from.start + r * from.row, columns * size);
+    else
+        BY_SIZE(size, COPY)
 }
 
 #define CHOSEN(T, x, y)                                \

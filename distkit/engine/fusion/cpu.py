@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,10 +14,10 @@ from distkit.engine.fusion.steps import CASTS, Program, Step, input_dtypes
 from distkit.engine.kernels import cpu_kernel
 
 # The codes of program.h. After each binary one comes its form with the operands swapped.
-_LOAD, _STORE, _CALL, _CAST, _SELECT = 0, 1, 13, 14, 15
+_LOAD, _STORE, _CALL, _CAST, _SELECT = 0, 1, 14, 15, 16
 _IN_REGISTERS = {
     **{"add": 2, "subtract": 4, "multiply": 6, "divide": 8},
-    **{"square": 10, "negative": 11, "absolute": 12},
+    **{"square": 10, "negative": 11, "absolute": 12, "sqrt": 13},
 }
 
 
@@ -28,9 +29,9 @@ class _Instruction(NamedTuple):
     out: int = 0
     detail: int = 0
 
-    def words(self) -> list[int]:
-        operands = [*self.operands, 0, 0, 0][:3]
-        return [self.code, ord(self.kind), len(self.operands), *operands, self.out, self.detail]
+    def words(self, places: dict[int, int]) -> list[int]:
+        operands, out = [*map(places.__getitem__, self.operands), 0, 0, 0][:3], places[self.out]
+        return [self.code, ord(self.kind), len(self.operands), *operands, out, self.detail]
 
 
 def run(
@@ -43,7 +44,7 @@ def run(
     is_along: bool,
 ) -> list[int] | None:
     """See _engine.pyi. If there were errors, the result has each step's, and then the sum's."""
-    code, owners = _encoded(program, inputs[0].itemsize)
+    code, owners = _encoded(program, inputs[0].itemsize, not summed)
     raised = _engine.run(cpu_kernel(), code, inputs, out, shape, watched, summed, is_along)
     if not raised:
         return None
@@ -54,16 +55,57 @@ def run(
 
 
 @functools.lru_cache(maxsize=1024)
-def _encoded(program: Program, first_size: int) -> tuple[bytes, list[int]]:
+def _encoded(program: Program, first_size: int, fills: bool) -> tuple[bytes, list[int]]:
     """The program's bytes, and the step that each instruction belongs to."""
     sizes = [dtype.itemsize for dtype in input_dtypes(program)] or [first_size]
     inputs = len(sizes)
     sizes += [step.dtype.itemsize for step, *_ in program]
     steps = [(step, [~n if n < 0 else inputs + n for n in numbers]) for step, *numbers in program]
     found = list(_instructions(steps, inputs))
-    words = [inputs, len(sizes), len(found), len(sizes) - 1, *sizes]
-    words += [word for instruction in found for word in instruction.words()]
+    if fills and len(steps) == 1 and not steps[0][0].is_square:
+        # With nothing to fuse NumPy's loop is as quick, and it can work in place.
+        found = [_in_memory(0, *steps[0], inputs)]
+    run_ends = _run_ends(found)
+    places, kinds = _places(found, run_ends, sizes, inputs)
+    words = [inputs, len(kinds), len(found), places[len(sizes) - 1], *itertools.chain(*kinds)]
+    for at, instruction in enumerate(found):
+        words += [*instruction.words(places), run_ends[at] + 1 - at]
     return np.array(words, np.int64).tobytes(), [instruction.step for instruction in found]
+
+
+def _places(
+    found: list[_Instruction], run_ends: list[int], sizes: list[int], inputs: int
+) -> tuple[dict[int, int], list[tuple[int, bool]]]:
+    """Each value's place, and each place's `size` and `is_brief` (see program.h).
+
+    Values take turns in few places, so that a long program's tiles stay in the cache too.
+    """
+    spans: dict[int, tuple[int, int]] = {}
+    for at, each in enumerate(found):
+        for value in (*each.operands, each.out):
+            spans[value] = spans.get(value, (at, at))[0], at
+    places, kinds = {n: n for n in range(inputs)}, [(size, False) for size in sizes[:inputs]]
+    busy_until = [len(found)] * inputs
+    for value, (first, last) in spans.items():
+        if value < inputs:
+            continue
+        is_result = value == len(sizes) - 1  # whose place may be the output itself
+        is_brief = not is_result and first < last <= run_ends[first]
+        kind = sizes[value], is_brief
+        free = (n for n, own in enumerate(kinds) if own == kind and busy_until[n] < first)
+        places[value] = place = len(kinds) if is_result else next(free, len(kinds))
+        kinds[place : place + 1] = [kind]
+        busy_until[place : place + 1] = [last if is_brief else run_ends[last]]
+    return places, kinds
+
+
+def _run_ends(found: list[_Instruction]) -> list[int]:
+    """For each instruction, the last of those that share the registers with it."""
+    run_ends: list[int] = []
+    for _, run in itertools.groupby(found, lambda x: x.kind if x.code < _CALL else x.step):
+        length = len(list(run))
+        run_ends += [len(run_ends) + length - 1] * length
+    return run_ends
 
 
 def _register_code(step: Step) -> int | None:

@@ -30,8 +30,8 @@ static void run_on(cpu_path path, job *j) {
 /* The bits of Python's side stand for these, in turn. */
 static const int ERRORS[] = {FE_DIVBYZERO, FE_OVERFLOW, FE_UNDERFLOW, FE_INVALID};
 
-/* What cpu.py puts before the instructions, and then the size of each value's elements. */
-typedef struct { i64 inputs, values, length, result, sizes[]; } header;
+/* What cpu.py puts before the instructions, and then each value's `size` and `is_brief`. */
+typedef struct { i64 inputs, values, length, result, kinds[][2]; } header;
 
 /* List the axes, after one of length 1 that stands in where a tile needs no more. */
 static int read_axes(job *j, const Py_buffer *arrays, PyObject *shape, uint64_t summed,
@@ -60,20 +60,23 @@ static int is_in_place(const job *j) {
     return 0;
 }
 
+static i64 room_of(const job *j, i64 k) {
+    const value *v = &j->values[k];
+    return v->is_brief ? STRIP : (k < j->inputs ? v->kept : 1) * room_for(v->size);
+}
+
 /* Decide where each value's tiles lie. Returns the memory that they need, for `free`. */
 static char *place_values(job *j, i64 count) {
     i64 bytes = 0, sources = 0;
     /* In `x += y`, a tile of `x` must stay as it is until the program has ended. */
-    j->writes_directly = !j->is_sum && j->result >= j->inputs && !is_in_place(j) &&
+    j->writes_directly = !j->is_sum && j->result >= j->inputs && (j->is_lone || !is_in_place(j)) &&
                          is_even(j, j->inputs, j->out_size);
-    if (j->writes_directly) j->values[j->result].ahead = distance_ahead(j, j->inputs);
     for (i64 k = 0; k < count; k++) {
         value *v = &j->values[k];
         v->step = k < j->inputs && is_uniform(j, k) ? 0 : v->size;
         if (k < j->inputs && !is_even(j, k, v->step))
             v->kept = uses(j, k) > 1 ? turns(&j->summed) : 1;
-        if (k < j->inputs && !v->kept && v->step) v->ahead = distance_ahead(j, k);
-        bytes += (k < j->inputs ? v->kept : 1) * room_for(v->size), sources += v->kept;
+        bytes += room_of(j, k), sources += v->kept;
     }
     char *memory = malloc(sources * sizeof(struct source) + bytes + 64);
     if (!memory) return NULL;
@@ -82,39 +85,56 @@ static char *place_values(job *j, i64 count) {
     for (i64 k = 0; k < count; k++) {
         value *v = &j->values[k];
         v->now = v->scratch = next, v->sources = source;
-        next += (k < j->inputs ? v->kept : 1) * room_for(v->size), source += v->kept;
+        next += room_of(j, k), source += v->kept;
     }
     return memory;
 }
 
-static void bind(job *j) {
-    for (i64 i = j->length - 1; i >= 0; i--) {
+/* The array in which value `k` lies, or -1 if it lies in scratch memory. */
+static i64 home(const job *j, i64 k) {
+    if (k < j->inputs) return j->values[k].kept ? -1 : k;
+    return k == j->result && j->writes_directly ? j->inputs : -1;
+}
+
+/* Fit the instructions to the tiles. */
+static void bind(job *j, i64 count, int is_large) {
+    for (i64 k = 0; k < count; k++) {
+        value *v = &j->values[k];
+        i64 array = home(j, k);
+        v->row = array >= 0 ? j->rows->strides[array] : v->is_brief ? 0 : j->columns->pace * v->size;
+        v->ahead = is_large && array >= 0 && v->step ? distance_ahead(j, array) : 0;
+    }
+    for (i64 i = 0; i < j->length; i++) {
         const instruction *in = &j->program[i];
         if (in->code >= CALL) continue;
         value *v = &j->values[in->operands[0]];
-        int goes_on = i + 1 < j->length && in[1].code < CALL && in[1].type == in->type;
-        int code = in->code + (in->count && !v->step ? UNIFORM : 0);
-        int run = goes_on ? j->bounds[i + 1].run + 1 : 1;
-        j->bounds[i] = (bound){&v->now, v->step ? -1 : 0, 0, code, run};
-    }
-    /* An array's first use fetches its next tile. */
-    for (i64 i = 0; i < j->length; i++) {
-        value *v = &j->values[j->program[i].operands[0]];
-        if (j->program[i].code < CALL && j->program[i].count)
-            j->bounds[i].ahead = v->ahead, v->ahead = 0;
+        bound *b = &j->bounds[i];
+        b->operand = &v->now, b->row = v->row, b->mask = v->step && !v->is_brief ? -1 : 0;
+        b->code = in->code + (in->count && !v->step ? UNIFORM : 0);
+        /* An array's first use fetches what comes later. */
+        if (in->count) b->ahead = v->ahead, v->ahead = 0;
     }
 }
 
 /* Reading the flags is slow. A job that can be repeated reads them once, and is if any is set. */
-static void run_watched(cpu_path path, job *j) {
-    int watched = j->watched, can_wait = !is_in_place(j);
-    for (i64 i = 0; i < j->length; i++) can_wait &= j->program[i].code != CALL;
+static void run_watched(cpu_path path, job *j, i64 count, int is_large) {
+    int watched = j->watched, can_wait = !is_in_place(j), needs_tiles = j->is_sum;
+    for (i64 i = 0; i < j->length; i += j->program[i].run) can_wait &= j->program[i].code != CALL;
+    for (i64 k = 0; k < count; k++) needs_tiles |= home(j, k) < 0 && !j->values[k].is_brief;
     take_errors(watched);
     if (can_wait) {
+        axis *rows = j->rows;
+        i64 down = rows->pace, across = j->columns->pace;
+        if (!needs_tiles) widen_tile(j);
+        bind(j, count, is_large);
         j->watched = 0;
         run_on(path, j);
         if (!take_errors(j->watched = watched)) return;
+        /* Small tiles again, so that few are checked. */
+        j->rows->pace = 1, j->rows = rows, rows->pace = down, j->columns->pace = across;
     }
+    if (j->is_lone && !needs_tiles) widen_tile(j);
+    bind(j, count, is_large);
     run_on(path, j);
     j->raised[j->length] |= take_errors(watched);
 }
@@ -133,11 +153,13 @@ static PyObject *errors_of(const job *j) {
 
 static PyObject *run_job(cpu_path path, job *j, const header *head, const Py_buffer *arrays,
                          PyObject *shape, uint64_t summed, i64 *strides) {
-    int fits = read_axes(j, arrays, shape, summed, strides);
-    for (i64 k = 0; k < head->values; k++) j->values[k].size = head->sizes[k];
+    int fits = read_axes(j, arrays, shape, summed, strides), is_large = 0;
+    for (i64 k = 0; k < head->values; k++)
+        j->values[k] = (value){.size = head->kinds[k][0], .is_brief = head->kinds[k][1]};
     for (i64 k = 0; k <= j->inputs; k++) {
         j->places[k] = arrays[k].buf;
-        i64 size = head->sizes[k < j->inputs ? k : j->result];
+        i64 size = j->values[k < j->inputs ? k : j->result].size;
+        is_large |= arrays[k].len > CACHED;
         fits &= arrays[k].itemsize == size || (k == j->inputs && j->is_sum && arrays[k].itemsize == 8);
     }
     if (!fits) return PyErr_Format(PyExc_ValueError, "the arrays do not fit the chain's program");
@@ -145,9 +167,8 @@ static PyObject *run_job(cpu_path path, job *j, const header *head, const Py_buf
     choose_tile(j);
     char *memory = place_values(j, head->values);
     if (!memory) return PyErr_NoMemory();
-    bind(j);
     Py_BEGIN_ALLOW_THREADS
-    run_watched(path, j);
+    run_watched(path, j, head->values, is_large);
     Py_END_ALLOW_THREADS
     free(memory);
     return errors_of(j);
@@ -166,27 +187,27 @@ static PyObject *py_run(PyObject *module, PyObject *args) {
     i64 count = head->inputs + 1, ndim = PyTuple_Size(shape), taken = 0;
     if (PyList_Size(inputs) != head->inputs || ndim > MAX_AXES - 2)
         return PyErr_Format(PyExc_ValueError, "the arrays do not fit the chain's program");
-    job j = {.program = (const instruction *)&head->sizes[head->values], .length = head->length,
+    job j = {.program = (const instruction *)&head->kinds[head->values], .length = head->length,
              .inputs = head->inputs, .result = head->result, .is_sum = summed != 0,
              .is_along = is_along};
+    for (i64 i = 0; i < j.length; i += j.program[i].run) j.in_memory += j.program[i].code >= CALL;
+    j.is_lone = j.length == 1 && j.program->code == CALL && !j.is_sum;
     for (int bit = 0; bit < 4; bit++) j.watched |= watched >> bit & 1 ? ERRORS[bit] : 0;
-    Py_buffer *arrays = calloc(count, sizeof *arrays);
-    i64 *strides = calloc((ndim + 1) * count, sizeof *strides);
-    j.places = calloc(count, sizeof *j.places), j.values = calloc(head->values, sizeof *j.values);
-    j.bounds = calloc(j.length + 1, sizeof *j.bounds), j.raised = calloc(j.length + 1, sizeof(int));
-    if (arrays && strides && j.places && j.values && j.bounds && j.raised) {
-        for (; taken < count; taken++) {
-            int is_out = taken == j.inputs;
-            PyObject *array = is_out ? out : PyList_GetItem(inputs, taken);
-            if (PyObject_GetBuffer(array, &arrays[taken], is_out ? PyBUF_STRIDED : PyBUF_STRIDED_RO))
-                break;
-        }
-        if (taken == count) result = run_job(path, &j, head, arrays, shape, summed, strides);
-    } else {
-        PyErr_NoMemory();
+    Py_buffer *arrays = calloc(1, count * (sizeof *arrays + sizeof *j.places + (ndim + 1) * 8) +
+                                      head->values * sizeof *j.values +
+                                      (j.length + 1) * (sizeof *j.bounds + sizeof *j.raised));
+    if (!arrays) return PyErr_NoMemory();
+    i64 *strides = (i64 *)(arrays + count);
+    j.places = (char **)(strides + (ndim + 1) * count), j.values = (value *)(j.places + count);
+    j.bounds = (bound *)(j.values + head->values), j.raised = (int *)(j.bounds + j.length + 1);
+    for (; taken < count; taken++) {
+        int is_out = taken == j.inputs;
+        PyObject *array = is_out ? out : PyList_GetItem(inputs, taken);
+        if (PyObject_GetBuffer(array, &arrays[taken], is_out ? PyBUF_STRIDED : PyBUF_STRIDED_RO)) break;
     }
+    if (taken == count) result = run_job(path, &j, head, arrays, shape, summed, strides);
     while (taken) PyBuffer_Release(&arrays[--taken]);
-    free(arrays), free(strides), free(j.places), free(j.values), free(j.bounds), free(j.raised);
+    free(arrays);
     return result;
 }
 

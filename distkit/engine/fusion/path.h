@@ -38,53 +38,62 @@ TARGET static char *ON_PATH(evaluate)(job *j, i64 turn);
 #undef SUFFIX
 #undef TYPED
 
-/* An instruction that goes from memory to memory. */
-TARGET APART void ON_PATH(step)(job *j, const instruction *in, i64 count) {
-    value *v = j->values, *first = &v[in->operands[0]], *out = &v[in->out];
+/* An instruction that goes from memory to memory. `v` has its operands, and then its result. */
+TARGET APART void ON_PATH(step_on_stretch)(const instruction *in, const value *v, i64 count) {
+    const value *out = &v[in->count];
     if (in->code == SELECT) {
-        select_tile(out->now, first, &v[in->operands[1]], &v[in->operands[2]], count);
+        select_tile(out->now, &v[0], &v[1], &v[2], count);
     } else if (in->code == CAST) {
-        cast_tile(out->now, in->type, first->now, in->detail, first->step ? count : 1);
+        cast_tile(out->now, in->type, v->now, in->detail, v->step ? count : 1);
         strided rest = {out->now + out->size, 0, out->size}, one = {out->now, 0, 0};
-        if (!first->step) ON_PATH(copy)(rest, one, 1, count - 1, out->size);
+        if (!v->step) ON_PATH(copy)(rest, one, 1, count - 1, out->size);
     } else {
         const numpy_loop *numpy = (const numpy_loop *)in->detail;
         char *data[4];
         Py_ssize_t steps[4], length = count;
-        for (i64 k = 0; k <= in->count; k++) {
-            const value *each = k < in->count ? &v[in->operands[k]] : out;
-            data[k] = each->now, steps[k] = each->step;
-        }
+        for (i64 k = 0; k <= in->count; k++) data[k] = v[k].now, steps[k] = v[k].step;
         numpy->loop(numpy->context, data, &length, steps, numpy->extra);
-        if (numpy->has_no_errors && j->watched) take_errors(j->watched);
     }
 }
 
+/* Returns the errors so far, because some of NumPy's loops clear the flags. */
+TARGET APART int ON_PATH(step)(job *j, const instruction *in, i64 rows, i64 columns) {
+    value v[4];
+    int errors = 0, joins = 1, watched = in->code == CALL ? j->watched : 0;
+    for (i64 k = 0; k <= in->count; k++) {
+        v[k] = j->values[k < in->count ? in->operands[k] : in->out];
+        joins &= v[k].row == columns * v[k].step;
+    }
+    if (watched) errors = take_errors(watched);
+    for (i64 row = 0; row < (joins ? 1 : rows); row++) {
+        ON_PATH(step_on_stretch)(in, v, joins ? rows * columns : columns);
+        for (i64 k = 0; k <= in->count; k++) v[k].now += v[k].row;
+    }
+    if (watched && ((const numpy_loop *)in->detail)->has_no_errors) take_errors(watched);
+    return errors;
+}
+
 /* Run the program on the tile, and return the errors seen. `raised` gets each instruction's. */
-TARGET INLINE int ON_PATH(execute)(job *j, i64 count, int *raised) {
+TARGET INLINE int ON_PATH(execute)(job *j, i64 rows, i64 columns, int *raised) {
     int errors = 0;
-    for (i64 i = 0; i < j->length;) {
+    for (i64 i = 0; i < j->length; i += j->program[i].run) {
         const instruction *in = &j->program[i];
-        if (in->code < CALL) {
-            int *own = raised ? raised + i : NULL;
-            if (in->type == 'f') ON_PATH(arithmetic_float)(&j->bounds[i], count, own);
-            else ON_PATH(arithmetic_double)(&j->bounds[i], count, own);
-            i += j->bounds[i].run;
-            continue;
+        const bound *run = &j->bounds[i];
+        if (in->code >= CALL) {
+            errors |= ON_PATH(step)(j, in, rows, columns);
+            if (raised) raised[i] |= take_errors(FE_ALL_EXCEPT);
+        } else {
+            (in->type == 'f' ? ON_PATH(arithmetic_float) : ON_PATH(arithmetic_double))(
+                run, run + in->run, rows, columns, raised ? raised + i : NULL);
         }
-        /* Some of NumPy's loops clear the flags. */
-        if (j->watched && in->code == CALL) errors |= take_errors(j->watched);
-        ON_PATH(step)(j, in, count);
-        if (raised) raised[i] |= take_errors(FE_ALL_EXCEPT);
-        i++;
     }
     return j->watched ? errors | take_errors(j->watched) : 0;
 }
 
 /* Errors are rare, so only a tile that has some is run again to see whose they are. */
-TARGET APART void ON_PATH(attribute)(job *j, i64 count, int errors) {
+TARGET APART void ON_PATH(attribute)(job *j, i64 rows, i64 columns, int errors) {
     feclearexcept(FE_ALL_EXCEPT);
-    ON_PATH(execute)(j, count, j->raised);
+    ON_PATH(execute)(j, rows, columns, j->raised);
     for (i64 i = 0; i < j->length; i++) errors &= ~j->raised[i];
     j->raised[j->length] |= errors;
 }
@@ -104,8 +113,10 @@ TARGET static char *ON_PATH(evaluate)(job *j, i64 turn) {
         strided to = {v->now, columns * v->size, v->size};
         ON_PATH(copy)(to, ON_PATH(in_array)(j, k), rows, columns, v->size);
     }
-    int errors = ON_PATH(execute)(j, count, NULL);
-    if (errors) ON_PATH(attribute)(j, count, errors);
+    if (!j->is_ragged) rows = 1, columns = count;
+    int errors = ON_PATH(execute)(j, rows, columns, NULL);
+    if (j->is_lone) j->raised[0] |= errors;
+    else if (errors) ON_PATH(attribute)(j, rows, columns, errors);
     return j->values[j->result].now;
 }
 

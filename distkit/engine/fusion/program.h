@@ -15,17 +15,19 @@ typedef int64_t i64;
 #define APART static __attribute__((noinline))
 
 #define MAX_AXES 66 /* NumPy's limit, and one to spare for each list of axes */
-#define TILE 512    /* elements: a program's values for one tile stay in the first-level cache */
+#define TILE 1024   /* elements: a program's values for one tile stay in the first-level cache */
+#define STRIP 1024  /* bytes: the most that an instruction holds in registers */
 
 /* The codes before CALL work on a value that stays in registers; see strips.h. In those that
  * start with R, that value is the right operand. */
-enum { LOAD, STORE, ADD, RADD, SUB, RSUB, MUL, RMUL, DIV, RDIV, SQUARE, NEGATE, ABSOLUTE,
+enum { LOAD, STORE, ADD, RADD, SUB, RSUB, MUL, RMUL, DIV, RDIV, SQUARE, NEGATE, ABSOLUTE, ROOT,
        CALL, CAST, SELECT };
-#define UNIFORM 16 /* added to a code whose operand is one number for the whole tile */
+#define UNIFORM CALL /* added to a code whose operand is one number for the whole tile */
 
 /* Operands and `out` are numbers of values. `type` and, for a cast, `detail` are NumPy's
- * characters for the result and the operand. For a call, `detail` is the address of the loop. */
-typedef struct { i64 code, type, count, operands[3], out, detail; } instruction;
+ * characters for the result and the operand. For a call, `detail` is the address of the loop.
+ * `run` counts the instructions from here on that share the registers, and is at least 1. */
+typedef struct { i64 code, type, count, operands[3], out, detail, run; } instruction;
 
 /* What NumPy's capsule "numpy_1.24_ufunc_call_info" holds. */
 typedef struct {
@@ -35,19 +37,20 @@ typedef struct {
     unsigned char needs_python, has_no_errors;
 } numpy_loop;
 
-/* An input, or a step's result. `now` is where the present tile's elements lie, `step` apart. */
+/* An input, or a place for steps' results. `now` is where the present tile's elements lie, `step`
+ * apart in rows that are `row` apart. A place that `is_brief` holds only the present strip. */
 typedef struct {
     char *now, *scratch;
-    i64 size, step;
+    i64 size, is_brief, step, row;
     i64 ahead; /* how far on in memory a later tile lies, if it is worth fetching early */
     /* Only for an input that must be gathered: the tiles that are kept, and where each is from. */
     i64 kept;
     struct source { const char *start; i64 count; } *sources;
 } value;
 
-/* An instruction on registers, ready to run. `mask` is 0 for a uniform operand, else all ones.
- * `run` counts such instructions from here on. */
-typedef struct { char **operand; i64 mask, ahead; int code, run; } bound;
+/* An instruction on registers, ready to run. `mask` is 0 if its operand stays put from strip to
+ * strip, else all ones. */
+typedef struct { char **operand; i64 row, mask; int ahead, code; } bound;
 
 /* `strides` has an entry for each input, then one for the output. A loop moves on by `pace`. */
 typedef struct { i64 length, pace, at, *strides; } axis;
@@ -58,9 +61,11 @@ typedef struct {
     bound *bounds;
     value *values;
     char **places; /* of the present tile, in each input and in the output */
-    i64 length, inputs, result, out_size;
+    i64 length, in_memory, inputs, result, out_size; /* `in_memory`: instructions from CALL on */
     loops kept, summed;
     axis *rows, *columns; /* the axes of a tile */
+    int is_ragged;        /* a tile's rows are read where they lie, and not as one stretch */
+    int is_lone;          /* one of NumPy's loops is all there is to do */
     int is_sum, is_along, writes_directly;
     int watched;  /* the floating-point errors that anyone wants to hear of */
     int *raised;  /* those of each instruction, then those of the sum */

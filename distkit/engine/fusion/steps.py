@@ -1,6 +1,7 @@
 """The steps that a chain can hold: ufuncs, casts and `where`, each for given dtypes."""
 
 import functools
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +58,29 @@ def select_step(dtype: np.dtype) -> Step:
     return Step("where", (np.dtype(bool), dtype, dtype), dtype)
 
 
+def _numpy_loop(ufunc: Any, dtypes: tuple[np.dtype, ...]) -> tuple[int, Any]:
+    """The address of the loop, or 0, and the capsule that keeps it alive."""
+    try:
+        _, capsule = ufunc._resolve_dtypes_and_context(dtypes)
+        ufunc._get_strided_loop(capsule)
+        return _engine.loop_address(capsule), capsule
+    except (AttributeError, TypeError, ValueError):
+        return 0, None
+
+
+@functools.cache
+def _has_loops() -> bool:
+    """NumPy calls the way to its loops provisional, so a release may close it."""
+    if _numpy_loop(np.add, (np.dtype(float),) * 3)[0]:
+        return True
+    warnings.warn(
+        f"distkit cannot reach the inner loops of NumPy {np.__version__}, so it cannot fuse "
+        "elementwise ops. Results are the same, but slower; upgrade distkit, or use an older NumPy",
+        stacklevel=2,
+    )
+    return False
+
+
 @functools.cache
 def ufunc_step(
     ufunc: Any, kinds: tuple[Any, ...], by_numbers: bool, by_two: bool = False
@@ -68,11 +92,9 @@ def ufunc_step(
     name = ufunc.__name__
     try:
         dtypes = ufunc.resolve_dtypes((*kinds, None))
-        _, capsule = ufunc._resolve_dtypes_and_context(dtypes)
-        ufunc._get_strided_loop(capsule)
-        loop = _engine.loop_address(capsule)
-    except (AttributeError, TypeError, ValueError):
-        return None  # NumPy calls this way to its loops provisional
+    except (TypeError, ValueError):
+        return None  # the op will say what is wrong with its operands
+    loop, capsule = _numpy_loop(ufunc, dtypes) if _has_loops() else (0, None)
     *inputs, dtype = dtypes
     codes = {each.char if each.kind in "fc" else "i" for each in dtypes}
     is_exact = codes == {"i"} or (name in _EXACT and codes.isdisjoint("FD"))
