@@ -50,7 +50,7 @@ setup(
     packages=sorted(PACKAGES),
     package_dir=FOLDERS,
     ext_modules=[
-        *map(extension, ["random", "sweep", "window"]),
+        *map(extension, ["product", "random", "sweep", "window"]),
         extension("engine", "distkit/engine/fusion"),
         extension("board", "distkit/core/transports/agreement"),
         *([LOOPBACK] if sys.platform == "linux" else []),

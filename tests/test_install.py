@@ -55,7 +55,7 @@ def install_and_run(requirement, folder):
     assert kernels.is_relative_to(venv)
     assert {".h", ".cu"} <= {path.suffix for path in kernels.iterdir()}
     built = {path.name.split(".")[0] for path in kernels.glob("*.so")}
-    assert built == {"_random", "_sweep", "_window"}
+    assert built == {"_product", "_random", "_sweep", "_window"}
 
 
 def test_a_wheel_built_from_the_sdist(tmp_path):

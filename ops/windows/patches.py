@@ -5,12 +5,10 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 
 from distkit.core.devices.base import Array, Device
-from distkit.core.layout.layouts import Shape
-from distkit.engine.kernels.sweep import PLAIN_TERMS, can_sweep, sweep_into, swept_copy
-from distkit.engine.kernels.window import Window, working_dtype
+from distkit.engine.kernels.window import Window
 from distkit.engine.storage.summing import carrier
 from distkit.ops.linalg.factors import Factor, Labels, by_matmul, shape_of
-from distkit.ops.windows.strided import PART_SIZE, recast, stretches, windows_of
+from distkit.ops.windows.strided import PART_SIZE, recast, stretches
 from distkit.ops.windows.sums import add_tile
 
 # BLAS packs its operands anew in each call, so a matrix's sides are kept at least this long.
@@ -73,10 +71,6 @@ def _ready(device: Device, x: Factor, matrices: _Matrices) -> Factor:
     )
 
 
-def _packed(device: Device, x: Array) -> Array:
-    return swept_copy(x) if can_sweep(x) else device.clone(x)
-
-
 def patch_product(device: Device, windows: Factor, other: Factor, wanted: Labels) -> Array:
     """The contraction, with the axes `wanted`."""
     lengths, dtype = windows.lengths() | other.lengths(), windows.array.dtype
@@ -93,7 +87,7 @@ def patch_product(device: Device, windows: Factor, other: Factor, wanted: Labels
     order, blank = (made, device.zeros) if addends > 1 else (wanted, device.empty)
     result = Factor(blank(shape_of(lengths, order), carrier(dtype, addends)), order)
     for where in tiles:
-        patch = _packed(device, windows.cut(where).arranged(matrices.order))
+        patch = device.clone(windows.cut(where).arranged(matrices.order))
         product = by_matmul(device.xp, patch, matrices.order, *other.cut(where), made)
         place = result.cut(where).arranged(made)
         if addends > 1:
@@ -106,25 +100,18 @@ def patch_product(device: Device, windows: Factor, other: Factor, wanted: Labels
     return device.clone(result.arranged(wanted), dtype)
 
 
-def added_product(
-    device: Device, a: Factor, b: Factor, wanted: Labels, shape: Shape, windows: Sequence[Window]
-) -> Array:
-    """The contraction, whose last axes run along `windows`, overlap-added into `shape`."""
-    lengths, total = a.lengths() | b.lengths(), device.empty(shape, working_dtype(a.array.dtype))
-    total[...] = 0  # lazy zeros would fault in twice: when read, and when written
-    target = Factor(windows_of(device.xp, total, shape_of(lengths, wanted), windows), wanted)
+def add_patch_product(
+    device: Device, a: Factor, b: Factor, target: Factor, total: Array, windows: Sequence[Window]
+) -> None:
+    """Add the contraction to `target`, whose last axes run along `windows` of `total`."""
+    lengths, wanted = a.lengths() | b.lengths(), target.labels
     a, b = sorted((a, b), key=lambda x: -x.array.size)
     batch = tuple(name for name in wanted if name in a.labels and name in b.labels)
     inner = tuple(name for name in a.labels if name not in wanted)
     matrices = _Matrices(target, batch, b.labels, math.prod(shape_of(lengths, inner)))
     b = _ready(device, b, matrices)
-    is_short = math.prod(window.size for window in windows) <= PLAIN_TERMS
     for where in matrices.tiles(device):
         product = by_matmul(device.xp, *a.cut(where), *b.cut(where), matrices.order)
-        if is_short and can_sweep(product):
-            sweep_into(target.cut(where).arranged(matrices.order), product)
-        else:
-            tile = tuple(where[name] for name in wanted)
-            add_tile(device, total, Factor(product, matrices.order).arranged(wanted), tile, windows)
+        tile = tuple(where[name] for name in wanted)
+        add_tile(device, total, Factor(product, matrices.order).arranged(wanted), tile, windows)
         del product
-    return total

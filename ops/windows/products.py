@@ -8,14 +8,17 @@ import numpy as np
 from distkit.core.devices.base import Array, Device
 from distkit.core.layout.layouts import Shape
 from distkit.core.layout.plans import Tile
+from distkit.engine.kernels.product import RUN, multiply_into
+from distkit.engine.kernels.sweep import PLAIN_TERMS, can_sweep
 from distkit.engine.kernels.window import Term, Window, working_dtype
 from distkit.engine.storage.formulas import Formula
+from distkit.engine.storage.summing import carrier
 from distkit.ops.linalg.factors import Factor, Labels, by_matmul, shape_of
-from distkit.ops.windows.patches import added_product, patch_product
-from distkit.ops.windows.strided import overlaps, recast
+from distkit.ops.windows.patches import add_patch_product, patch_product
+from distkit.ops.windows.strided import overlaps, recast, windows_of
 from distkit.ops.windows.sums import sum_terms
 
-# BLAS needs windows copied, which pays if each element then enters more products than this.
+# Multiplying in blocks, as BLAS does, pays if each element enters more products than this.
 FEW_USES = 3
 
 
@@ -29,7 +32,13 @@ def window_product(device: Device, a: Factor, b: Factor, wanted: Labels, dtype: 
     other = b if windows is a else a
     if _suits_kernel(dtype, other, windows.labels):
         return _by_kernel(device, windows, _in_planes(device, other, windows.labels), wanted)
-    return patch_product(device, windows, other, wanted)
+    if not (can_sweep(a.array) and can_sweep(b.array)):
+        return patch_product(device, windows, other, wanted)
+    lengths = _lengths(a, b, wanted)
+    terms = math.prod(n for label, n in lengths.items() if label not in wanted)
+    result = device.empty(shape_of(lengths, wanted), carrier(dtype, terms // RUN))
+    _multiply(Factor(result, wanted), a, b, adds=False)
+    return recast(device, result, dtype)
 
 
 def product_formula(
@@ -52,9 +61,30 @@ def product_formula(
         is_plain = all(x.array.size and not overlaps(x.array) for x in (a, b))
         if _suits_kernel(dtype, b, wanted) or not is_plain:
             return None
-        return added_product(device, a, b, tuple(wanted[axis] for axis in order), shape, windows)
+        return _added(device, a, b, tuple(wanted[axis] for axis in order), shape, windows)
 
     return Formula(shape_of(lengths, wanted), dtype, part, factors, added)
+
+
+def _added(
+    device: Device, a: Factor, b: Factor, wanted: Labels, shape: Shape, windows: Sequence[Window]
+) -> Array:
+    """The contraction, whose last axes run along `windows`, overlap-added into `shape`."""
+    lengths, total = _lengths(a, b, wanted), device.empty(shape, working_dtype(a.array.dtype))
+    total[...] = 0  # lazy zeros would fault in twice: when read, and when written
+    target = Factor(windows_of(device.xp, total, shape_of(lengths, wanted), windows), wanted)
+    is_short = math.prod(window.size for window in windows) <= PLAIN_TERMS
+    if is_short and can_sweep(a.array) and can_sweep(b.array):
+        _multiply(target, a, b, adds=True)
+    else:
+        add_patch_product(device, a, b, target, total, windows)
+    return total
+
+
+def _multiply(out: Factor, a: Factor, b: Factor, adds: bool) -> None:
+    lengths = _lengths(a, b, out.labels)
+    target, first, second = (x.spread(np, lengths) for x in (out, a, b))
+    multiply_into(target, first, second, adds)
 
 
 def _suits_kernel(dtype: np.dtype, other: Factor, of_windows: Labels) -> bool:

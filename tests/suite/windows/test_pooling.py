@@ -1,11 +1,11 @@
-"""Pooling and convolutions, whose windows a CPU copies out and adds back with the sweep kernel."""
+"""Pooling and convolutions, for whose windows a CPU has kernels of its own."""
 
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import distkit as dk
-from distkit.ops.windows import halving, patches, pooling, strided
+from distkit.ops.windows import halving, pooling, products, strided
 from support.arrays import assert_close, assert_same, layouts
 
 # The shape, and for each axis with windows: the axis, their size and their step.
@@ -27,19 +27,23 @@ def small_tiles(monkeypatch, mesh):
 
 @pytest.fixture
 def swept(monkeypatch, mesh):
-    """The set of the kernel's uses, which a test can check: its values alone would not tell."""
+    """The set of the kernels' uses, which a test can check: its values alone would not tell."""
     uses = set()
 
     def watch(module, name):
         function = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *args: uses.add(name) or function(*args))
+        monkeypatch.setattr(
+            module, name, lambda *args: uses.add((name, args[3:])) or function(*args)
+        )
 
-    for module in (pooling, patches):
-        watch(module, "swept_copy")
-        watch(module, "sweep_into")
+    watch(pooling, "swept_copy")
+    watch(pooling, "sweep_into")
+    watch(products, "multiply_into")
     yield uses
     # Every rank works on a replicated tensor, and each test has one.
-    assert uses == ({"swept_copy", "sweep_into"} if mesh.devices[0].kind == "cpu" else set())
+    pools = {("swept_copy", ()), ("sweep_into", ())}
+    convolves = {("multiply_into", (False,)), ("multiply_into", (True,))}
+    assert uses in ([pools, convolves] if mesh.devices[0].kind == "cpu" else [set()])
 
 
 def slid(x, windows):
