@@ -4,7 +4,9 @@
  * only the next instruction uses never reaches memory. No instruction writes a tile that an earlier
  * one reads. So a run can be repeated, and a tile's last strip can overlap the one before. */
 
-typedef T TYPED(vector) __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+/* GCC for aarch64 cannot pass the second kind, which lies anywhere in memory, as an argument. */
+typedef T TYPED(vector) __attribute__((vector_size(VECTOR_BYTES)));
+typedef T TYPED(loose) __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 typedef BITS TYPED(words) __attribute__((vector_size(VECTOR_BYTES)));
 #define V TYPED(vector)
 #define WORDS TYPED(words)
@@ -38,10 +40,10 @@ TARGET INLINE V TYPED(repeated)(const char *place) {
 }
 
 #define EACH _Pragma("GCC unroll 16") for (int i = 0; i < vectors; i++)
-#define IN_MEMORY ((V *)(i < vectors - 1 ? p : p - (excess & b->mask)))[i]
+#define IN_MEMORY ((TYPED(loose) *)(i < vectors - 1 ? p : p - (excess & b->mask)))[i]
 #define WITH_OPERAND(code, result)                                       \
     case code:                                                           \
-        EACH { V x = is_single ? TYPED(repeated)(p) : IN_MEMORY; held[i] = result; } \
+        EACH { V x = is_single ? TYPED(repeated)(p) : (V)IN_MEMORY; held[i] = result; } \
         break;                                                           \
     case code + UNIFORM: {                                               \
         V x = TYPED(repeated)(p);                                        \

@@ -22,8 +22,11 @@
 
 #else
 
-typedef T TYPED(vector) __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+/* GCC for aarch64 cannot pass the second kind, which lies anywhere in memory, as an argument. */
+typedef T TYPED(vector) __attribute__((vector_size(VECTOR_BYTES)));
+typedef T TYPED(loose) __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 #define V TYPED(vector)
+#define AT(place) (*(TYPED(loose) *)(place))
 #define WIDTH ((int)(VECTOR_BYTES / sizeof(T)))
 #define EACH(i, count) _Pragma("GCC unroll 6") for (int i = 0; i < count; i++)
 
@@ -47,13 +50,13 @@ TARGET INLINE void TYPED(block)(T *sums, char *const *rows, const i64 *terms, in
             V x = *(const T *)(rows[r] + terms[k]) - (V){0};
             EACH(i, vectors) held[r][i] = TYPED(fused)(x, panel[i], held[r][i]);
         }
-    EACH(r, ROWS) EACH(i, vectors) ((V *)((char *)sums + r * PANEL))[i] = held[r][i];
+    EACH(r, ROWS) EACH(i, vectors) AT((char *)(sums + i * WIDTH) + r * PANEL) = held[r][i];
 }
 
 /* Which of two NaNs comes through is the compiler's choice for each loop, so none does. */
 TARGET INLINE V TYPED(joined)(const char *out, const T *sums, int adds) {
-    V sum = *(const V *)sums;
-    if (adds) sum += *(const V *)out;
+    V sum = AT(sums);
+    if (adds) sum += AT(out);
     __typeof__(sum == sum) is_number = sum == sum, nan = (__typeof__(nan))((T)NAN - (V){0});
     return (V)((is_number & (__typeof__(nan))sum) | (~is_number & nan));
 }
@@ -75,8 +78,8 @@ TARGET INLINE void TYPED(deliver)(const job *j, char *restrict out, const T *res
         /* The last vector overlaps the one before, so it is read first. */
         V end = TYPED(joined)(out + last * step, sums + last, adds);
         for (int i = 0; i < last; i += WIDTH)
-            *(V *)(out + i * step) = TYPED(joined)(out + i * step, sums + i, adds);
-        *(V *)(out + last * step) = end;
+            AT(out + i * step) = TYPED(joined)(out + i * step, sums + i, adds);
+        AT(out + last * step) = end;
     }
 }
 
@@ -110,7 +113,7 @@ TARGET static void TYPED(by_columns)(job *j, i64 first, int columns) {
         for (; more && count < RUN; count++, more = advance(&j->terms)) {
             const char *from = j->b + j->batch.now.b + j->terms.now.b + first * step;
             T *to = (T *)j->panel + count * pitch;
-            *(V *)(to + pitch - WIDTH) = (V){0};
+            AT(to + pitch - WIDTH) = (V){0};
             if (step == sizeof(T)) memcpy(to, from, columns * sizeof(T));
             else for (int i = 0; i < columns; i++) to[i] = *(const T *)(from + i * step);
             terms[count] = j->terms.now.a;
