@@ -9,7 +9,7 @@ import numpy as np
 from distkit.core.devices.base import Array, Device
 from distkit.core.layout.layouts import Shape, with_length
 from distkit.core.layout.plans import full_box
-from distkit.engine.fusion import cpu, gpu, plain, sizes
+from distkit.engine.fusion import cpu, gpu
 from distkit.engine.fusion.origins import ALL_ERRORS, raise_in_sum
 from distkit.engine.fusion.tracing import Stretch
 
@@ -61,10 +61,6 @@ class Recipe:
         """On a CPU, the sums over `axes`, on which `out` has length 1. See sums.h."""
         if any(map(self._is_cut, axes)):
             return self._whole().sum_into(out, axes, is_along)
-        (first, (array, *_)), *others = self.parts
-        is_array = not (others or first.program) and array.shape == self.shape
-        if is_array and not is_along and plain.sum_of_rows(array, tuple(axes), out):
-            return out
         summed = sum(1 << axis for axis in axes)
         for stretch, inputs in self.parts:
             target = out[tuple(slice(rows.start, rows.stop) for rows in stretch.box)]
@@ -107,11 +103,7 @@ class Recipe:
         watched = ALL_ERRORS & ~4 if summed else 0  # a sum cannot underflow
         for maker in stretch.makers:
             watched |= nodes[maker].origin.watched
-        errors = None
-        if len(program) == 1 and not summed and out.size >= sizes.LARGE:
-            errors = plain.lone_step(program, inputs, out)
-        if errors is None:
-            errors = cpu.run(program, inputs, out, shape, watched, summed, is_along)
+        errors = cpu.run(program, inputs, out, shape, watched, summed, is_along)
         if errors:
             for maker, (step, *_), own in zip(stretch.makers, program, errors):
                 nodes[maker].origin.warn(step.name, own)
