@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 import distkit as dk
 from distkit.core.devices.base import Array
 from distkit.core.devices.dtypes import known_to_numpy
+from distkit.core.layout.choice import chosen_layout
 from distkit.core.layout.layouts import Layout, Shape, balanced, replicated
 from distkit.core.mesh import Mesh
 from distkit.engine.storage.exchange import relaid
@@ -33,11 +35,15 @@ from distkit.engine.toolkit.views import as_array, copy_of
 from distkit.ops.splitting import cut
 
 _UNSET, _ZERO = object(), object()
+# Within a call of `distkit.numpy` that gave no `split`: the shape then decides.
+choosing: ContextVar[bool] = ContextVar("distkit_chooses_splits", default=False)
 
 
 def new_layout(op: str, mesh: Mesh, shape: Any, split: int | None) -> Layout:
     """The layout that a `shape` and a `split` argument ask for."""
     shape = checked_shape(shape)
+    if split is None and choosing.get():
+        return chosen_layout(shape, mesh.num_shards)
     axis = None if split is None else normalize_axis_index(split, len(shape), op)
     return balanced(shape, axis, mesh.num_shards)
 

@@ -43,6 +43,8 @@ class Mesh:
         comm: an mpi4py communicator over the same ranks, free for your own use; None without MPI.
     """
 
+    auto_shards = 0  # into how many shards a large result of small operands is split; 0 for never
+
     def __init__(
         self,
         transport: Transport,
@@ -68,6 +70,13 @@ class Mesh:
         self.pending: list[Callable[[], Any]] = []
         self.room = 0
 
+    @functools.cached_property
+    def twin(self) -> "Mesh":
+        """This mesh as `distkit.numpy` uses it. The two have one state, and their tensors mix."""
+        twin = object.__new__(_Twin)
+        twin.__dict__ = self.__dict__
+        return twin
+
     def __repr__(self) -> str:
         return (
             f"Mesh(rank={self.rank}, num_ranks={self.num_ranks}, "
@@ -91,6 +100,14 @@ class Mesh:
         for device in self.devices:
             device.synchronize()
         self.transport.check(_BARRIER, always=True)
+
+
+class _Twin(Mesh):
+    """Results take their operands' mesh, so this marks all that descend from `distkit.numpy`."""
+
+    @property
+    def auto_shards(self) -> int:  # type: ignore[override]
+        return self.num_shards
 
 
 # Shared, so that a new mesh of the same shape finds its plans in the cache.

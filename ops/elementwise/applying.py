@@ -78,12 +78,12 @@ class _Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=PLANS_KEPT)  # a number's type is in its `_kind` already
-def _plan(op: Elementwise, into: Layout | None, *inputs: Any) -> _Plan:
+def _plan(auto_shards: int, op: Elementwise, into: Layout | None, *inputs: Any) -> _Plan:
     """`inputs` has two entries for each: a tensor's layout and dtype, or a number's `_kind`."""
     pairs = list(zip(inputs[::2], inputs[1::2]))
     dtype, kernel = _resolve(op, *(b if type(a) is Layout else (a, b) for a, b in pairs))
     layouts = [own for own, _ in pairs if type(own) is Layout]
-    layout = into or broadcast_layout(layouts)
+    layout = into or broadcast_layout(layouts, None, auto_shards)
     wanted = tuple(aligned_layout(own, layout) if type(own) is Layout else own for own, _ in pairs)
     kinds = (b if type(a) is Layout else a(b) for a, b in pairs)
     rule = map_rule(op.fused, layout, dtype, *kinds)
@@ -177,7 +177,7 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
             break
     if mesh is None:
         return apply(op, *prepare(inputs, mesh_of(inputs)), into=into)
-    layout, dtype, kernel, wanted, moves, rule = _plan(*key)
+    layout, dtype, kernel, wanted, moves, rule = _plan(mesh.auto_shards, *key)
     if moves or is_lent:
         inputs, operands = _realign(inputs, wanted)
     # The backward pass of a small op reads its operands one by one, so they may as well be made.

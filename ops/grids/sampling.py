@@ -9,7 +9,7 @@ from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Operand
 from distkit.engine.toolkit.broadcasting import broadcast_layout, spread
 from distkit.engine.toolkit.declaration import op
-from distkit.engine.toolkit.operands import as_tensors, cast
+from distkit.engine.toolkit.operands import as_tensors, cast, mesh_of
 from distkit.engine.toolkit.recording import snapshot
 
 
@@ -31,7 +31,7 @@ def meshgrid(
         x.ravel().expand_dims([axis for axis in places if axis != place])
         for x, place in zip(as_tensors(*xi), places)
     ]
-    layout = broadcast_layout([x._data.layout for x in lines])
+    layout = broadcast_layout([x._data.layout for x in lines], None, mesh_of(lines).auto_shards)
     return tuple(snapshot(x if sparse else spread(x, layout)) for x in lines)
 
 

@@ -97,7 +97,7 @@ def to_device(x: Tensor, device: Any, *, stream: None = None) -> Tensor:
     mesh, home = checked_device(device, mesh_of([x])), x.mesh
     if stream is not None:
         raise ValueError("to_device: distkit orders its own copies, so stream must be None")
-    if mesh is home:
+    if mesh.twin is home.twin:
         return x
     if x.split is not None and _holders(x, mesh) != _holders(x, home):
         raise ValueError(

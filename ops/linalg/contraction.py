@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distkit.core.devices.base import Array
+from distkit.core.layout.choice import grown
 from distkit.core.layout.layouts import Layout, replicated, split_layout, terms
 from distkit.core.layout.spans import Spans, even_spans
 from distkit.engine.storage.blockwise import blockwise, later
@@ -46,8 +47,9 @@ def contract(a: Tensor, b: Tensor, of_a: Labels, of_b: Labels, of_result: Labels
     The result keeps the first split axis that survives, and is replicated if none does.
     """
     first, second = a._data, b._data
+    auto = first.mesh.auto_shards or second.mesh.auto_shards
     cut_a, cut_b, product, dtype = _plan(
-        first.layout, first.dtype, of_a, second.layout, second.dtype, of_b, of_result
+        first.layout, first.dtype, of_a, second.layout, second.dtype, of_b, of_result, auto
     )
     if first.layout is not cut_a or second.layout is not cut_b:
         a, b = relayout(a, cut_a), relayout(b, cut_b)
@@ -66,10 +68,14 @@ def _plan(
     b_dtype: np.dtype,
     of_b: Labels,
     of_result: Labels,
+    auto_shards: int,
 ) -> tuple[Layout, Layout, _Product, np.dtype]:
     """The layouts that the operands must have, their product, and its final dtype."""
     dtype, lengths = np.result_type(a_dtype, b_dtype), dict(zip(of_a + of_b, a.shape + b.shape))
     label, spans = _split_label([(a, of_a), (b, of_b)], of_result)
+    if spans is None:
+        own = grown(replicated(shape_of(lengths, of_result)), (a, b), auto_shards)
+        label, spans = _split_label([(own, of_result)], of_result)
 
     def cut(labels: Labels) -> Layout:
         shape = shape_of(lengths, labels)

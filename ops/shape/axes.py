@@ -13,7 +13,7 @@ from distkit.engine.toolkit.arguments import Ints, Operand, checked_shape
 from distkit.engine.toolkit.broadcasting import broadcast_layout, check_broadcast, spread
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import gathered
-from distkit.engine.toolkit.operands import as_tensor, as_tensors
+from distkit.engine.toolkit.operands import as_tensor, as_tensors, mesh_of
 from distkit.engine.toolkit.recording import fresh, record, record_view
 from distkit.engine.toolkit.stages import Picked, ReadOnly
 from distkit.engine.toolkit.views import viewed
@@ -125,7 +125,7 @@ def broadcast_to(x: Operand, shape: Ints) -> Tensor:
     """Stretch `x` to `shape`, without copying."""
     x, shape = as_tensor(x), checked_shape(shape)
     check_broadcast("broadcast_to", x.shape, shape)
-    return _stretched(x, broadcast_layout([x._data.layout], shape))
+    return _stretched(x, broadcast_layout([x._data.layout], shape, x.mesh.auto_shards))
 
 
 def _stretched(x: Tensor, layout: Layout) -> Tensor:
@@ -143,5 +143,6 @@ def _stretched(x: Tensor, layout: Layout) -> Tensor:
 def broadcast_arrays(*tensors: Operand) -> tuple[Tensor, ...]:
     """The tensors stretched to one shape, each in the layout of the first split one."""
     operands = as_tensors(*tensors)
-    layout = broadcast_layout([x._data.layout for x in operands])
+    layouts = [x._data.layout for x in operands]
+    layout = broadcast_layout(layouts, None, mesh_of(operands).auto_shards)
     return tuple(_stretched(x, layout) for x in operands)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from distkit.core.devices.base import Array
+from distkit.core.layout.choice import grown
 from distkit.core.layout.layouts import Layout, Shape, balanced, broadcast_shape, replicated
 from distkit.engine.fusion.reducing import large_sum
 from distkit.engine.fusion.scheduler import recipes
@@ -17,13 +18,15 @@ from distkit.engine.toolkit.planning import planned
 from distkit.engine.toolkit.recording import gradient_form, linear_per_block, record
 
 
-def broadcast_layout(layouts: Sequence[Layout], shape: Shape | None = None) -> Layout:
-    """The layout of the first split operand, at the broadcast shape."""
+def broadcast_layout(
+    layouts: Sequence[Layout], shape: Shape | None = None, auto_shards: int = 0
+) -> Layout:
+    """The layout of the first split operand, at the broadcast shape. `auto_shards` is a mesh's."""
     if shape is None:
         shape = broadcast_shape(*[layout.shape for layout in layouts])
     split = [(x, x.split + len(shape) - x.ndim) for x in layouts if x.split is not None]
     if not split:
-        return replicated(shape)
+        return grown(replicated(shape), layouts, auto_shards)
     count = split[0][0].num_shards
     for layout, axis in split:
         # An axis of length 1 that is being stretched has no lengths to offer.

@@ -23,14 +23,14 @@ def mesh_of(values: Iterable[Any]) -> Mesh:
     """The mesh of the tensors among `values`, or the default one."""
     found = None
     for value in values:
-        if type(value) is Tensor:
-            if found is not None and value._data.mesh is not found:
+        if type(value) is Tensor and (mesh := value._data.mesh) is not found:
+            if found is not None and mesh.twin is not found.twin:
                 raise ValueError(
                     "tensors of two meshes cannot be mixed; init() was called between their "
                     "creation, or one was made inside `with mesh:`. Carry the data over with "
                     "x.numpy()."
                 )
-            found = value._data.mesh
+            found = mesh if found is None else mesh.twin
     return found or get_mesh()
 
 

@@ -39,7 +39,7 @@ _FRONT = frozenset(
     for name in (
         *("engine.tensors", "engine.toolkit.calls"),
         *("core.profiling.recorder", "ops.autograd.fingerprints"),
-        *("ops.interop.protocols", "ops.interop.binding"),
+        *("ops.interop.protocols", "ops.interop.binding", "numpy.functions"),
     )
 )
 
