@@ -21,18 +21,20 @@ from distkit.files.formats import hdf5, hdf5_reading, netcdf, table, zarr_folder
 from distkit.files.reading import Source, digest_of
 from distkit.files.versions import load_one_version, recover
 from distkit.files.writing import text_digest, values_digest
+from distkit.xarray.dimensions import chosen_dimension
 from distkit.xarray.encoding import note_invalid
 
 
 @timed
-def open_dataset(path: Any, *, split: Hashable | None = "time", **options: Any) -> Any:
+def open_dataset(path: Any, *, split: Hashable | None = ..., **options: Any) -> Any:
     """Read a netCDF file or a Zarr group as a decoded xarray Dataset.
 
     Each numeric data variable with the dimension `split` is a tensor split along it. Coordinates
     and other variables are NumPy arrays, whole on every rank. No file stays open.
 
     Args:
-        split: the name of a dimension; None splits nothing.
+        split: the name of a dimension; None splits nothing. Unless it is given it is "time", or
+            without that, the dimension that cuts the data most finely.
         options: for `xarray.open_dataset`, such as `group`, `drop_variables` or `decode_times`.
     """
     mesh, path = get_mesh(), path_text("open_dataset", path)
@@ -44,14 +46,15 @@ def open_dataset(path: Any, *, split: Hashable | None = "time", **options: Any) 
         access.on_rank(0, lambda: recover(path))
         access.require_visible(path)
         lazy = access.keep(lambda: _open(path, split, options, access.held))
+        dim = chosen_dimension(lazy) if split is ... else split
         sources = {
             name: _Variable(array.variable, path)
             for name, array in lazy.data_vars.items()
-            if split in array.dims and array.dtype.kind in "biufc"
+            if dim in array.dims and array.dtype.kind in "biufc"
         }
         access.require_same(lambda: _described(lazy, sources))
         access.require_true_copies(lambda: _digest(path, lazy, sources))
-        return lambda: _read(mesh, path, lazy, sources, split)
+        return lambda: _read(mesh, path, lazy, sources, dim)
 
     return load_one_version(mesh, "open_dataset", path, path, begin)
 
@@ -83,7 +86,7 @@ def _open(path: str, split: Any, options: dict[str, Any], held: contextlib.ExitS
         lazy = held.enter_context(
             xarray.open_dataset(path, **defaults | options | {"cache": False})
         )
-    if split is not None and split not in lazy.dims:
+    if split not in (None, ..., *lazy.dims):
         raise ValueError(f"there is no dimension {split!r}; choose split= from {list(lazy.dims)}")
     return lazy
 
