@@ -11,7 +11,7 @@ import torch
 from xxhash import xxh3_64_intdigest
 
 # What a seed is for. These numbers and the hash are part of the random streams: do not change them.
-SHARD, SAMPLE, COLLATION = range(3)
+SHARD, SAMPLE, COLLATION, SAMPLER, POSITION, READ = range(6)
 
 
 @contextlib.contextmanager

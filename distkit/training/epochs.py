@@ -27,6 +27,21 @@ def order_of(
     }
 
 
+def drawn(generator: Generator) -> tuple[int, int]:
+    """The seed and the epoch of a new order."""
+    seed, draw = generator._next_draw()
+    return seed, _DRAWN + draw
+
+
+def refuse_start(op: str, start: int) -> None:
+    """For an order that is drawn."""
+    if start:
+        raise ValueError(
+            f"{op}: start={start} needs `epoch`, since without it every call draws a new "
+            "order; pass the epoch's number, in the first run too"
+        )
+
+
 class Epoch:
     """`firsts` has each batch's first position in the epoch's order of `samples`.
 
@@ -50,13 +65,8 @@ class Epoch:
                 f"{op}: batch_size={batch_size} must be positive, start={start} not negative"
             )
         if generator:
-            if start:
-                raise ValueError(
-                    f"{op}: start={start} needs `epoch`, since without it every call draws a new "
-                    "order; pass the epoch's number, in the first run too"
-                )
-            seed, draw = generator._next_draw()
-            epoch = _DRAWN + draw
+            refuse_start(op, start)
+            seed, epoch = drawn(generator)
         self.samples, self.shuffle = samples, shuffle
         self.seed, self.epoch = seed or 0, epoch or 0
         if shuffle:
