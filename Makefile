@@ -66,6 +66,7 @@ bench: $(BENCH)/.peers
 	$(PYTHON_BENCH) benchmarks/side_by_side.py --out out
 	$(PYTHON_BENCH) benchmarks/whole_programs.py
 	$(PYTHON_BENCH) benchmarks/torch_models.py
+	$(PYTHON_BENCH) -m distkit launch -n 2 --torch-env benchmarks/sharded_optimizer.py
 	$(PYTHON_BENCH) benchmarks/one_core.py
 	$(PYTHON_BENCH) benchmarks/local_ops.py
 	$(PYTHON_BENCH) benchmarks/small_calls.py

@@ -116,3 +116,10 @@ def test_a_view_is_copied_inside_the_timing(harness, inputs):
     assert not np.shares_memory(copy, inputs.x)
     fresh = view._replace(run=inputs.x.copy)
     assert without_views(fresh, inputs.comm) is fresh
+
+
+def test_the_sharded_optimizer_runs_beside_its_peers():
+    pytest.importorskip("torch")
+    launch = ["-m", "distkit", "launch", "-n", 2, "--torch-env"]
+    done = run_python([*launch, BENCHMARKS / "sharded_optimizer.py", "--tiny"])
+    assert (done.returncode, done.stdout.count("| ShardedOptimizer |")) == (0, 2), done.stderr

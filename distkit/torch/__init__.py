@@ -2,7 +2,8 @@
 
 from distkit.torch.datasets import batches
 from distkit.torch.gathering import gather
+from distkit.torch.optimizers import ShardedOptimizer
 from distkit.torch.parallel import DataParallel
 from distkit.training.shards import PerShard
 
-__all__ = ["DataParallel", "PerShard", "batches", "gather"]
+__all__ = ["DataParallel", "PerShard", "ShardedOptimizer", "batches", "gather"]
