@@ -9,7 +9,7 @@ from distkit.declared import *  # noqa: F403
 from distkit.engine.kernels import cpu_kernel
 from distkit.engine.tape import no_grad
 from distkit.engine.tensors import Tensor
-from distkit.files import load, load_checkpoint, save, save_checkpoint
+from distkit.files import Checkpoints, load, load_checkpoint, save, save_checkpoint
 from distkit.ops.interop.inspection import NamespaceInfo
 from distkit.ops.tensor_array import TensorArray
 from distkit.profiles import profile, profile_launched_rank
@@ -20,6 +20,7 @@ from distkit.training.reducing import reduce_shards
 from distkit.training.stopping import should_stop
 
 __all__ = [
+    "Checkpoints",
     "Generator",
     "Mesh",
     "MismatchError",

@@ -162,3 +162,50 @@ def doctor() -> None:
 
     with _plain_errors():
         sys.exit(examine())
+
+
+@main.group()
+def checkpoint() -> None:
+    """Look into a checkpoint, or take its weights elsewhere."""
+
+
+_KEY = click.option("--key", metavar="KEY", help="Only this part of the state, such as model.")
+
+
+@contextlib.contextmanager
+def _file_errors() -> Iterator[None]:
+    with _plain_errors():
+        try:
+            yield
+        except (OSError, ValueError, ImportError) as error:
+            raise LaunchError(str(error)) from None
+
+
+@checkpoint.command()
+@click.argument("path", type=_PATH)
+@_KEY
+@click.option(
+    "--all", "in_full", is_flag=True, help="List every entry, not the first of each part."
+)
+@click.option("--verify", is_flag=True, help="Read all the data, and compare its checksums.")
+def show(path: Path, key: str | None, in_full: bool, verify: bool) -> None:
+    """List what the checkpoint PATH holds. Of a folder of checkpoints, take the latest."""
+    from distkit.files.checkpoints.showing import summary
+
+    with _file_errors():
+        lines = summary(str(path), key, in_full, verify)
+    click.echo("\n".join(lines))
+
+
+@checkpoint.command()
+@click.argument("path", type=_PATH)
+@click.argument("output", type=_PATH)
+@_KEY
+@click.option("--overwrite", is_flag=True, help="Replace OUTPUT if it exists.")
+def export(path: Path, output: Path, key: str | None, overwrite: bool) -> None:
+    """Write the arrays of the checkpoint PATH to OUTPUT, a safetensors file."""
+    from distkit.files.checkpoints import exporting
+
+    with _file_errors():
+        report = exporting.export(str(path), str(output), key, overwrite)
+    click.echo(report)

@@ -123,3 +123,11 @@ def test_table_of_ops(tmp_path):
     assert len(rows) > 30
     done = run_script(OPS_CHECK.format(setup=examples(text)[0][1], rows=rows), tmp_path, 3)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+@pytest.mark.ci_only
+@pytest.mark.parametrize("ranks", RANKS[:2])
+def test_examples_on_the_page_about_loading(ranks, tmp_path):
+    pytest.importorskip("torch")
+    done = run_page(ROOT / "docs/loading.md", tmp_path, ranks)
+    assert done.returncode == 0, done.stderr

@@ -3,5 +3,6 @@
 from distkit.files.arrays import load, read_header, save
 from distkit.files.checkpoints.loading import load_checkpoint
 from distkit.files.checkpoints.saving import save_checkpoint
+from distkit.files.checkpoints.series import Checkpoints
 
-__all__ = ["load", "load_checkpoint", "read_header", "save", "save_checkpoint"]
+__all__ = ["Checkpoints", "load", "load_checkpoint", "read_header", "save", "save_checkpoint"]

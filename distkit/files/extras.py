@@ -3,7 +3,13 @@
 import importlib
 from typing import Any
 
-_EXTRAS = {"h5py": "hdf5", "netCDF4": "netcdf", "xarray": "xarray", "zarr": "zarr"}
+_EXTRAS = {
+    "h5py": "hdf5",
+    "netCDF4": "netcdf",
+    "safetensors": "safetensors",
+    "xarray": "xarray",
+    "zarr": "zarr",
+}
 
 
 def missing(module: str, purpose: str) -> ImportError:

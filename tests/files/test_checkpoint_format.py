@@ -110,3 +110,28 @@ def test_the_documented_format_is_what_is_written(tmp_path):
         for shard in shards
     ]
     assert [array["checksums"] for array in fields["arrays"]] == [sums[:2], sums[2:]]
+
+
+@pytest.mark.filterwarnings("error")
+def test_version_3_opens_with_pytorchs_generator_a_sharded_optimizer_and_a_loader():
+    """Two ranks saved it."""
+    torch = pytest.importorskip("torch")
+    dk.init(["cpu"] * 3)
+    state = dk.load_checkpoint(VERSION_3.with_name("checkpoint-v3-torch"))
+    assert torch.rand(3).equal(torch.rand(3, generator=torch.Generator().manual_seed(3)))
+    params = [torch.nn.Parameter(torch.zeros(300)), torch.nn.Parameter(torch.zeros(2, 2))]
+    optimizer = dk.torch.ShardedOptimizer(params, torch.optim.SGD)
+    optimizer.load_state_dict(state["optimizer"])
+    for param in params:
+        param.grad = torch.zeros_like(param)
+    optimizer.step()
+    for param in params:
+        assert param.flatten().tolist() == [-i / 4 for i in range(param.numel())]
+    loader = dk.torch.batches(range(10), batch_size=4, shuffle=True)
+    loader.load_state_dict(state["loader"])
+    rest = [batch.tolist() for batch in loader]
+    dk.init(seed=7)
+    assert (
+        rest == [x.tolist() for (x,) in dk.batches(np.arange(10), batch_size=4, shuffle=True)][1:]
+    )
+    dk.init()

@@ -20,6 +20,7 @@ from distkit.engine.toolkit.arguments import checked_dtype
 from distkit.engine.toolkit.calls import note
 from distkit.files.access import Access, path_text
 from distkit.files.checkpoints import manifest
+from distkit.files.checkpoints.background import finish_saving
 from distkit.files.checkpoints.checksums import CheckedReader
 from distkit.files.checkpoints.manifest import Entry, Manifest
 from distkit.files.checkpoints.restoring import ForeignArrays, Likeness
@@ -32,9 +33,9 @@ from distkit.files.versions import load_one_version
 
 @timed
 def load_checkpoint(path: Any, *, num_shards: int | None = None, like: Any = None) -> Any:
-    """Return the state that `save_checkpoint` stored, and restore the default generator.
+    """Return what `save_checkpoint` stored, and restore distkit's and PyTorch's generators.
 
-    A run that was given another starting seed than the stored run's keeps its own generator.
+    A run that was given another starting seed than the stored run's keeps its own generators.
     It loads on any mesh. If anything is damaged, every rank raises and nothing is restored.
 
     Args:
@@ -46,12 +47,13 @@ def load_checkpoint(path: Any, *, num_shards: int | None = None, like: Any = Non
     mesh, path = get_mesh(), path_text("load_checkpoint", path)
     count = None if num_shards is None else shard_count(num_shards)
     note(mesh, "load_checkpoint", path=path, num_shards=count)
+    finish_saving(mesh)
 
     def begin(access: Access) -> Callable[[], tuple[Manifest, Any]]:
         access.require_visible(path)
         described = access.keep(lambda: manifest.read(path))
         access.require_same(lambda: f"the checkpoint of {described.data_file}")
-        read_at = access.keep(lambda: _open_data(path, described, access.held))
+        read_at = access.keep(lambda: open_data(path, described, access.held))
         return lambda: (described, _read_state(mesh, read_at, described, count))
 
     watched = os.path.join(path, MANIFEST)
@@ -61,11 +63,11 @@ def load_checkpoint(path: Any, *, num_shards: int | None = None, like: Any = Non
     if count is None:
         _warn_if_repinned(mesh, path, described.num_shards)
         _warn_if_idle(mesh, path, described.entries)
-    resume(mesh.generator, described.run)
+    resume(mesh, described.run)
     return state
 
 
-def _open_data(folder: str, described: Manifest, held: contextlib.ExitStack) -> ReadAt:
+def open_data(folder: str, described: Manifest, held: contextlib.ExitStack) -> ReadAt:
     name = described.data_file
     path = os.path.join(folder, name)
     if not os.path.isfile(path):
@@ -90,9 +92,7 @@ def _read_state(mesh: Mesh, read_at: ReadAt, described: Manifest, num_shards: in
 def _read(mesh: Mesh, read_at: ReadAt, entry: Entry, num_shards: int | None) -> Any:
     layout = entry.layout
     if not entry.is_tensor:
-        array = _empty(HOST, layout.shape, entry.dtype, entry.order)
-        _fill(read_at, entry, [Target(0, HOST, array)])
-        return array
+        return read_whole(read_at, entry, entry.order)
     if num_shards:
         layout = balanced(layout.shape, layout.split, num_shards)
     dtype = checked_dtype(entry.dtype)
@@ -103,6 +103,12 @@ def _read(mesh: Mesh, read_at: ReadAt, entry: Entry, num_shards: int | None) -> 
     _fill(read_at, entry, targets)
     tensor = Tensor(Sharded(mesh, layout, dtype, [target.block for target in targets]))
     return tensor.requires_grad_() if entry.requires_grad else tensor
+
+
+def read_whole(read_at: ReadAt, entry: Entry, order: list[int] | None = None) -> np.ndarray:
+    array = _empty(HOST, entry.layout.shape, entry.dtype, order)
+    _fill(read_at, entry, [Target(0, HOST, array)])
+    return array
 
 
 def _empty(device: Device, shape: Shape, dtype: np.dtype, order: list[int] | None) -> Array:
@@ -144,7 +150,9 @@ def _warn_if_repinned(mesh: Mesh, path: str, saved: int | None) -> None:
 
 
 def _warn_if_idle(mesh: Mesh, path: str, entries: list[Entry]) -> None:
-    counts = [entry.layout.num_shards for entry in entries if entry.layout.num_shards]
+    # One with empty shards, such as a ShardedOptimizer's, did not keep its own mesh busy either.
+    split = [entry.layout for entry in entries if entry.layout.num_shards]
+    counts = [layout.num_shards for layout in split if all(layout.spans.counts)]
     if counts and min(counts) < mesh.num_devices:
         warn(
             f"load_checkpoint: '{path}' holds a tensor of {min(counts)} shards, so "

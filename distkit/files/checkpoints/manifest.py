@@ -1,5 +1,6 @@
 """A checkpoint's manifest: writing it, and trusting nothing in it. See docs/checkpoints.md."""
 
+import base64
 import contextlib
 import dataclasses
 import errno
@@ -58,6 +59,7 @@ class Manifest:
     state: Any
     entries: list[Entry]
     num_shards: int | None  # as pinned in the run that saved it
+    version: int = VERSION
 
     @property
     def data_size(self) -> int:
@@ -76,12 +78,21 @@ def write(path: str, manifest: Manifest) -> None:
         "generator": manifest.run.state,
         "starting_seeds": manifest.run.starting_seeds,
         "passes": manifest.run.passes,
+        "torch_generators": [_encoded(states) for states in manifest.run.torch_states],
         "num_shards": manifest.num_shards,
         "state": manifest.state,
         "arrays": [_describe(entry) for entry in manifest.entries],
     }
     with open(path, "x", encoding="ascii") as file:
         file.write(json.dumps({**fields, "checksum": digest(fields)}, allow_nan=False) + "\n")
+
+
+def _encoded(states: dict[str, bytes]) -> dict[str, str]:
+    return {device: base64.b64encode(state).decode() for device, state in states.items()}
+
+
+def _decoded(states: dict[str, str]) -> dict[str, bytes]:
+    return {device: base64.b64decode(text, validate=True) for device, text in dict(states).items()}
 
 
 def _describe(entry: Entry) -> dict[str, Any]:
@@ -141,7 +152,8 @@ def read(folder: str) -> Manifest:
             raise ValueError(f"there is no format version {fields['version']!r}")
         pinned = fields["num_shards"] if fields["version"] > 1 else None
         pinned = None if pinned is None else shard_count(pinned)
-        manifest = Manifest(fields["data"], _run(fields), fields["state"], [], pinned)
+        run, version = _run(fields), fields["version"]
+        manifest = Manifest(fields["data"], run, fields["state"], [], pinned, version)
         for described in fields["arrays"]:
             manifest.entries.append(_entry(described, manifest.data_size))
     return manifest
@@ -150,11 +162,11 @@ def read(folder: str) -> Manifest:
 def _run(fields: dict[str, Any]) -> Run:
     state = generator_with(fields["generator"]).state
     if fields["version"] < 3:
-        return Run(state, (), 0)
+        return Run(state, (), 0, [])
     seeds, passes = tuple(fields["starting_seeds"]), fields["passes"]
     if not all(type(number) is int and number >= 0 for number in (*seeds, passes)):
         raise ValueError("starting_seeds and passes must be whole numbers")
-    return Run(state, seeds, passes)
+    return Run(state, seeds, passes, list(map(_decoded, fields.get("torch_generators", []))))
 
 
 def _check_inside(folder: str, name: str) -> None:

@@ -1,7 +1,9 @@
 """`save_checkpoint`: all ranks fill one data file, and replacing the manifest commits it."""
 
+import contextlib
+import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from distkit.engine.toolkit.calls import note
 from distkit.engine.toolkit.operands import mesh_of
 from distkit.files.access import Access, path_text
 from distkit.files.checkpoints import manifest
+from distkit.files.checkpoints.background import Saving, finish_saving
 from distkit.files.checkpoints.checksums import Checksums
 from distkit.files.checkpoints.manifest import Entry, Manifest
 from distkit.files.checkpoints.runs import run_of
@@ -35,8 +38,8 @@ class _Written(NamedTuple):
 
 
 @timed
-def save_checkpoint(path: Any, state: Any) -> None:
-    """Store `state` and the default generator in the folder `path`, from all ranks at once.
+def save_checkpoint(path: Any, state: Any, *, background: bool = False) -> Saving:
+    """Store `state`, with distkit's and PyTorch's generators, in the folder `path`. Collective.
 
     A checkpoint that is there already is replaced in one step, once the new one is on the disk.
 
@@ -44,22 +47,42 @@ def save_checkpoint(path: Any, state: Any) -> None:
         state: tensors, arrays of NumPy, CuPy, PyTorch or JAX, generators, bytes, paths and JSON
             values, in nested dicts, lists, tuples and dataclasses; so also any `state_dict`.
             Apart from the shards of split tensors it must be the same on every rank.
+        background: return once each rank has copied its part, and write in a thread. The result's
+            `wait()` waits for that, and raises its error. So does the next save or load.
     """
-    path, flat = path_text("save_checkpoint", path), Flattened(state)
+    return save(path_text("save_checkpoint", path), state, background, afterwards=lambda: None)
+
+
+def save(path: str, state: Any, background: bool, afterwards: Callable[[], None]) -> Saving:
+    """Rank 0 calls `afterwards` when the checkpoint is in place."""
+    flat = Flattened(state)
     mesh, entries = mesh_of(flat.arrays), _entries(flat.arrays)
-    generator = get_mesh().generator
-    note(mesh, "save_checkpoint", path=path, generator=generator, **_compared(mesh, flat))
+    generator, options = get_mesh().generator, {"path": path, "background": background}
+    note(mesh, "save_checkpoint", **options, generator=generator, **_compared(mesh, flat))
+    finish_saving(mesh)
+    run, saving = run_of(mesh, generator), Saving(mesh, path)
     with Access(mesh, "save_checkpoint", path) as access:
         folder = access.keep(lambda: os.path.realpath(path))
         draft = _stage(access, folder)
-        data = os.path.join(draft, _data_name(draft))
-        for reports in access.everywhere(lambda: _write(access, data, flat.arrays, entries)):
+        fd = access.keep(lambda: open_shared(access, os.path.join(draft, _data_name(draft))))
+        write = saving.copy if background else functools.partial(write_at, fd)
+        for reports in access.everywhere(lambda: _write(mesh, write, flat.arrays, entries)):
             for position, checksums, order in reports:
                 entries[position].checksums.append(checksums)
                 entries[position].order = entries[position].order or order
         pinned = mesh.num_shards if mesh.is_pinned else None
-        described = Manifest(_data_name(draft), run_of(generator), flat.tree, entries, pinned)
-        access.on_rank(0, lambda: _commit(draft, folder, described))
+        described = Manifest(_data_name(draft), run, flat.tree, entries, pinned)
+
+        def commit() -> None:
+            _commit(draft, folder, described)
+            afterwards()
+
+        if background:
+            saving.start(access, fd, os.path.dirname(draft), commit)
+        else:
+            access.everywhere(lambda: os.fsync(fd))
+            access.on_rank(0, commit)
+    return saving
 
 
 def _compared(mesh: Mesh, flat: Flattened) -> dict[str, Any]:
@@ -119,20 +142,21 @@ def _own_shards(mesh: Mesh, position: int, array: Any) -> Iterator[tuple[int, Ar
         yield 0, array._data.blocks[0] if type(array) is Tensor else array
 
 
-def _write(access: Access, path: str, arrays: list[Any], entries: list[Entry]) -> list[_Written]:
-    fd, reports = open_shared(access, path), []
+def _write(
+    mesh: Mesh, write: Callable[[int, np.ndarray], None], arrays: list[Any], entries: list[Entry]
+) -> list[_Written]:
+    reports = []
     for position, (array, entry) in enumerate(zip(arrays, entries)):
         longest = 0 if entry.layout.split is None else np.argmax(entry.layout.spans.counts)
-        for shard, block in _own_shards(access.mesh, position, array):
+        for shard, block in _own_shards(mesh, position, array):
             offset, checksums = entry.bytes_of(shard).start, Checksums()
             for _, values in host_tiles(block, entry.dtype):
                 checksums.update(as_bytes(values))
-                write_at(fd, offset, as_bytes(values))
+                write(offset, as_bytes(values))
                 offset += values.nbytes
             # In a shard of one row the order is ambiguous, so the longest speaks for all.
             order = _memory_order(block) if shard == longest else None
             reports.append(_Written(position, checksums.result(), order))
-    os.fsync(fd)
     return reports
 
 
@@ -152,7 +176,14 @@ def _commit(draft: str, folder: str, described: Manifest) -> None:
         return
     # Folders cannot be swapped in one step on network file systems, but a file can be replaced.
     # The data that the manifest does not name, old or new, goes with the other leftovers.
-    model = next(filter(DATA_FILE.fullmatch, os.listdir(folder)), MANIFEST)
-    copy_permissions(os.path.join(folder, model), data)
+    _inherit_permissions(folder, data)
     publish(data, os.path.join(folder, described.data_file))
     publish(new, os.path.join(folder, MANIFEST))
+
+
+def _inherit_permissions(folder: str, data: str) -> None:
+    """Those of the old data file, but no more than the manifest has: users may close either."""
+    model = next(filter(DATA_FILE.fullmatch, os.listdir(folder)), MANIFEST)
+    copy_permissions(os.path.join(folder, model), data)
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        os.chmod(data, os.stat(data).st_mode & os.stat(os.path.join(folder, MANIFEST)).st_mode)
