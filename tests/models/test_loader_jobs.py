@@ -23,7 +23,8 @@ RESUMING = """
     workers, stop, kind = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
     dk.init(num_shards=3, seed=0)
     torch.manual_seed(0)
-    model = torch.nn.Sequential(torch.nn.Linear(8, 200), torch.nn.Dropout(), torch.nn.Linear(200, 1))
+    nn = torch.nn
+    model = nn.Sequential(nn.Linear(8, 200), nn.Dropout(), nn.Linear(200, 1))
     parallel = dk.torch.DataParallel(model)
     if kind == "plain":
         optimizer = torch.optim.AdamW(model.parameters())
