@@ -62,3 +62,9 @@ def test_a_run_goes_on_in_mid_epoch_with_other_ranks_and_workers(tmp_path):
     (expected,) = sums(None, 0, 10, "plain")
     assert expected not in sums(2, 2, 6, "sharded")
     assert sums(3, 1, 10, "sharded") == [expected] * 3
+
+
+def test_the_loader_may_be_a_programs_first_use_of_distkit(tmp_path):
+    script = "import distkit as dk; print(next(dk.torch.batches(range(3), batch_size=2)).tolist())"
+    done = run_script(script, tmp_path)
+    assert done.stdout == "[0, 1]\n", done.stderr
