@@ -115,7 +115,8 @@ TARGET static void TYPED(by_columns)(job *j, i64 first, int columns) {
             T *to = (T *)j->panel + count * pitch;
             AT(to + pitch - WIDTH) = (V){0};
             if (step == sizeof(T)) memcpy(to, from, columns * sizeof(T));
-            else for (int i = 0; i < columns; i++) to[i] = *(const T *)(from + i * step);
+            else _Pragma("GCC unroll 8") for (int i = 0; i < columns; i++)
+                to[i] = *(const T *)(from + i * step);
             terms[count] = j->terms.now.a;
         }
         TYPED(by_panel)(j, out, terms, count, columns, adds);
