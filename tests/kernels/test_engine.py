@@ -113,6 +113,27 @@ def test_rows_of_every_length_are_read_and_written_where_they_lie(path, dtype):
         assert_same_bits(x, a, length)
 
 
+@pytest.mark.parametrize("shape", [(9001, 127), (1001, 1101)])
+def test_an_output_too_large_for_the_caches(path, shape):
+    a = np.random.default_rng(6).normal(size=shape)
+    x, target, expected = dk.tensor(a), dk.zeros(shape), np.zeros(shape)
+    assert_same_bits(x[:, 1:] * 3 - x[:, :-1], a[:, 1:] * 3 - a[:, :-1])
+    target[1:, 1:-1], expected[1:, 1:-1] = x[1:, 2:] * 3 - 1, a[1:, 2:] * 3 - 1
+    assert_same_bits(target, expected)
+
+
+def test_errors_are_blamed_on_their_steps_in_rows_with_gaps(path):
+    a = np.ones((40, 131))
+    a[33, 129], a[2, 1], a[:, 0] = 0, 1e308, -1
+    x = dk.tensor(a)[:, 1:]
+    with np.errstate(all="warn", under="ignore"), pytest.warns(RuntimeWarning) as heard:
+        (1 / dk.sqrt(x) + x * 10).numpy()
+    assert sorted(str(each.message).split(" encountered in ") for each in heard) == [
+        ["divide by zero", "divide"],
+        ["overflow", "multiply"],
+    ]
+
+
 def test_long_programs_share_scratch_memory_safely(path):
     rng = np.random.default_rng(5)
     ufuncs = [np.add, np.subtract, np.multiply] * 3 + [np.maximum, np.divide]

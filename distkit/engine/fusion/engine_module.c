@@ -60,6 +60,17 @@ static int is_in_place(const job *j) {
     return 0;
 }
 
+static void choose_output(cpu_path path, job *j, i64 bytes) {
+    /* In `x += y`, a tile of `x` must stay as it is until the program has ended. */
+    int is_direct = !j->is_sum && j->result >= j->inputs && (j->is_lone || !is_in_place(j)) &&
+                    is_even(j, j->inputs, j->out_size);
+    i64 row = j->columns->pace * j->out_size;
+    int is_one_stretch = j->rows->pace == 1 || j->rows->strides[j->inputs] == row;
+    j->streams = path != PATH_PORTABLE && is_direct && !j->is_lone && bytes > UNCACHED && is_one_stretch &&
+                 j->rows->pace * row >= 2048;
+    j->writes_directly = is_direct && !j->streams;
+}
+
 static i64 room_of(const job *j, i64 k) {
     const value *v = &j->values[k];
     return v->is_brief ? STRIP : (k < j->inputs ? v->kept : 1) * room_for(v->size);
@@ -68,9 +79,6 @@ static i64 room_of(const job *j, i64 k) {
 /* Decide where each value's tiles lie. Returns the memory that they need, for `free`. */
 static char *place_values(job *j, i64 count) {
     i64 bytes = 0, sources = 0;
-    /* In `x += y`, a tile of `x` must stay as it is until the program has ended. */
-    j->writes_directly = !j->is_sum && j->result >= j->inputs && (j->is_lone || !is_in_place(j)) &&
-                         is_even(j, j->inputs, j->out_size);
     for (i64 k = 0; k < count; k++) {
         value *v = &j->values[k];
         v->step = k < j->inputs && is_uniform(j, k) ? 0 : v->size;
@@ -165,6 +173,7 @@ static PyObject *run_job(cpu_path path, job *j, const header *head, const Py_buf
     if (!fits) return PyErr_Format(PyExc_ValueError, "the arrays do not fit the chain's program");
     j->out_size = arrays[j->inputs].itemsize;
     choose_tile(j);
+    choose_output(path, j, arrays[j->inputs].len);
     char *memory = place_values(j, head->values);
     if (!memory) return PyErr_NoMemory();
     Py_BEGIN_ALLOW_THREADS

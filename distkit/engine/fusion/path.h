@@ -38,6 +38,19 @@ TARGET static char *ON_PATH(evaluate)(job *j, i64 turn);
 #undef SUFFIX
 #undef TYPED
 
+/* Copy without first reading the target's lines into the cache. A fence must follow. */
+TARGET APART void ON_PATH(stream)(char *to, const char *from, i64 bytes) {
+    i64 done = least(-(uintptr_t)to % 64, bytes);
+    memcpy(to, from, done);
+#if HAS_X86_PATHS && VECTOR_BYTES > 16
+    for (i64 end = bytes - (bytes - done) % 64; done < end; done += VECTOR_BYTES) {
+        ON_PATH(vector_float) x = *(const ON_PATH(loose_float) *)(from + done);
+        __asm__("vmovntps %1, %0" : "=m"(*(ON_PATH(vector_float) *)(to + done)) : "v"(x));
+    }
+#endif
+    memcpy(to + done, from + done, bytes - done);
+}
+
 /* An instruction that goes from memory to memory. `v` has its operands, and then its result. */
 TARGET APART void ON_PATH(step_on_stretch)(const instruction *in, const value *v, i64 count) {
     const value *out = &v[in->count];
@@ -130,8 +143,13 @@ TARGET static void ON_PATH(run)(job *j) {
         do {
             if (j->writes_directly) result->now = j->places[j->inputs];
             char *tile = ON_PATH(evaluate)(j, 0);
-            if (!j->writes_directly) ON_PATH(scatter)(j, tile, result->size);
+            i64 count = extent(j->rows) * extent(j->columns);
+            if (j->streams) ON_PATH(stream)(j->places[j->inputs], tile, count * result->size);
+            else if (!j->writes_directly) ON_PATH(scatter)(j, tile, result->size);
         } while (advance(j, &j->kept));
+#if HAS_X86_PATHS
+    if (j->streams) __asm__ volatile("sfence" ::: "memory");
+#endif
 }
 
 #undef ON_PATH

@@ -66,6 +66,7 @@ typedef struct {
     axis *rows, *columns; /* the axes of a tile */
     int is_ragged;        /* a tile's rows are read where they lie, and not as one stretch */
     int is_lone;          /* one of NumPy's loops is all there is to do */
+    int streams;          /* the output goes round the caches */
     int is_sum, is_along, writes_directly;
     int watched;  /* the floating-point errors that anyone wants to hear of */
     int *raised;  /* those of each instruction, then those of the sum */

@@ -7,6 +7,7 @@
 #define MAX_KEPT 64 /* gathered tiles of one input that wait to be used again */
 #define NEAR (1 << 17) /* bytes: what one input has read, another finds in the cache */
 #define CACHED (1 << 19) /* bytes: an array up to this size is not worth fetching early */
+#define UNCACHED (1 << 23) /* bytes: an output this large will have left the caches when it is read */
 #define AHEAD 4096 /* bytes: how far fetches run before a pass through memory */
 
 /* A tile is a stretch of one axis, or several whole rows: as one stretch, or each where it lies. */
@@ -88,7 +89,7 @@ static double cost(const job *j) {
 static i64 distance_ahead(const job *j, i64 k) {
     const loops *over = j->summed.count > 1 ? &j->summed : &j->kept;
     const axis *inner = &over->axes[over->count - 1];
-    i64 distance = inner->pace < inner->length ? inner->pace * inner->strides[k] : AHEAD;
+    i64 distance = inner->pace < inner->length && !j->streams ? inner->pace * inner->strides[k] : AHEAD;
     for (i64 other = 0; k < j->inputs && other < j->inputs; other++) {
         i64 lead = j->places[other] - j->places[k];
         if (lead > 0 && lead < NEAR && inner->strides[other] == inner->strides[k]) return 0;
