@@ -154,12 +154,15 @@ class Copies:
         if name := self.name_of(tensor):
             self._rules[name] = rule
 
+    def refuse_shared_writes(self) -> None:
+        for name, buffer in self._buffers.all.items():
+            if buffer.tensor is not None and version(buffer.tensor) != buffer.version:
+                raise self._buffers.refusal(name, "in memory that all shards share")
+
     def changes(self) -> Changes:
         found: Changes = {}
         for name, buffer in self._buffers.all.items():
             before, now = self._before[name], buffer.module._buffers[buffer.key]
-            if buffer.tensor is not None and version(buffer.tensor) != buffer.version:
-                raise self._buffers.refusal(name, "in memory that all shards share")
             if now is before or now is None or self._is_cache(name):
                 continue
             rule = buffer.rule or self._rules.get(self._names.get(id(now), name))

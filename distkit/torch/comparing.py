@@ -1,6 +1,6 @@
 """Checks that every rank has the same tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ from distkit.core.transports.agreement.journal import call_site
 
 _SAMPLE = 1024  # elements that stand for a tensor under check="calls"
 _ROW = 1024
+# A training step reads one of this many parts of a large tensor, and a sample of the rest.
+_PARTS, _LARGE = 8, 1 << 18
 
 
 def as_bytes(x: torch.Tensor) -> torch.Tensor:
@@ -60,21 +62,31 @@ class Weights:
 
     def __init__(self) -> None:
         self._versions: Any = None
+        self._steps, self._has_stepped = 0, False
 
     def expect_change(self) -> None:
         """An optimizer may write without raising a tensor's version."""
-        self._versions = None
+        self._has_stepped = True
 
     def compare(self, op: str, mesh: Mesh, state: Mapping[str, torch.Tensor]) -> None:
         if mesh.num_ranks == 1 or mesh.check == "off":
             return
         versions = [(id(x), version(x)) for x in state.values()]
-        if any(mesh.transport.share(versions != self._versions)):
+        if self._has_stepped or any(mesh.transport.share(versions != self._versions)):
             require_equal(
                 op,
                 mesh,
-                {f"the model's {name}": x for name, x in state.items()},
+                dict(pair for name, x in state.items() for pair in self._parts(name, x)),
                 "Every rank must change the model in the same way: look for a learning rate, an "
                 "optimizer step or a load_state_dict that depends on the rank.",
             )
-        self._versions = versions
+        self._steps += self._has_stepped
+        self._versions, self._has_stepped = versions, False
+
+    def _parts(self, name: str, x: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]]:
+        if self._has_stepped and x.numel() >= _LARGE and x.layout == torch.strided:
+            flat = x.detach().reshape(-1)
+            yield f"the model's {name}", flat.tensor_split(_PARTS)[self._steps % _PARTS]
+            yield f"a sample of the model's {name}", flat[:: len(flat) // _SAMPLE + 1]
+        else:
+            yield f"the model's {name}", x

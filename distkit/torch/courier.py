@@ -2,6 +2,9 @@
 
 Each bucket is a reduce-scatter and then an all-gather, under tags of its own. So a rank sends a
 bucket as soon as its shards have filled it, in any order, and waits for nobody until the end.
+
+That is for a network. Within a host the rank's own core does the copying, so nothing is gained,
+and NCCL has no tags. There the buckets go at the end, in one order.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -20,6 +23,8 @@ from distkit.engine.storage.buckets import buckets
 from distkit.engine.storage.ordered import OrderedReduction
 from distkit.engine.storage.summing import unify_nans
 from distkit.torch.sums import Sums, summed_as, writable
+
+_SLICE = 1 << 16  # elements
 
 
 class Courier:
@@ -41,8 +46,8 @@ class Courier:
         self._touched: set[int] = set()
         self._totals: dict[int, torch.Tensor] = {}
         self._under_way: dict[int, Iterator[None]] = {}
-        # NCCL has no tags, so between GPUs the buckets go at the end, in one order.
-        self._is_early = mesh.num_ranks > 1 and mesh.devices[0].kind == "cpu"
+        self._overlaps = mesh.transport.uses_network and mesh.devices[0].kind == "cpu"
+        self._is_early = self._overlaps
 
     def touch(self, name: str) -> None:
         """Note, on any thread, that a shard has given its gradient."""
@@ -85,7 +90,7 @@ class Courier:
     def _start(self, number: int) -> None:
         names, device = self._buckets[number], self.mesh.devices[0]
         flats = [self._packed(names, top) for top in self.sums.tops] or [self._packed(names, None)]
-        if device.kind == "cpu":
+        if self._overlaps:
             flats = [flat.cpu() for flat in flats]
             self._totals[number] = flats[0]
             self._under_way[number] = self._steps(2 * number + 1, list(map(imported, flats)))
@@ -93,7 +98,7 @@ class Courier:
         arrays = [device.put(imported(flat, device)) for flat in flats]
         reduction = OrderedReduction(self.mesh, self.mesh.placement, self.count, "add", device)
         reduction.run(arrays, arrays[0], (), self.sums.tops)
-        self._totals[number] = to_torch(arrays[0], self.like[names[0]].device)
+        self._totals[number] = to_torch(arrays[0], flats[0].device)
 
     def _packed(self, names: list[str], top: Any) -> torch.Tensor:
         parts = []
@@ -121,14 +126,21 @@ class Courier:
         while not done():
             yield
         known |= {tree: flat[shares[rank]] for tree, flat in own.items()}
-        with np.errstate(all="ignore"):
-            total = evaluate((0, self.count), known, np.add, out=mine)
-        if not np.may_share_memory(total, mine):
-            mine[...] = total
-        del known, total
-        unify_nans(HOST, mine)
+        self._add_up(known, mine)
+        del known
         done = transport.post(
             {r: [mine] for r in others}, {r: [out[shares[r]]] for r in others}, tag + 1
         )
         while not done():
             yield
+
+    def _add_up(self, known: dict[Any, np.ndarray], out: np.ndarray) -> None:
+        """A slice at a time, which is still in the cache when it is searched for NaNs."""
+        for start in range(0, out.size, _SLICE):
+            part = slice(start, start + _SLICE)
+            terms, target = {tree: flat[part] for tree, flat in known.items()}, out[part]
+            with np.errstate(all="ignore"):
+                total = evaluate((0, self.count), terms, np.add, out=target)
+            if not np.may_share_memory(total, target):
+                target[...] = total
+            unify_nans(HOST, target)

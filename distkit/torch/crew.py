@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any
 
 from distkit.core.devices import workers
 from distkit.core.devices.base import Device
@@ -19,11 +19,8 @@ from distkit.engine.storage.sharded import Slot
 from distkit.torch.streams import Streams
 
 _POLL_SECONDS = 0.002
-
-
-class _Meeting(NamedTuple):
-    place: str
-    value: Any
+_END = "its end"
+_Arrival = tuple[str, Any]  # the place that a shard has reached, and what it brings
 
 
 class _Dismissed(BaseException):
@@ -56,8 +53,7 @@ class Crew:
         self._turns = {device: threading.Lock() for device in self._queues}
         self._caller = threading.get_ident()
         self._arrival = threading.Condition()
-        self._waiting: dict[int, _Meeting] = {}
-        self._reports: dict[int, Any] = {}
+        self._arrived: dict[int, _Arrival] = {}
         self._errors: dict[int, BaseException] = {}
         self._answers: dict[int, SimpleQueue[Any]] = {slot.index: SimpleQueue() for slot in slots}
         self._joins: list[Callable[[], Any]] = []
@@ -75,18 +71,17 @@ class Crew:
                 self._serve(devices[0])
             if self._verdict:
                 raise self._verdict
-            while (reports := self._round()) and isinstance(_first(reports), _Meeting):
-                pass  # a rank without shards still attends
-            return reports
+            while True:  # a rank without shards still attends every meeting
+                place, reports = self._round()
+                if place == _END:
+                    return reports
         finally:
             self._dismiss()
 
     def meet(self, slot: Slot, place: str, value: Any, combine: Callable[[list[Any]], Any]) -> Any:
         """Wait for every shard to reach `place`. Returns `combine` of their values, in order."""
         with self._off_turn(slot):
-            with self._arrival:
-                self._waiting[slot.index] = _Meeting(place, value)
-                self._arrival.notify()
+            self._arrive(slot, place, value)
             if threading.get_ident() == self._caller and not self._verdict:
                 self._chair(combine)
             if self._verdict or (answer := self._answers[slot.index].get()) is _Dismissed:
@@ -133,46 +128,45 @@ class Crew:
             if threading.get_ident() == self._caller and not isinstance(error, Exception):
                 raise
             self._errors[slot.index] = error
+        self._arrive(slot, _END, report)
+
+    def _arrive(self, slot: Slot, place: str, value: Any) -> None:
         with self._arrival:
-            self._reports[slot.index] = report
+            self._arrived[slot.index] = place, value
             self._arrival.notify()
 
     def _chair(self, combine: Callable[[list[Any]], Any]) -> None:
         try:
-            answer = combine([meeting.value for meeting in self._round().values()])
+            answer = combine(list(self._round()[1].values()))
         except Exception as error:
             self._verdict = error
             return
-        self._waiting.clear()
+        self._arrived.clear()
         for answers in self._answers.values():
             answers.put(answer)
 
-    def _round(self) -> dict[int, Any]:
-        """Once every shard waits or has ended: what each brings, on all ranks."""
-        while not self._all_arrived():
+    def _round(self) -> tuple[str, dict[int, Any]]:
+        """Once every shard waits or has ended: where, and what each brings on all ranks."""
+        while len(self._arrived) < self._count:
             self._poll()
+            with self._arrival:
+                self._arrival.wait_for(lambda: len(self._arrived) == self._count, _POLL_SECONDS)
         offers = self.mesh.transport.together(self._offer)
-        found = dict(sorted(item for offer in offers for item in offer.items()))
-        places = {i: x.place if isinstance(x, _Meeting) else "its end" for i, x in found.items()}
-        for shard, place in places.items():
-            if place != _first(places):
+        found = sorted(item for offer in offers for item in offer.items())
+        first, (expected, _) = found[0] if found else (0, (_END, None))
+        for shard, (place, _) in found:
+            if place != expected:
                 raise RuntimeError(
                     f"{self.op}: batch norm needs every shard at the same layer, but shard "
-                    f"{min(places)} reached {_first(places)} and shard {shard} reached {place}. "
+                    f"{first} reached {expected} and shard {shard} reached {place}. "
                     "Let all samples take one path, or pass batch_norm='per_shard'."
                 )
-        return found
+        return expected, {shard: value for shard, (_, value) in found}
 
-    def _all_arrived(self) -> bool:
-        with self._arrival:
-            return self._arrival.wait_for(
-                lambda: len(self._waiting) + len(self._reports) == self._count, _POLL_SECONDS
-            )
-
-    def _offer(self) -> dict[int, Any]:
+    def _offer(self) -> dict[int, _Arrival]:
         if self._errors:
             raise self._errors[min(self._errors)]
-        return self._reports | self._waiting
+        return self._arrived
 
     def _dismiss(self) -> None:
         self._verdict = _Dismissed()
@@ -183,7 +177,3 @@ class Crew:
         # These refer to the pass, whose memory would otherwise wait for the garbage collector.
         del self._work, self._elsewhere, self._helping, self._poll
         self._errors.clear()
-
-
-def _first(values: dict[int, Any]) -> Any:
-    return next(iter(values.values()))

@@ -39,8 +39,9 @@ class Catch:
         grad = grad.detach().resolve_conj().resolve_neg()
         self._held[name] = added(self._held.get(name), grad)
         if not self.may_repeat:
-            self._gradients.put(name, self._shard, self._held.pop(name))
+            # Autograd still holds this gradient, so sending it now would take a copy.
             self._poll()
+            self._gradients.put(name, self._shard, self._held.pop(name))
 
     def close(self) -> None:
         for name in self._gradients.like:

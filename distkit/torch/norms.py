@@ -1,6 +1,6 @@
 """Batch norm with the statistics of the whole batch: the shards meet once in each direction."""
 
-import math
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ from distkit.torch.sums import summed_as
 
 # Waits for all shards at a place, and returns a function's result for the list of their values.
 Meet = Callable[[str, Any, Callable[[list[Any]], Any]], Any]
+
+_BACKWARD = torch.ops.aten.native_batch_norm_backward.default
 
 
 class Norm(NamedTuple):
@@ -43,44 +45,60 @@ def moments(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return mean, var
 
 
-def _pooled(parts: list[tuple[int, np.ndarray]]) -> tuple[int, np.ndarray]:
-    counts = np.array([count for count, _ in parts])
-    if counts.sum() == 1:
+def _packed(*vectors: torch.Tensor) -> bytes:
+    """Two numbers for each channel. An array would take longer to pickle than to send."""
+    return b"".join([x.numpy(force=True).tobytes() for x in vectors])
+
+
+def _unpacked(parts: list[bytes], like: torch.Tensor) -> np.ndarray:
+    dtype = np.float64 if like.dtype == torch.float64 else np.float32
+    return np.frombuffer(b"".join(parts), dtype).reshape(len(parts), 2, -1)
+
+
+def _vectors(like: torch.Tensor, *arrays: np.ndarray) -> list[torch.Tensor]:
+    return [torch.from_numpy(array).to(like, copy=True) for array in arrays]
+
+
+@np.errstate(all="ignore")
+def _pooled(like: torch.Tensor, parts: list[tuple[int, bytes]]) -> tuple[Any, ...]:
+    """The number of values in a channel, their mean and their variance."""
+    counts, packed = zip(*parts)
+    if (count := sum(counts)) == 1:
         raise ValueError("batch norm needs more than 1 value per channel in the whole batch")
-    means, variances = np.stack([own for _, own in parts], 1).astype(np.float64)
-    shares = (counts / max(counts.sum(), 1))[:, None]
-    with np.errstate(all="ignore"):
-        mean = (shares * means).sum(0)
-        var = (shares * (variances + (means - mean) ** 2)).sum(0)
-    return int(counts.sum()), np.stack([mean, var])
+    table = _unpacked(list(packed), like)
+    shares = np.array([[own / max(count, 1)] for own in counts])
+    mean = np.add.reduce(shares * table[:, 0])
+    var = np.add.reduce(shares * (table[:, 1] + np.square(table[:, 0] - mean)))
+    return count, *_vectors(like, mean, var)
 
 
-def _total(parts: list[np.ndarray]) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return np.sum(parts, 0, np.float64)
+@np.errstate(all="ignore")
+def _totals(like: torch.Tensor, factor: float, parts: list[bytes]) -> list[torch.Tensor]:
+    return _vectors(like, *(np.add.reduce(_unpacked(parts, like), 0, np.float64) * factor))
 
 
 def whole_batch_norm(call: Norm, place: str, meet: Meet, updates: bool) -> torch.Tensor:
     """`call` as if on the whole batch. With `updates` it moves the running statistics."""
     x = call.input
-    own = math.prod(x.shape[:1] + x.shape[2:]), torch.stack(moments(x)).cpu().numpy()
-    count, pooled = meet(place, own, _pooled)
-    mean, var = torch.tensor(pooled, dtype=summed_as(x.dtype), device=x.device)
+    mean, var = moments(x)
+    own = x.numel() // len(mean), _packed(mean, var)
+    count, mean, var = meet(place, own, functools.partial(_pooled, mean))
+    mean, var = mean.to(x.device), var.to(x.device)
     if updates and count and call.running_mean is not None:
         unbiased = var * (count / (count - 1))
         for running, value in (call.running_mean, mean), (call.running_var, unbiased):
-            running.detach().lerp_(value.to(running.dtype), call.momentum)
+            running.lerp_(value.to(running.dtype), call.momentum)
     weight = torch.ones_like(mean) if call.weight is None else call.weight.to(mean.dtype)
     bias = torch.zeros_like(mean) if call.bias is None else call.bias.to(mean.dtype)
-    return WholeBatchNorm.apply(x, weight, bias, mean, var, (call.eps, count, place, meet))
+    return WholeBatchNorm.apply(x, weight, bias, (mean, var, call.eps, count, place, meet))
 
 
 class WholeBatchNorm(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Any, weight: Any, bias: Any, mean: Any, var: Any, how: Any) -> Any:
+    def forward(ctx: Any, x: Any, weight: Any, bias: Any, how: Any) -> Any:
         ctx.how = how
-        ctx.save_for_backward(x, weight, mean, var)
-        return _scaled(x, weight, bias, mean, var, how[0]) if x.numel() else x.clone()
+        ctx.save_for_backward(x, weight)
+        return _scaled(x, weight, bias, *how[:3]) if x.numel() else x.clone()
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
@@ -89,18 +107,19 @@ class WholeBatchNorm(torch.autograd.Function):
                 "batch norm over the whole batch has no second derivative, which create_graph=True "
                 "asks for. Use a norm within each sample, or pass batch_norm='per_shard'."
             )
-        (x, weight, mean, var), (eps, count, place, meet) = ctx.saved_tensors, ctx.how
-        inverse = (var + eps).rsqrt()
-        # First as if the statistics were constants.
-        of_x, of_weight, of_bias = grad, torch.zeros_like(mean), torch.zeros_like(mean)
-        if x.numel():
-            of_x, of_weight, of_bias = torch.ops.aten.native_batch_norm_backward.default(
+        (x, weight), (mean, var, eps, count, place, meet) = ctx.saved_tensors, ctx.how
+        inverse = var.add(eps).rsqrt_()
+        if x.numel():  # first as if the statistics were constants
+            of_x, *sums = _BACKWARD(
                 grad, x, weight, mean, var, mean, inverse, False, eps, [True] * 3
             )
-        own = torch.stack([of_weight, of_bias]).cpu().numpy()
-        sums = mean.new_tensor(meet(f"the gradient of {place}", own, _total))
+        else:
+            of_x, sums = grad, [torch.zeros_like(mean), torch.zeros_like(mean)]
+        combine = functools.partial(_totals, mean, -1 / max(count, 1))
+        totals = meet(f"the gradient of {place}", _packed(*sums), combine)
         if x.numel():
             # What flows through the statistics is linear in the normalised input.
-            slope, offset = sums * (weight * inverse / -count)
+            scale = weight * inverse
+            slope, offset = (total.to(x.device) * scale for total in totals)
             of_x += _scaled(x, slope, offset, mean, var, eps)
-        return of_x, of_weight, of_bias, None, None, None
+        return of_x, *sums, None

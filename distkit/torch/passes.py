@@ -160,9 +160,13 @@ class Pass:
             leave_shard()
 
     def refuse_writes(self, calls: Calls, versions: Sequence[int]) -> None:
+        if self.is_alone:
+            return
+        if self.keeps_buffers:
+            calls.buffers.refuse_shared_writes()
         pairs = zip(self.parameters.items(), versions)
         written = [name for (name, p), seen in pairs if version(p) != seen]
-        if (written := written + calls.written_parameters()) and not self.is_alone:
+        if written := written + calls.written_parameters():
             raise RuntimeError(
                 f"{self.op}: the forward pass changes the parameter {written[0]}, which all shards "
                 "share. Change it in the loop, before the call or from the outputs of parallel(x)."

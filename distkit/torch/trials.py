@@ -92,6 +92,8 @@ class Trial:
             # The real pass gives the warnings that matter.
             with torch.no_grad(), warnings.catch_warnings(action="ignore"):
                 return self._run(piece, seed)
+        except torch.OutOfMemoryError:
+            raise
         except RuntimeError:
             # It may take gradients itself, as for a penalty on them.
             with torch.enable_grad():
@@ -175,9 +177,25 @@ def _judged(job: Pass, inputs: Inputs, fn: Any, judge: Any, case: Case) -> Any:
         trial.run(case.whole)
     except Refusal as refusal:
         raise RuntimeError(*refusal.args) from None
+    except (MemoryError, torch.OutOfMemoryError):
+        pass
+    except Exception as error:
+        # Any other fault of the code is raised by the real pass, with its shard.
+        if [_runs(job, inputs, fn, x) for x in (case.whole, *case.parts)] == [False, True, True]:
+            raise RuntimeError(
+                f"{job.op}: the code runs on {case.rows[0]} rows and on {case.rows[1]}, but not on "
+                f"their join ({error}). It must work for any number of rows. Compute what needs "
+                "the whole batch from the outputs of parallel(x)."
+            ) from error
+    return None
+
+
+def _runs(job: Pass, inputs: Inputs, fn: Any, piece: Piece) -> bool:
+    try:
+        Trial(job, inputs, fn).run(piece)
     except Exception:
-        # A fault of the code itself is raised by the real pass, with its shard.
-        return None
+        return False
+    return True
 
 
 def _cases(job: Pass, inputs: Inputs, uses: int) -> list[Case]:

@@ -40,6 +40,7 @@ class Transport:
     members: tuple[int, ...] = (0,)  # the ranks' numbers in the world, by which errors name them
     journal: Journal | None = None
     bytes_sent = 0  # of array data, by this rank
+    uses_network = False  # whether some of the ranks share no memory
 
     def __init__(self, comm: Any = None) -> None:
         self.comm = comm
@@ -95,7 +96,7 @@ class MpiTransport(Transport):
         self._host = HostCarrier(control.mpi, control.data_comm)
         self.carrier: Any = self._host
         self.rank, self.size = control.comm.rank, control.comm.size
-        self.members = control.members
+        self.members, self.uses_network = control.members, not control.board
         self.journal = control.journal if checks else None
         self._timeout = timeout
         self._poison: str | None = None

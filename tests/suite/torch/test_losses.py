@@ -90,6 +90,19 @@ def test_a_loss_across_samples_needs_the_whole_batch(loss, counts):
     assert_alike(model, twin)
 
 
+def test_a_loss_that_is_written_for_a_shards_length_is_refused():
+    model, _ = twins(linear)
+    with pytest.raises(RuntimeError, match=r"not on their join.*parallel\(x\)"):
+        step(
+            "lean",
+            model,
+            lambda out, _: F.cross_entropy(out @ out.T, torch.arange(4)),
+            X[:8],
+            Y[:8],
+            [4, 4],
+        )
+
+
 def test_noise_neither_hides_such_a_loss_nor_counts_as_one():
     def noisy(m, x):
         return F.dropout(m.layer(x)) + torch.randn_like(x)

@@ -279,3 +279,39 @@ def test_the_bits_are_those_of_one_device(mesh, path):
     found = trained(devices=["cpu"] * 2), trained()
     expected = trained(devices="cpu", **alone)
     torch.testing.assert_close(found, (expected, expected), rtol=0, atol=0)
+
+
+@both_paths
+def test_over_a_network_gradients_travel_during_the_backward_pass(mesh, monkeypatch, path):
+    if mesh.num_ranks == 1:
+        pytest.skip("needs several ranks")
+    sent, fails = [], []
+
+    def watch(grad):
+        sent.append(mesh.transport.bytes_sent)
+        if fails and mesh.rank == 1:
+            raise KeyError("late")
+
+    class Watched(nn.Sequential):
+        def forward(self, x):
+            # A node's hook, since one on a tensor would keep the gradients back.
+            if (hidden := self[0](x)).requires_grad:
+                hidden.grad_fn.register_prehook(watch)
+            return self[3](self[2](self[1](hidden)))
+
+    def make():
+        return Watched(linear(), nn.Linear(4, 200), nn.Linear(200, 200), nn.Linear(200, 4))
+
+    expected, _ = compare(path, make, F.cross_entropy, counts=[3, 3, 2, 4, 1])
+    monkeypatch.setattr(mesh.transport, "uses_network", True)
+    model, _ = twins(make)
+    fails.append(True)
+    with pytest.raises(KeyError, match="late"):
+        step(path, model, F.cross_entropy, X, Y, [3, 3, 2, 4, 1])
+    fails.clear()
+    before = mesh.transport.bytes_sent
+    step(path, model, F.cross_entropy, X, Y, [3, 3, 2, 4, 1])
+    if len(mesh.devices) == 1:
+        assert sent[-1] - before >= model.module[2].weight.nbytes // 2
+    for p, q in zip(model.parameters(), expected.parameters()):
+        assert torch.equal(p.grad, q.grad)
