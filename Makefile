@@ -32,8 +32,9 @@ test-openmpi4: $(OPENMPI4)/.test
 	OMPI_MCA_btl=^openib $(OPENMPI4)/bin/python -m pytest tests/launch -m mpi
 
 # Needs root and iproute2.
-test-network: $(VENV)/.test $(OPENMPI)/.test
+test-network: $(VENV)/.test $(OPENMPI)/.test $(MODELS)/.test
 	$(VENV)/bin/python tests/network/run.py $(VENV) $(OPENMPI)
+	$(VENV)/bin/python tests/network/run.py --parts resnet $(MODELS)
 
 # The suite on one process and on two ranks, and the tests that look at frames or start programs.
 VERSION_TESTS := tests/suite tests/test_meshes.py::test_two_ranks \

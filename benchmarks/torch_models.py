@@ -1,14 +1,18 @@
 """A training step of resnet18 on 2 ranks: `dk.torch.DataParallel` beside PyTorch's DDP on gloo.
 
-    python benchmarks/torch_models.py [--tiny] [--only time|memory] [--size PIXELS]
+    python benchmarks/torch_models.py [--tiny] [--only unpinned|pinned|memory] [--size PIXELS]
 
 A step is the gradient of a batch of 64 images, and SGD's update. With 8 shards pinned, DDP
-accumulates the same micro-batches under `no_sync`. The two take turns in one job, and a time is
-the median of the slower rank's. Memory is the larger rank's peak resident set, in a job for each.
+accumulates the same micro-batches under `no_sync`. Its batch norm has each micro-batch's
+statistics, as with "per_shard". The contenders take turns in one job, and a time is the median of
+the slower rank's. Memory is the larger rank's peak resident set, in a job for each.
+
+`tests/network/run.py --parts resnet` starts it on two hosts, for the step over TCP.
 """
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import resource
@@ -30,12 +34,21 @@ def resnet():
     return torchvision.models.resnet18()
 
 
-def with_distkit(model, images, labels):
+def with_outputs(model, images, labels):
     from torch.nn.functional import cross_entropy
 
     import distkit as dk
 
-    parallel = dk.torch.DataParallel(model)
+    parallel, x, y = dk.torch.DataParallel(model), dk.split_data(images), dk.split_data(labels)
+    return lambda: cross_entropy(parallel(x), dk.torch.gather(y)).backward()
+
+
+def with_backward(model, images, labels, **options):
+    from torch.nn.functional import cross_entropy
+
+    import distkit as dk
+
+    parallel = dk.torch.DataParallel(model, **options)
     batch = dk.split_data(images), dk.split_data(labels)
     return lambda: parallel.backward(lambda x, y: cross_entropy(model(x), y), *batch)
 
@@ -57,7 +70,19 @@ def with_ddp(model, images, labels):
     return backward
 
 
-CONTENDERS = {"distkit": with_distkit, "DDP": with_ddp}
+CONTENDERS = {
+    "parallel(x)": with_outputs,
+    "backward": with_backward,
+    "backward, per_shard": functools.partial(with_backward, batch_norm="per_shard"),
+    "DDP": with_ddp,
+}
+# The least speed, as a multiple of DDP's: with a shard per rank, with 8 pinned, and over TCP.
+TARGETS = {
+    "parallel(x)": (0.9, 0.7, 1.0),
+    "backward": (0.9, 0.7, 1.0),
+    "backward, per_shard": (1.0, 0.85, 1.0),
+}
+WARM_UP = 3  # the steps at which distkit tries whether rows are independent
 
 
 def stepper(name, size):
@@ -93,9 +118,11 @@ def times(num_shards, args):
     steps, models = zip(*(stepper(name, args.size) for name in CONTENDERS))
     for step in steps:
         step()
-    torch.testing.assert_close(*(list(model.parameters()) for model in models), rtol=0, atol=1e-5)
-    rounds = [[slowest(comm, step) for step in steps] for _ in range(args.repeats + 1)]
-    return [statistics.median(column) for column in zip(*rounds[1:])]
+    outputs, lean, per_shard, ddp = (list(model.parameters()) for model in models)
+    torch.testing.assert_close((outputs, per_shard), (lean, ddp), rtol=0, atol=1e-5)
+    skipped = 0 if args.tiny else WARM_UP - 1
+    rounds = [[slowest(comm, step) for step in steps] for _ in range(skipped + args.repeats)]
+    return dict(zip(CONTENDERS, map(statistics.median, zip(*rounds[skipped:]))))
 
 
 def peak(name, args):
@@ -116,16 +143,16 @@ def as_rank(args):
     import distkit as dk
 
     comm = dk.init().comm
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ["GLOO_SOCKET_IFNAME"] = args.link or "lo"
     with tempfile.TemporaryDirectory() as folder:
         address = f"file://{comm.bcast(folder)}/store"
         dist.init_process_group("gloo", address, rank=comm.rank, world_size=RANKS)
-        found = (
-            peak(args.peak_of, args) if args.peak_of else [times(n, args) for n in (None, PINNED)]
-        )
+        found = peak(args.peak_of, args) if args.peak_of else times(args.shards, args)
         dist.destroy_process_group()
         comm.Barrier()
-    if comm.rank == 0:
+    if comm.rank == 0 and args.link:
+        report(time_rows(f"over {args.link}", found, 2), args)
+    elif comm.rank == 0:
         print(json.dumps(found))
 
 
@@ -133,37 +160,52 @@ def measured(*flags):
     return json.loads(processes.rerun(RANKS, [*sys.argv[1:], *flags]))
 
 
-def time_rows():
-    cases = [("a shard per rank, ms", 1.0), (f"{PINNED} shards pinned, ms", 0.85)]
-    for (title, target), (ours, theirs) in zip(cases, measured()):
+def time_rows(title, found, column):
+    theirs = found["DDP"]
+    for name, targets in TARGETS.items():
+        ours, target = found[name], targets[column]
         figures = f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", f"{theirs / ours:.2f}× the speed"
-        yield title, *figures, f"at least {target}×", text.verdict(theirs / ours >= target)
+        verdict = text.verdict(theirs / ours >= target)
+        yield f"{title}, ms", name, *figures, f"at least {target}×", verdict
 
 
-def memory_row():
-    (ours, gradients), (theirs, _) = (measured("--peak-of", name) for name in CONTENDERS)
-    copies = (ours - theirs) / gradients
-    figures = f"{ours:.0f}", f"{theirs:.0f}", f"{copies:+.1f} copies of the gradients"
-    return f"{PINNED} shards pinned, peak MiB", *figures, "at most +3", text.verdict(copies <= 3)
+def memory_rows():
+    peaks = {name: measured("--peak-of", name) for name in CONTENDERS}
+    theirs, gradients = peaks.pop("DDP")
+    for name, (ours, _) in peaks.items():
+        copies = (ours - theirs) / gradients
+        figures = f"{ours:.0f}", f"{theirs:.0f}", f"{copies:+.1f} copies of the gradients"
+        target = ("at most +3", text.verdict(copies <= 3)) if "per_shard" in name else ("", "")
+        yield f"{PINNED} shards pinned, peak MiB", name, *figures, *target
+
+
+def report(rows, args):
+    header = ["Case", "Call", "distkit", "DDP", "distkit against DDP", "Target", "Met"]
+    print(text.machine(["torch", "torchvision"]))
+    print(f"resnet18, {BATCH} images of {args.size} × {args.size}, {RANKS} ranks\n")
+    print(text.table(header, list(rows)))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true", help="a quick run, to see that it works")
-    parser.add_argument("--only", choices=["time", "memory"])
+    parser.add_argument("--only", choices=["unpinned", "pinned", "memory"])
     parser.add_argument("--size", type=int, default=32, help="of an image's side, in pixels")
     parser.add_argument("--repeats", type=int, default=12)
+    parser.add_argument("--link", help="the network interface, if this is a rank on a host")
+    parser.add_argument("--shards", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--peak-of", choices=CONTENDERS, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.tiny:
         args.size, args.repeats = 8, 1
-    if processes.is_rank():
+    if processes.is_rank() or args.link:
         return as_rank(args)
-    rows = [] if args.only == "memory" else list(time_rows())
-    rows += [] if args.only == "time" else [memory_row()]
-    print(text.machine(["torch", "torchvision"]))
-    print(f"resnet18, {BATCH} images of {args.size} × {args.size}, {RANKS} ranks\n")
-    print(text.table(["Case", *CONTENDERS, "distkit against DDP", "Target", "Met"], rows))
+    rows = []
+    if args.only in (None, "unpinned"):
+        rows += time_rows("a shard per rank", measured(), 0)
+    if args.only in (None, "pinned"):
+        rows += time_rows(f"{PINNED} shards pinned", measured("--shards", PINNED), 1)
+    report(rows + (list(memory_rows()) if args.only in (None, "memory") else []), args)
 
 
 if __name__ == "__main__":

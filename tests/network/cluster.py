@@ -57,6 +57,13 @@ def build():
             _do(command)
 
 
+def limit(gigabits):
+    """Hold what each host sends to this many gigabits a second, as a cable does."""
+    for host in HOSTS:
+        rate = f"rate {gigabits * 1000:.0f}mbit burst 256kb latency 50ms"
+        _do(f"tc -n {host} qdisc add dev eth0 root tbf {rate}")
+
+
 def bytes_sent(host):
     """By `host`, which is what the bridge's end of its cable has received."""
     lines = Path("/proc/net/dev").read_text().splitlines()

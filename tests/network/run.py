@@ -9,6 +9,7 @@ It needs Linux, root and iproute2. Each venv brings its own MPI. The parts are:
     faults    tests/faults, with their ranks dealt to the hosts
     restart   test_hosts.py: restarts without a host, pre-emption and --torch-env
     timings   benchmarks/across_hosts.py, on two hosts
+    resnet    benchmarks/torch_models.py, on two hosts; only if named, since it needs torchvision
 """
 
 import argparse
@@ -23,15 +24,14 @@ import cluster
 
 ROOT = Path(__file__).resolve().parents[2]
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+ON_TWO_HOSTS = ["-m", "distkit", "launch", "--hosts", ",".join(cluster.HOSTS[:2]), "--threads", "1"]
 PARTS = {
     "suite": [*PYTEST, "tests/test_meshes.py::test_three_ranks"],
     # The board is the shared memory of ranks on one host.
     "faults": [*PYTEST, "tests/faults", "--ignore=tests/faults/test_board.py"],
     "restart": [*PYTEST, "tests/network", "-m", "slow"],
-    "timings": [
-        *("-m", "distkit", "launch", "--hosts", ",".join(cluster.HOSTS[:2]), "--threads", "1"),
-        "benchmarks/across_hosts.py",
-    ],
+    "timings": [*ON_TWO_HOSTS, "benchmarks/across_hosts.py"],
+    "resnet": [*ON_TWO_HOSTS, "benchmarks/torch_models.py", "--link", "eth0", "--repeats", "8"],
 }
 PART_SECONDS = 3600
 
@@ -41,7 +41,9 @@ def arguments():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("venvs", nargs="+", type=Path, metavar="VENV")
-    parser.add_argument("--parts", default=",".join(PARTS), help="some of %(default)s")
+    usual = ",".join(name for name in PARTS if name != "resnet")
+    parser.add_argument("--parts", default=usual, help=f"some of {','.join(PARTS)}")
+    parser.add_argument("--gigabits", type=float, help="slow each host's link to this rate")
     args = parser.parse_args()
     args.parts = args.parts.split(",")
     if unknown := [name for name in args.parts if name not in PARTS]:
@@ -57,7 +59,7 @@ def environment(venv, part):
     env = {**os.environ, **cluster.OVER_TCP, "TEST_HOSTS": ",".join(cluster.HOSTS)}
     env["PATH"] = f"{cluster.FOLDER}/bin:{venv}/bin:{env['PATH']}"
     env["HYDRA_LAUNCHER_EXEC"] = f"{cluster.FOLDER}/bin/ssh"
-    if part == "timings":
+    if part in ("timings", "resnet"):
         # These pin BLAS to slower kernels than users get.
         return {k: v for k, v in env.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
     # Each rank takes its host's cores for its own, and would spin on them.
@@ -86,6 +88,8 @@ def main():
     args = arguments()
     cluster.isolate()
     cluster.build()
+    if args.gigabits:
+        cluster.limit(args.gigabits)
     results = [run_part(venv.absolute(), part) for venv in args.venvs for part in args.parts]
     print("\n".join(line for _, line in results))
     sys.exit(not all(passed for passed, _ in results))
