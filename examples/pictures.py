@@ -72,6 +72,17 @@ def digits(figure, losses, images, labels, guesses):
         axes.set(xlabel=caption, xticks=[], yticks=[])
 
 
+def embeddings(figure, losses, points, labels):
+    curve, plane = figure.subplots(1, 2)
+    curve.plot(losses)
+    curve.set(title="Contrastive loss", xlabel="step")
+    centred = points - points.mean(0)
+    x, y = np.linalg.svd(centred, full_matrices=False).U[:, :2].T
+    for digit in range(10):
+        plane.scatter(x[labels == digit], y[labels == digit], 40, marker=f"${digit}$", linewidths=0)
+    plane.set(title="Held-out embeddings, first two components", xticks=[], yticks=[])
+
+
 def training_loss(figure, losses):
     curve = figure.subplots()
     curve.semilogy(losses)

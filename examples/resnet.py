@@ -53,14 +53,12 @@ def remaining_batches(dataset, done, steps):
         )
 
 
+@torch.no_grad()
 def accuracy(model, dataset):
-    @torch.no_grad()
-    def right(images, labels):
-        return (model(torch.tensor(images)).argmax(1) == torch.tensor(labels)).sum().item()
-
     model.eval()
     batches = dk.torch.batches(dataset, batch_size=BATCH)
-    return sum(dk.reduce_shards(right, *batch) for batch in batches) / len(dataset)
+    right = [model(x).argmax(1) == dk.torch.gather(y) for x, y in batches]
+    return torch.cat(right).sum().item() / len(dataset)
 
 
 def arguments():
@@ -103,8 +101,9 @@ def main():
             state = {name: part.state_dict() for name, part in parts.items()}
             dk.save_checkpoint(CHECKPOINT, {**state, "losses": losses})
 
+    held_out = Digits(slice(TRAINING, None), enlarge)
     checksum = hashlib.sha256(b"".join(x.numpy().tobytes() for x in model.state_dict().values()))
-    display.say(f"held-out accuracy {accuracy(model, Digits(slice(TRAINING, None), enlarge)):.2%}")
+    display.say(f"held-out accuracy {accuracy(parallel, held_out):.2%}")
     display.say(f"checksum {checksum.hexdigest()[:16]}")
     display.draw("resnet", (6, 3), pictures.training_loss, losses)
 
