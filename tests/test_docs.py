@@ -35,6 +35,12 @@ def test_examples_print_what_the_page_shows(page, ranks, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+def test_examples_on_the_pytorch_page(tmp_path):
+    pytest.importorskip("torch")
+    done = run_page(ROOT / "docs/torch.md", tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
 def test_example_on_the_numpy_page(tmp_path):
     done = run_page(ROOT / "docs/numpy.md", tmp_path)
     assert done.returncode == 0, done.stderr
