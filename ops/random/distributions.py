@@ -55,14 +55,14 @@ def normal(
     """
     draw = Draw("normal", (mean, std), shape, size, split, out, generator)
     mean, std = draw.parameters
-    _require_kind("normal", "std", std, "biuf", "real")
+    require_kind("normal", "std", std, "biuf", "real")
     dtype = draw.dtype(dtype, _float_dtype(mean, std), "fc", "normal values")
     if _kind(mean) == "c" and dtype.kind != "c":
         raise ValueError(f"normal: a complex mean needs a complex dtype or out, not {dtype}")
-    if _anywhere(operator.lt, std, 0):
+    if anywhere(operator.lt, std, 0):
         raise ValueError(f"normal: std must not be negative, but {_some(std)}")
     work = samplers.working_dtype(dtype)
-    parameters = _as(mean, work), _as(std, np.finfo(work).dtype)
+    parameters = converted(mean, work), converted(std, np.finfo(work).dtype)
     return draw.run(dtype, samplers.normal, parameters, (None, samplers.std_slope))
 
 
@@ -84,16 +84,18 @@ def uniform(
     """
     draw = Draw("uniform", (low, high), shape, size, split, out, generator)
     for name, bound in zip(("low", "high"), draw.parameters):
-        _require_kind("uniform", name, bound, "biuf", "real")
+        require_kind("uniform", name, bound, "biuf", "real")
     dtype = draw.dtype(dtype, _float_dtype(*draw.parameters), "f", "uniform values")
     with np.errstate(all="ignore"):
-        low, high = (_as(_as(x, dtype), samplers.working_dtype(dtype)) for x in draw.parameters)
-        if _anywhere(lambda a, b: ~np.isfinite(b - a), low, high):
+        low, high = (
+            converted(converted(x, dtype), samplers.working_dtype(dtype)) for x in draw.parameters
+        )
+        if anywhere(lambda a, b: ~np.isfinite(b - a), low, high):
             raise OverflowError(
                 f"uniform: low, high and high - low must be finite in {dtype}, "
                 f"but {_some(*draw.parameters)}"
             )
-    if _anywhere(operator.ge, low, high):
+    if anywhere(operator.ge, low, high):
         raise ValueError(f"uniform: low must be below high in {dtype}, but {_some(low, high)}")
     slopes = samplers.low_slope, samplers.high_slope
     return draw.run(dtype, samplers.uniform, (low, high), slopes)
@@ -119,16 +121,16 @@ def integers(
     bounds = (0, low) if high is None else (low, high)
     draw = Draw("integers", bounds, shape, size, split, out, generator)
     for name, bound in zip(("low", "high"), draw.parameters):
-        _require_kind("integers", name, bound, "biu", "an integer")
+        require_kind("integers", name, bound, "biu", "an integer")
     low, high = (x if type(x) is Tensor else int(x) for x in draw.parameters)
     dtype = draw.dtype(dtype, np.int64, "biu", "random integers")
     least, most = extremes(dtype)
-    if _anywhere(lambda a, b: (a < least) | (b > most + 1), low, high):
+    if anywhere(lambda a, b: (a < least) | (b > most + 1), low, high):
         raise ValueError(
             f"integers: {dtype} needs low >= {least:d} and high <= {most + 1}, "
             f"but {_some(low, high)}"
         )
-    if _anywhere(operator.ge, low, high):
+    if anywhere(operator.ge, low, high):
         raise ValueError(f"integers: low must be below high, but {_some(low, high)}")
     return draw.run(dtype, samplers.integers, (low, high))
 
@@ -172,7 +174,7 @@ def _kind(x: Any) -> str:
     return "i" if isinstance(x, int) else np.dtype(getattr(x, "dtype", type(x))).kind
 
 
-def _require_kind(op: str, name: str, x: Any, kinds: str, wanted: str) -> None:
+def require_kind(op: str, name: str, x: Any, kinds: str, wanted: str) -> None:
     if _kind(x) not in kinds:
         found = getattr(x, "dtype", type(x).__name__)
         raise TypeError(f"{op}: {name} must be {wanted}, not {found}")
@@ -185,11 +187,11 @@ def _float_dtype(*parameters: Any) -> np.dtype:
     return np.result_type(*typed, weak)
 
 
-def _as(x: Any, dtype: np.dtype) -> Any:
+def converted(x: Any, dtype: np.dtype) -> Any:
     return cast(x, dtype) if type(x) is Tensor else dtype.type(x)
 
 
-def _anywhere(test: Callable[..., Any], *parameters: Any) -> bool:
+def anywhere(test: Callable[..., Any], *parameters: Any) -> bool:
     """Whether `test` holds for any element. Every rank gets the same answer."""
     if not any(type(x) is Tensor for x in parameters):
         return bool(test(*parameters))

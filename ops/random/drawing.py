@@ -25,6 +25,7 @@ from distkit.engine.toolkit.calls import note
 from distkit.engine.toolkit.operands import as_tensor, mesh_of
 from distkit.engine.toolkit.recording import Edge, needs_grad, record
 from distkit.engine.toolkit.writing import check_writable, overwrite
+from distkit.ops.creation import new_layout
 from distkit.ops.random.samplers import working_dtype
 
 # fill(source, out, *parameters) writes one block.
@@ -106,7 +107,8 @@ class Draw:
             return self.out._data.layout
         if axis is not None:
             return balanced(shape, axis, self.mesh.num_shards)
-        return broadcast_layout(layouts, shape)
+        layout = broadcast_layout(layouts, shape)
+        return new_layout(self.op, self.mesh, shape, None) if layout.is_replicated else layout
 
     def dtype(self, given: Any, default: Any, kinds: str, values: str) -> np.dtype:
         """`given`, else `out`'s, else `default`. It must be of one of `kinds`, to hold `values`."""

@@ -35,6 +35,21 @@ def philox(path: str, seed: int, draw: int, block: int, /) -> tuple[int, int]: .
 def bits(
     path: str, out: NDArray[Any], seed: int, draw: int, first: int, run: int, stride: int, /
 ) -> None: ...
+def exponential64(
+    path: str, out: NDArray[Any], seed: int, draw: int, first: int, run: int, stride: int, /
+) -> None: ...
+def variates(
+    path: str,
+    out: NDArray[Any],
+    seed: int,
+    draw: int,
+    first: int,
+    run: int,
+    stride: int,
+    kind: int,
+    /,
+    *three_parameters: NDArray[Any],
+) -> None: ...
 def integers(
     path: str,
     out: NDArray[Any],

@@ -42,7 +42,7 @@ def _is_sound(path: str) -> bool:
 
 def _sample(path: str) -> bytes:
     """Values of every kind, enough for whole batches, vector tails and a counter's carry."""
-    out = np.zeros((7, 1171), np.uint64)
+    out = np.zeros((8, 1171), np.uint64)
     stream, box = (0x0123456789ABCDEF, 0xFEDCBA9876543210), (2**34 - 100, 1171, 1200)
     reals = (_random.normal32, _random.normal64, _random.uniform32, _random.uniform64)
     for row, fill in zip(out, reals):
@@ -50,4 +50,5 @@ def _sample(path: str) -> bytes:
     _random.bits(path, out[4], *stream, *box)
     _random.integers(path, out[5], *stream, *box, 5, 3 * 2**62, 8)
     _random.permutation(path, out[6], *stream, 10**10, 0)
+    _random.exponential64(path, out[7], *stream, *box)
     return out.tobytes()

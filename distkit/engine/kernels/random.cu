@@ -81,6 +81,10 @@ extern "C" __global__ void random_uniform64(double *out, BOX_PARAMETERS, double 
     fill64(out, BOX, [=](u64 a, u64 b) { return uniform64(a, b, to); });
 }
 
+extern "C" __global__ void random_exponential64(double *out, BOX_PARAMETERS) {
+    fill64(out, BOX, [](u64 a, u64 b) { return exponential64(a, b); });
+}
+
 extern "C" __global__ void random_bits(u64 *out, BOX_PARAMETERS) {
     fill<u64, 2>(out, BOX, [](random_block bits) {
         return block_values<u64, 2>{{bits.low, bits.high}};

@@ -185,6 +185,11 @@ STREAM_FN pair64 uniform64(u64 a, u64 b, affine64 to) {
     return values;
 }
 
+STREAM_FN pair64 exponential64(u64 a, u64 b) {
+    pair64 values = {0.5 * squared_radius64(a), 0.5 * squared_radius64(b)};
+    return values;
+}
+
 /* ---- Integers ---- */
 
 /* floor(bits * span / 2^128), where a span of 0 stands for 2^64. Each result's probability is

@@ -1,6 +1,7 @@
 """Filling one C-contiguous NumPy or CuPy array with its part of a random stream."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,15 @@ from .cpu import cpu_kernel
 EPOCH_DRAWS = 2**63
 # Adding -0.0 changes nothing, not even the sign of a zero.
 _NO_SHIFT = complex(-0.0, -0.0)
+
+# The distributions of variates.h, in its order. Those in COUNTS give int64, and the others float64.
+KINDS = (
+    *("gamma", "beta", "f", "noncentral_chisquare", "noncentral_f", "standard_t", "lognormal"),
+    *("vonmises", "wald", "negative_binomial", "standard_cauchy", "gumbel", "laplace", "logistic"),
+    *("pareto", "power", "rayleigh", "triangular", "weibull"),
+    *("binomial", "geometric", "hypergeometric", "logseries", "poisson", "zipf"),
+)
+COUNTS = frozenset({"negative_binomial", *KINDS[KINDS.index("binomial") :]})
 
 
 class Stream(NamedTuple):
@@ -58,6 +68,25 @@ class Source(NamedTuple):
     def uniform(self, out: Any, low: Any = 0.0, width: Any = 1.0, top: Any = 1.0) -> None:
         """Fill float32 or float64 `out` with `min(u * width + low, top)`, u uniform in [0, 1)."""
         self._reals("uniform", out, self.rows, width, low, low, top)
+
+    def exponential(self, out: Any) -> None:
+        """Fill float64 `out` with standard exponential values."""
+        self._reals("exponential", out, self.rows)
+
+    def variates(self, out: Any, kind: str, parameters: Sequence[Any]) -> None:
+        """Fill `out` from one of `KINDS`. Its float64 parameters are valid, and broadcast."""
+        if out.size == 0:
+            return
+        xp, number = self.xp, KINDS.index(kind)
+        given = [xp.asarray(x) for x in (*parameters, 0.0, 0.0, 0.0)[:3]]
+        given = [x if x.size == 1 else xp.broadcast_to(x, out.shape) for x in given]
+        given = [xp.ascontiguousarray(x) for x in given]
+        if xp is np:
+            _random.variates(cpu_kernel(), out, *self.stream, *self.rows, number, *given)
+            return
+        where = map(np.uint64, (*self.stream, *self.rows, out.size, number))
+        steps = [np.uint64(x.size > 1) for x in given]
+        cuda.launch(xp, "variates.cu", "random_variates", out.size, out, *where, *given, *steps)
 
     def integers(self, out: Any, low: int, high: int) -> None:
         """Fill integer or bool `out` from [low, high), which its dtype must be able to hold."""

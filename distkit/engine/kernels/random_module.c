@@ -1,5 +1,5 @@
 /* The extension `_random`: Python's entry to the CPU random kernels. See _random.pyi. */
-#include "random_fill.h"
+#include "variates_fill.h"
 
 static int refuse(const char *message) {
     PyErr_SetString(PyExc_ValueError, message);
@@ -60,13 +60,46 @@ static PyObject *py_uniform64(PyObject *module, PyObject *args) {
     return fill_reals(args, UNIFORM64, 8);
 }
 
-static PyObject *py_bits(PyObject *module, PyObject *args) {
+static PyObject *fill_words(PyObject *args, value_kind kind) {
     cpu_path path;
     Py_buffer out;
     box todo = {0};
-    draw_spec spec = {.kind = BITS, .itemsize = 8};
+    draw_spec spec = {.kind = kind, .itemsize = 8};
     if (!PyArg_ParseTuple(args, COMMON_FORMAT, COMMON_ARGUMENTS)) return NULL;
     return fill(path, &spec, &out, todo);
+}
+
+static PyObject *py_bits(PyObject *module, PyObject *args) { return fill_words(args, BITS); }
+
+static PyObject *py_exponential64(PyObject *module, PyObject *args) {
+    return fill_words(args, EXPONENTIAL64);
+}
+
+static PyObject *py_variates(PyObject *module, PyObject *args) {
+    cpu_path path;
+    Py_buffer out, given[3];
+    box todo = {0};
+    draw_spec spec;
+    parameter p[3];
+    int kind;
+    if (!PyArg_ParseTuple(args, COMMON_FORMAT "iy*y*y*", COMMON_ARGUMENTS, &kind, given, given + 1,
+                          given + 2))
+        return NULL;
+    int valid = check_buffer(&out, 8, todo.run);
+    if (valid && (kind < 0 || kind >= VARIATE_KINDS)) valid = refuse("there is no such kind");
+    for (int k = 0; valid && k < 3; k++) {
+        p[k] = (parameter){given[k].buf, given[k].len != 8};
+        if (p[k].step && given[k].len != out.len) valid = refuse("a parameter has another size");
+    }
+    if (valid) {
+        todo.out = out.buf, todo.end = todo.out + out.len;
+        Py_BEGIN_ALLOW_THREADS
+        fill_variates(path, spec.seed, spec.draw, kind, todo, p[0], p[1], p[2]);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&out);
+    for (int k = 0; k < 3; k++) PyBuffer_Release(given + k);
+    return valid ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *py_integers(PyObject *module, PyObject *args) {
@@ -118,6 +151,8 @@ static PyMethodDef methods[] = {
     {"normal64", py_normal64, METH_VARARGS, NULL},
     {"uniform32", py_uniform32, METH_VARARGS, NULL},
     {"uniform64", py_uniform64, METH_VARARGS, NULL},
+    {"exponential64", py_exponential64, METH_VARARGS, NULL},
+    {"variates", py_variates, METH_VARARGS, NULL},
     {"bits", py_bits, METH_VARARGS, NULL},
     {"integers", py_integers, METH_VARARGS, NULL},
     {"permutation", py_permutation, METH_VARARGS, NULL},

@@ -20,7 +20,7 @@
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL(times) PRAGMA(GCC unroll times)
 
-typedef enum { NORMAL32, NORMAL64, UNIFORM32, UNIFORM64, BITS, INTEGERS } value_kind;
+typedef enum { NORMAL32, NORMAL64, UNIFORM32, UNIFORM64, EXPONENTIAL64, BITS, INTEGERS } value_kind;
 
 typedef struct {
     u64 seed, draw;
@@ -131,6 +131,9 @@ INLINE void store_values(const draw_spec *spec, const batch *restrict words, siz
         break;
     case UNIFORM64:
         STORE_PAIRS(double, pair64, count, uniform64(a->wide[j], b->wide[j], to64));
+        break;
+    case EXPONENTIAL64:
+        STORE_PAIRS(double, pair64, count, exponential64(a->wide[j], b->wide[j]));
         break;
     case BITS:
         for (size_t j = 0; j < count; j++) {
