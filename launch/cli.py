@@ -82,6 +82,7 @@ def main() -> None:
     "--mpi-arg", "mpi_args", multiple=True, metavar="WORD", help="A word for the launcher; repeat."
 )
 @click.option("--label/--no-label", default=None, help="Start each line with its rank.")
+@click.option("--rank0-only/--no-rank0-only", default=None, help="Show only what rank 0 prints.")
 @click.option("--log-dir", type=_PATH, metavar="DIR", help="Send output to DIR/rank-N.log.")
 @click.option(
     "--profile", type=_PATH, metavar="DIR", help="Time every rank; write the results there."

@@ -74,6 +74,7 @@ def probes(job: Job, variables: Variables, hosts: Hosts) -> tuple[dict[str, list
 
 def _program(job: Job, progress: bool) -> list[str]:
     words = ["--log-dir", str(job.options.log_dir.absolute())] if job.options.log_dir else []
+    words += ["--rank0-only"] * (job.options.rank0_only and not job.options.log_dir)
     words += ["--torch-env"] * job.options.torch_env
     if job.script:
         words.append(str(job.script))

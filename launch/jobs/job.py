@@ -40,6 +40,7 @@ class Options:
     mpiexec: str | None = None
     mpi_args: tuple[str, ...] = ()
     label: bool = False
+    rank0_only: bool = False
     log_dir: Path | None = None
     max_restarts: int | None = None
     min_ranks: int | None = None

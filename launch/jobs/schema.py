@@ -98,6 +98,7 @@ LAUNCH: Keys = {
     "mpiexec": _TEXT,
     "mpi_args": _WORDS,
     "label": core.bool_schema(),
+    "rank0_only": core.bool_schema(),
     "log_dir": _PATH,
     "torch_env": core.bool_schema(),
     "profile": _PATH,

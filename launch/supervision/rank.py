@@ -1,6 +1,6 @@
 """The first code of every rank: prepare the process, then run the script or module in it.
 
-    python -P rank.py [--log-dir DIR] [--torch-env] (SCRIPT | -m MODULE) [ARGS...]
+    python -P rank.py [--log-dir DIR | --rank0-only] [--torch-env] (SCRIPT | -m MODULE) [ARGS...]
 
 It runs as a file and imports no part of distkit, because thread limits must be set before NumPy
 loads, and on the rank's own host, whose cores the launching machine cannot count.
@@ -109,6 +109,12 @@ def _log_to(folder: str) -> None:
     with open(path, "ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
+
+
+def _drop_output() -> None:
+    """Only stdout: any rank may be the one that has to report an error."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
 
 
 def _leave_loopback() -> bool:
@@ -220,6 +226,10 @@ def main() -> None:
         words = words[2:]
     elif _world_size() > 1:
         _write_whole_lines()
+    if words[0] == "--rank0-only":
+        if world_rank():
+            _drop_output()
+        words = words[1:]
     is_local = _leave_loopback()
     link = _join_launcher()
     if words[0] == "--torch-env":
