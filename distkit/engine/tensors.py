@@ -151,6 +151,9 @@ class Tensor(Methods):
     def __repr__(self) -> str:
         return ops.interop.export.show(self)
 
+    def __str__(self) -> str:
+        return ops.interop.export.as_numpy_text(self) if self.mesh.auto_shards else repr(self)
+
     def _repr_html_(self) -> str:
         return ops.interop.drawing.as_html(self)
 

@@ -23,8 +23,9 @@ _LOSES_GRADIENT = (
 
 def refuse_hidden_gather(what: str) -> TypeError:
     return TypeError(
-        f"{what} would quietly bring all shards together. Say what you want: x.numpy() for a "
-        "host array, gather(x) for a replicated tensor, or x.local_shards for this rank's part."
+        f"{what} would quietly bring all shards together. Write x.numpy() in place of x, for a "
+        "whole NumPy array on every rank. Or use gather(x) for a replicated tensor, or "
+        "x.local_shards for this rank's part."
     )
 
 
@@ -119,6 +120,19 @@ def _box(x: Tensor, first: int, stop: int) -> tuple[slice, ...]:
     return with_length(
         whole, x.split, slice(*(stops[end - 1] if end else 0 for end in (first, stop)))
     )
+
+
+def as_numpy_text(x: Tensor) -> str:
+    """What `print` shows of a tensor of `distkit.numpy`. Only the elements that it shows travel."""
+    options, x = np.get_printoptions(), x.detach()
+    if x.size <= options["threshold"]:
+        return str(x.numpy()[()])
+    edge = options["edgeitems"]
+    for axis, length in enumerate(x.shape):
+        if length > 2 * edge:
+            x = x.take([*range(edge + 1), *range(-edge, 0)], axis)  # one more stands for the dots
+    with np.printoptions(threshold=0):
+        return str(x.numpy())
 
 
 def show(x: Tensor) -> str:

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 import distkit as dk
-from distkit.core.devices.arrays import is_array
+from distkit.core.devices.arrays import is_array, read_only
 from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.operands import holds_tensors
 from distkit.ops.interop.binding import ON_THE_WHOLE, call_stand_in, stand_ins, unsupported
 
 
@@ -82,6 +83,21 @@ def call_function(func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str
 
 
 def _call_function(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if func not in stand_ins():
-        raise unsupported(f"{func.__module__}.{func.__name__}")
-    return call_stand_in(func, args, kwargs)
+    if func in stand_ins():
+        return call_stand_in(func, args, kwargs)
+    refusal = unsupported(f"{func.__module__}.{func.__name__}")
+
+    def plain(value: Any) -> Any:
+        """To the rest of NumPy, the replicated tensors of `distkit.numpy` are read-only arrays."""
+        if type(value) in (list, tuple):
+            return type(value)(map(plain, value))
+        if type(value) is not Tensor:
+            return value
+        if value.split is not None or not value.mesh.auto_shards:
+            raise refusal
+        return read_only(np.asarray(value))
+
+    arguments, keywords = plain(args), plain(list(kwargs.values()))
+    if not holds_tensors([*args, *kwargs.values()]):
+        raise refusal  # they lie in some other container, and NumPy would only call back
+    return func(*arguments, **dict(zip(kwargs, keywords)))

@@ -64,7 +64,8 @@ def uncut(name: str, a: Tensor) -> Tensor:
         return a
     if math.prod(a.shape[:-2]) > 1:
         return resplit(a, int(np.argmax(a.shape[:-2])))
-    if min(a.shape[-2:]) > SMALL_ORDER:
+    # A program that only changed its import did not ask for the split, and must still run.
+    if min(a.shape[-2:]) > SMALL_ORDER and not a.mesh.auto_shards:
         raise ValueError(
             f"{name}: cannot factorise a square matrix of shape {a.shape} that is split. If it "
             "fits on each rank, pass gather(a)."

@@ -1,0 +1,146 @@
+"""`import distkit.numpy as np`: its names, which arrays it splits, and its files."""
+
+import io
+
+import numpy as np
+import pytest
+
+import distkit as dk
+import distkit.numpy as dnp
+from distkit.core.layout.choice import chosen_axis
+from support.arrays import assert_close, assert_same
+
+N = 260  # a square of this side is just large
+
+
+def test_it_has_numpys_names():
+    for ours, theirs in [(dnp, np), (dnp.linalg, np.linalg), (dnp.fft, np.fft)]:
+        names = [name for name in theirs.__all__ if name in vars(theirs)]
+        assert [name for name in names if not hasattr(ours, name)] == []
+    assert (dnp.seterr, dnp.hanning, dnp.polynomial) == (np.seterr, np.hanning, np.polynomial)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        ((256, 256), None),
+        ((65537,), 0),
+        ((500, 501), 0),
+        ((400, 1600), 0),
+        ((9, 200, 300), 1),
+        ((200, 300, 9), 0),
+        ((100, 32, 512), 1),
+        ((60000, 28, 28), 0),
+        ((252, 100000), 1),
+        ((3, 30000), 1),
+    ],
+)
+def test_the_rule(shape, axis):
+    assert chosen_axis(shape) == axis
+
+
+GROWN = {
+    "zeros": lambda np, x: np.zeros((N, N)),
+    "eye": lambda np, x: np.eye(N),
+    "array": lambda np, x: np.array(x.tolist() * N),
+    "difference": lambda np, x: x[:, None] - x,
+    "outer": lambda np, x: np.outer(x, x),
+    "ufunc.outer": lambda np, x: np.subtract.outer(x, x),
+    "meshgrid": lambda np, x: np.meshgrid(x, x)[0],
+    "tile": lambda np, x: np.tile(x, (N, 1)),
+    "product": lambda np, x: x.reshape(N, 1) @ x.reshape(1, N),
+    "diag": lambda np, x: np.diag(x),
+    "mgrid": lambda np, x: np.mgrid[:N, 0 : 1 : N * 1j][1],
+    "r_": lambda np, x: np.r_[0, np.tile(x, N), 1:3],
+    "c_": lambda np, x: np.c_[x, np.ones((N, N))],
+}
+
+
+@pytest.mark.parametrize("make", GROWN.values(), ids=list(GROWN))
+def test_large_results_of_small_operands_are_split(make):
+    x = dnp.arange(float(N))
+    found = make(dnp, x)
+    assert (x.split, found.split) == (None, 0)
+    assert_same(found, make(np, np.arange(float(N))))
+
+
+def test_only_descendants_split_by_themselves():
+    old, new = dk.arange(N), dnp.arange(N)
+    assert [x.split for x in (old[:, None] - old, dk.outer(old, old), dk.zeros((N, N)))] == [
+        None
+    ] * 3
+    assert (old[:, None] - new).split == 0
+    whole = dnp.ones((N, N), split=None)
+    assert [x.split for x in (whole, dnp.sin(whole) + 1, dnp.ones(4, split=0))] == [None, None, 0]
+    assert dnp.asarray(whole) is whole
+
+
+def test_gradients_pass_through_a_split_that_nobody_asked_for():
+    x = dnp.linspace(0, 1, N, requires_grad=True)
+    (dnp.outer(x, x).sum() + (x[:, None] @ x[None]).sum()).backward()
+    assert x.grad.split is None
+    assert_close(x.grad, np.full(N, 2.0 * N), N)
+
+
+def mixed_with_loops(np):
+    grid = np.ndarray((N, N), float)
+    grid[...] = np.arange(N)
+    for i in range(1, N, 97):
+        grid[i, i] += grid[i - 1, 3] * np.sqrt(2.0)
+        grid[i], grid[0] = grid[0].copy(), grid[i].copy()
+        row = np.transpose(grid)[i]
+        row *= 2
+        if grid[i, 5] > 4:
+            grid[i - 1, int(grid[i, 7])] = max(row[:3])
+    totals = np.sum(a=grid, axis=1)
+    for i, value in enumerate(totals[-3:]):
+        totals[i] = min(value, totals[i + 1]) % 7
+    return grid + totals + sum(row for row in grid[::130])
+
+
+def test_a_program_with_loops_over_elements():
+    assert_close(mixed_with_loops(dnp), mixed_with_loops(np), N * N)
+
+
+def test_what_is_not_split_data_stays_numpys():
+    assert dnp.unique(dnp.array(["b", "a", "b"])).tolist() == ["a", "b"]
+    assert type(dnp.sqrt(2)) is np.float64
+    np.testing.assert_allclose(np.sort(dnp.roots(dnp.array([1, -3, 2]))), [1, 2])
+    total = dnp.ones(3).sum()
+    assert [isinstance(x, dnp.ndarray) for x in (dnp.ones(3), np.ones(3), total)] == [
+        True,
+        True,
+        False,
+    ]
+    assert dnp.isscalar(total)
+
+
+def test_vectorize_runs_on_the_shards():
+    found = dnp.vectorize(max)(dk.split_data(np.arange(5), counts=[0, 2, 3]), 2)
+    assert_same(found, np.array([2, 2, 2, 3, 4]))
+
+
+def test_print_shows_what_numpy_would():
+    for text in (lambda np: np.arange(N * N).reshape(N, N) / 7, lambda np: np.ones(3).sum() / 7):
+        assert f"{text(dnp)}" == f"{text(np)}"
+    with pytest.raises(TypeError, match=r"Write x\.numpy\(\) in place of x"):
+        np.asarray(dnp.zeros((N, N)))
+
+
+def test_files_are_written_once(shared_tmp):
+    large, small = np.arange(N * N).reshape(N, N), np.arange(6.0).reshape(3, 2)
+    dnp.save(shared_tmp / "large", dnp.array(large))
+    dnp.savez(shared_tmp / "both", dnp.array(large), small=dnp.array(small))
+    with open(shared_tmp / "small.txt", "a") as file:
+        dnp.savetxt(file, dnp.array(small, split=0), header="x y")
+    np.testing.assert_array_equal(np.load(shared_tmp / "large.npy"), large)
+    assert_same(dnp.loadtxt(shared_tmp / "small.txt"), small)
+    with dnp.load(shared_tmp / "both.npz") as both:
+        assert_same(both["small"], small)
+        for loaded in (both["arr_0"], dnp.load(shared_tmp / "large.npy")):
+            assert loaded.split == 0
+            assert_same(loaded, large)
+    dnp.save(buffer := io.BytesIO(), dnp.array(small, split=0))
+    assert_same(dnp.load(io.BytesIO(buffer.getvalue())), small)
+    with pytest.raises(FileNotFoundError):
+        dnp.savetxt(shared_tmp / "no" / "folder.txt", small)
