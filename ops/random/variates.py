@@ -81,8 +81,11 @@ class Variate(NamedTuple):
 
 
 def _standard(draw: Draw, kind: str, parameters: Sequence[Any]) -> Tensor:
+    # For a shape of 1 the gamma kernel gives these very values, but one at a time.
+    is_unit_gamma = kind == "gamma" and type(parameters[0]) is not Tensor and parameters[0] == 1
+
     def fill(source: Source, out: Array, *blocks: Any) -> None:
-        if kind == "exponential":
+        if kind == "exponential" or is_unit_gamma:
             source.exponential(out)
         else:
             source.variates(out, kind, blocks)

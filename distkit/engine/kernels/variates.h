@@ -275,9 +275,15 @@ VARIATE_FN double rarer_variate(int kind, supply *from, double a, double b, doub
     }
 }
 
+/* The element of the draw's exponential stream, for a supply that has just begun. */
+VARIATE_FN double own_exponential(const supply *from) {
+    random_block bits = philox(from->key - KEY_STEP, from->draw, from->index / 2);
+    return exponential64(from->index % 2 ? bits.high : bits.low, 0).even;
+}
+
 /* The bits of the next value: a double, or an int64 if it is a count. */
 STREAM_FN u64 variate(int kind, supply *from, double a, double b, double c) {
-    double x = kind == GAMMA     ? gamma_of(from, a)
+    double x = kind == GAMMA     ? (a == 1 ? own_exponential(from) : gamma_of(from, a))
                : kind == POISSON ? poisson_of(from, a)
                                  : rarer_variate(kind, from, a, b, c);
     if (kind < BINOMIAL && kind != NEGATIVE_BINOMIAL) return as_u64(x);

@@ -38,9 +38,9 @@ def test_a_value_depends_on_its_own_parameter_and_index(name, axis):
 
     is_low = np.arange(35 * 11).reshape(35, 11) % 3 == 0
     counts = [0, 3, is_low.shape[axis] - 3]
-    found = draw(dk.split_data(np.where(is_low, 0.6, 14), batch_axis=axis, counts=counts))
+    found = draw(dk.split_data(np.where(is_low, 1, 14), batch_axis=axis, counts=counts))
     assert found.counts == tuple(counts)
-    low, high = (draw(value, size=is_low.shape).numpy() for value in (0.6, 14))
+    low, high = (draw(value, size=is_low.shape).numpy() for value in (1, 14))
     assert_same(found, np.where(is_low, low, high))
 
 
