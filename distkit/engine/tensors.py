@@ -36,10 +36,10 @@ _PLAIN_OPERANDS = frozenset({bool, int, float, complex, np.ndarray})
 
 
 def _unary(name: str) -> Callable[[Tensor], Tensor]:
-    return _named(lambda self: getattr(dk, name)(self), name)
+    return named(lambda self: getattr(dk, name)(self), name)
 
 
-def _named(method: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
+def named(method: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
     """Tracebacks and distkit's own messages take a call's name from its code."""
     method.__code__ = method.__code__.replace(co_name=name)
     method.__name__ = name
@@ -53,20 +53,19 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Ten
         op = getattr(dk, name)
         return op(other, self) if reflected else op(self, other)
 
-    return _named(method, name)
+    method.op = name, reflected  # type: ignore[attr-defined] # for ops/elementwise/operators.py
+    return named(method, name)
 
 
 def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
     """The plain, the reflected and the in-place form."""
 
-    plain = _operator(name)
-
-    def in_place(self: Tensor, other: Any) -> Tensor:
+    def in_place(self: Tensor, other: Any) -> Any:
         if self._view is None and not self._data.layout.ndim:
-            return plain(self, other)  # a scalar cannot change
+            return NotImplemented  # a scalar cannot change, so Python makes a new one
         return getattr(dk, name)(self, other, out=self)
 
-    return plain, _operator(name, reflected=True), _named(in_place, name)
+    return _operator(name), _operator(name, reflected=True), named(in_place, name)
 
 
 class Tensor(Methods):
@@ -303,7 +302,7 @@ class Tensor(Methods):
     # Indexing and shapes.
 
     def __getitem__(self, index: Any) -> Tensor:
-        return ops.indexing.reading.getitem(self, index)
+        return ops.indexing.reading.read(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         # Python ends `x[i] += 1` by assigning the view `x[i]`, which has done the write, to itself.

@@ -11,16 +11,18 @@ from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout, broadcast_shape
 from distkit.core.mesh import Mesh
 from distkit.engine.fusion import sizes
-from distkit.engine.fusion.maps import Map, map_rule, mapped, waiting
+from distkit.engine.fusion.ghosts import fetch
+from distkit.engine.fusion.maps import Alignment, add_margins, alignment, map_rule, waiting
+from distkit.engine.fusion.moves import shifted, source_of
 from distkit.engine.fusion.recipes import write
 from distkit.engine.fusion.scheduler import expect_reuse, is_pending, recipes
-from distkit.engine.storage.sharded import Kernel, Slot, compute
+from distkit.engine.storage.sharded import Kernel, Sharded, Slot, compute
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import checked_dtype
 from distkit.engine.toolkit.broadcasting import aligned_for_chain, aligned_layout, broadcast_layout
 from distkit.engine.toolkit.movement import realigned
 from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
-from distkit.engine.toolkit.planning import PLANS_KEPT, planned
+from distkit.engine.toolkit.planning import Plans, planned
 from distkit.engine.toolkit.recording import needs_grad
 from distkit.engine.toolkit.views import ordered_like
 from distkit.engine.toolkit.writing import check_out, overwrite, owned_blocks, rebind
@@ -68,26 +70,37 @@ def from_function(name: str, fn: Callable[..., Array], fused: Any = None) -> Ele
     return Elementwise(name, call, takes_out=False, fused=fused)
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
+    mesh: Mesh
     layout: Layout
     dtype: np.dtype
     kernel: Kernel
     aligned: tuple[Any, ...]  # the layout that each tensor among the inputs must have
     moves: bool  # whether any has another
-    rule: Map | None  # if it can wait
+    rule: Any  # its Map, if it can wait
+    near: Alignment | None  # if it can wait, and read its operands where they lie
 
 
-@functools.lru_cache(maxsize=PLANS_KEPT)  # a number's type is in its `_kind` already
-def _plan(auto_shards: int, op: Elementwise, into: Layout | None, *inputs: Any) -> _Plan:
-    """`inputs` has two entries for each: a tensor's layout and dtype, or a number's `_kind`."""
-    pairs = list(zip(inputs[::2], inputs[1::2]))
-    dtype, kernel = _resolve(op, *(b if type(a) is Layout else (a, b) for a, b in pairs))
-    layouts = [own for own, _ in pairs if type(own) is Layout]
-    layout = into or broadcast_layout(layouts, None, auto_shards)
-    wanted = tuple(aligned_layout(own, layout) if type(own) is Layout else own for own, _ in pairs)
-    kinds = (b if type(a) is Layout else a(b) for a, b in pairs)
-    rule = map_rule(op.fused, layout, dtype, *kinds)
-    return _Plan(layout, dtype, kernel, wanted, wanted != inputs[::2], rule)
+_plans = Plans()
+
+
+def plan_for(op: Elementwise, operands: Sequence[Any], into: Layout | None = None) -> Plan:
+    """For arrays and numbers. It follows from each array's `form`, and each number's `_kind`."""
+    arrays = [x for x in operands if type(x) is Sharded]
+    kinds = [x.dtype if type(x) is Sharded else _kind(x) for x in operands]
+    mesh, (dtype, kernel) = mesh_of(map(Tensor, arrays)), _resolve(op, *kinds)
+    layout = into or broadcast_layout([x.layout for x in arrays], None, mesh.auto_shards)
+    wanted = tuple(type(x) is Sharded and aligned_layout(x.layout, layout) for x in operands)
+    moves = any(own and x.layout is not own for x, own in zip(operands, wanted))
+    rule = map_rule(op.fused, layout, dtype, *map(_sample, kinds))
+    # A GPU would compile a kernel for each small stencil.
+    suits = rule and (mesh.is_on_cpus or (rule.suits_gpus and sizes.is_worth_waiting(mesh, layout)))
+    near = alignment(layout, operands, wanted) if suits else None
+    return Plan(mesh, layout, dtype, kernel, wanted, moves, rule, near)
+
+
+def _sample(kind: Any) -> Any:
+    return kind if isinstance(kind, np.dtype) else kind[0](kind[1])
 
 
 @planned
@@ -155,41 +168,72 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
 
     Small ops in long loops spend their time here, hence the single pass.
     """
-    mesh, given = None, inputs
-    tracked = is_lent = reaches = is_turned = False
+    tracked = is_lent = is_turned = has_tensors = False
     operands = []
-    key: list[Any] = [op, into]
+    key: tuple[Any, ...] = op, into
     for x in inputs:
         if type(x) is Tensor:
-            data = x._data
-            if data.mesh is not mesh:
-                mesh = data.mesh if mesh is None else mesh_of(inputs)
+            data, view, has_tensors = x._data, x._view, True
             tracked, is_lent = tracked or x._node is not None, is_lent or data.is_lent
-            reaches = reaches or data.reach is not None
-            is_turned = is_turned or (x._view is not None and x._view.is_turned)
+            is_turned = is_turned or (view is not None and view.is_turned)
             operands.append(data)
-            key += data.layout, data.dtype
+            key += data.form()
         elif _is_scalar(x):
             operands.append(x)
             key += _kind(x)
         else:
-            mesh = None
+            has_tensors = False
             break
-    if mesh is None:
+    if not has_tensors:
         return apply(op, *prepare(inputs, mesh_of(inputs)), into=into)
-    layout, dtype, kernel, wanted, moves, rule = _plan(mesh.auto_shards, *key)
+    plan = _plans.get(key) or _plans.keep(key, plan_for(op, operands, into))
+    if plan.near and not (tracked or is_lent):
+        if plan.near.fetch:
+            fetch_for(plan.near, operands)
+            return apply(op, *inputs, into=into)
+        y = Tensor(run_near(plan, operands, operands))
+    else:
+        y = _run_aligned(op, plan, inputs, operands, tracked, is_lent)
+    return ordered_like(y, inputs) if is_turned else y
+
+
+def fetch_for(near: Any, operands: Sequence[Any]) -> None:
+    position, held = near.fetch
+    fetch(source_of(operands[position]), held)
+
+
+def run_near(plan: Any, operands: Sequence[Any], held: Sequence[Any], frame: Any = None) -> Sharded:
+    """For operands that are within reach. `held` may have their numbers as the map holds them."""
+    mesh, layout, dtype, kernel, wanted, _, rule, (_, reach, shifts) = plan
+    waits = shifts or reach is not None or layout.mean_block * sizes.WAITING_SHARE >= sizes.LARGE
+    if waits and (result := waiting(rule, mesh, held, frame)):
+        result.reach = result.held = reach
+        return result
+    moved = operands
+    if shifts:
+        moved = [
+            x if not own or x.layout is own else shifted(x, own) for x, own in zip(operands, wanted)
+        ]
+    result = compute(mesh, layout, dtype, kernel, *moved)
+    if reach is not None:
+        add_margins(result, rule, moved, reach)
+    return result
+
+
+def _run_aligned(
+    op: Elementwise, plan: Plan, inputs: Any, operands: Any, tracked: bool, is_lent: bool
+) -> Tensor:
+    mesh, layout, dtype, kernel, wanted, moves, rule, _ = plan
     if moves or is_lent:
         inputs, operands = _realign(inputs, wanted)
     # The backward pass of a small op reads its operands one by one, so they may as well be made.
-    share = 1 if tracked else sizes.WAITING_SHARE
-    if rule and (layout.mean_block * share >= sizes.LARGE or ((moves or reaches) and not tracked)):
-        result = mapped(rule, mesh, kernel, operands)
-        if tracked and needs_grad(*inputs):
-            expect_reuse(result)
-    else:
+    waits = (not tracked or sizes.is_large(layout)) and sizes.is_worth_waiting(mesh, layout)
+    result = waiting(rule, mesh, operands) if rule and waits else None
+    if result is None:
         result = compute(mesh, layout, dtype, kernel, *operands)
-    y = recorded(op.name, inputs, result) if tracked else Tensor(result)
-    return ordered_like(y, given) if is_turned else y
+    elif tracked and needs_grad(*inputs):
+        expect_reuse(result)
+    return recorded(op.name, inputs, result) if tracked else Tensor(result)
 
 
 def _realign(inputs: Sequence[Any], layouts: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
@@ -219,7 +263,11 @@ def apply_into(
     can_wait = dtype == out.dtype and sizes.is_worth_waiting(out._data.mesh, layout)
     if can_wait and _chained_into(op, out, values):
         return out
-    overwrite(out, lambda slot, block, *rest: op.call(slot.xp, block, *rest), *values, keep=keep)
+
+    def kernel(slot: Slot, block: Array, *rest: Any) -> None:
+        op.call(slot.xp, block, *rest)
+
+    overwrite(out, kernel, *values, keep=keep, is_one_call=op.takes_out)
     return out
 
 
@@ -229,8 +277,7 @@ def _chained_into(op: Elementwise, out: Tensor, values: Sequence[Any]) -> bool:
     operands = [x._data if type(x) is Tensor else x for x in values]
     if all(owned) and not any(map(is_pending, operands)):
         return False
-    kinds = [x.dtype if type(x) is Tensor else type(x)(_kind(x)[1]) for x in values]
-    rule = map_rule(op.fused, out._data.layout, out.dtype, *kinds)
+    rule = map_rule(op.fused, out._data.layout, out.dtype, *map(_sample, map(_kind, values)))
     result = waiting(rule, out.mesh, operands) if rule else None
     del operands  # they may be what keeps a view's base from being written in place
     if result is None:

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from distkit.core.devices.base import Array
-from distkit.core.layout.layouts import Layout, Shape
+from distkit.core.layout.layouts import Layout, Shape, replicated
 from distkit.core.layout.plans import Box, full_box
 from distkit.core.mesh import Mesh
 from distkit.engine.fusion.recipes import write
-from distkit.engine.fusion.scheduler import is_pending, recipes
+from distkit.engine.fusion.scheduler import recipes
 from distkit.engine.fusion.sizes import is_worth_waiting
-from distkit.engine.storage.sharded import Kernel, Sharded, Slot, copied, slots
+from distkit.engine.storage.sharded import Kernel, Sharded, Slot, copied
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.broadcasting import aligned, aligned_for_chain, check_broadcast, spread
 from distkit.engine.toolkit.calls import collective
 from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
-from distkit.engine.toolkit.recording import frozen, linear, unchanged
-from distkit.engine.toolkit.stages import Picked, Stage
+from distkit.engine.toolkit.planning import plain_words
+from distkit.engine.toolkit.recording import frozen, linear, needs_grad, unchanged
+from distkit.engine.toolkit.stages import Stage, with_axes
 from distkit.engine.toolkit.writing import check_writable, overwrite, owned_blocks, reclaim
 from distkit.ops.elementwise.functions import select
 from distkit.ops.indexing.masks import (
@@ -31,9 +32,9 @@ from distkit.ops.indexing.masks import (
     moved_axis,
     out_of_order,
 )
-from distkit.ops.indexing.parsing import Selection, parse, plain_words
+from distkit.ops.indexing.parsing import Selection, parse
 from distkit.ops.indexing.points import Points, points_shape
-from distkit.ops.indexing.reading import boxed, final_order, is_plain_array, point_indices
+from distkit.ops.indexing.reading import boxed, final_order, is_plain_array, point_indices, stage_of
 from distkit.ops.shape.axes import inverse, permuted, regrouped
 from distkit.ops.slicing import ascending, local_boxes, slice_plan, sliced
 
@@ -53,7 +54,7 @@ def setitem(x: Tensor, index: Any, value: Any) -> None:
     else:
         selection = selection or parse(x, given, words)
         _fitted(value, selection.shape)
-        view.write(x, value, Picked.of(x.shape, selection.box, selection.sources))
+        view.write(x, value, stage_of(x.shape, selection))
 
 
 def _held(selection: Selection) -> Selection:
@@ -63,6 +64,8 @@ def _held(selection: Selection) -> Selection:
 def _value_for(x: Tensor, value: Any) -> Tensor:
     """`value` in `x`'s dtype, as a tensor that is no view."""
     own: Any = x._view or x._data
+    if type(value) in (int, float) and own.mesh.is_on_cpus:
+        return Tensor(Sharded(own.mesh, replicated(()), own.dtype, [np.array(value, own.dtype)]))
     if type(value) is not Tensor:
         if isinstance(value, np.floating) and own.dtype.kind in "iu":
             value = int(value)  # refuses NaN and infinity, as NumPy does; a cast would make one up
@@ -110,11 +113,22 @@ class _Region:
     """A selection's box within a tensor's shards, for a box that moves no data when cut out."""
 
     def __init__(self, mesh: Mesh, within: Layout, selection: Selection) -> None:
-        self.selection = selection
+        self.selection, sources = selection, selection.sources
         plan = slice_plan(within, selection.box, False)
-        self.places = local_boxes(plan, mesh)
-        axis = None if within.split is None else selection.sources.index(within.split)
-        self.layout: Layout = plan.target.reshaped(selection.shape, axis)
+        self.boxes = local_boxes(plan, mesh)
+        # By local shard, the index that gives its part of the box with the selection's axes.
+        self.places = {
+            shard: (*with_axes(box[:-1], sources), ...) for shard, box in self.boxes.items()
+        }
+        keeps_split = within.split is not None and within.split in sources
+        axis = sources.index(within.split) if keeps_split else None
+        self.layout = (
+            plan.target.reshaped(selection.shape, axis)
+            if keeps_split
+            else replicated(selection.shape)
+        )
+        is_dense = all(rows.step == 1 for rows in selection.box)
+        self.is_most = is_dense and 2 * self.layout.size > within.size
 
     def write(
         self,
@@ -123,38 +137,40 @@ class _Region:
         kernel: Kernel,
         operands: Callable[[Any], tuple[Any, ...]],
         read: Callable[[Tensor], Tensor],
-        keep: bool | Kernel = True,
+        **options: Any,
     ) -> None:
         """Run `kernel(slot, region, *operands(value))` on a view of each shard's part of the box.
 
         The value's gradient is `read` from the box of the result's; `x`'s is zero where written.
         """
-        parts = slots(x._data.mesh, self.layout)
-
-        def on_region(slot: Slot, block: Array, *args: Any) -> None:
-            if slot.index in self.places:
-                shape = parts[slot.position].shape
-                kernel(slot, block[self.places[slot.index]].reshape(shape), *args)
 
         def cleared(grad: Sharded) -> Sharded:
             rest = Tensor(grad)
-            overwrite(rest, on_region, *operands(0), keep=True)
+            overwrite(rest, self._on_region, kernel, *operands(0), keep=True)
             return rest._data
 
         def picked(grad: Tensor) -> Tensor:
             return read(boxed(grad, self.selection))
 
-        edges = (x, lambda grad: linear(grad, cleared, cleared)), (value, picked)
-        overwrite(x, on_region, *operands(value._data), keep=keep, edges=edges)
+        if needs_grad(x, value):
+            options["edges"] = (x, lambda grad: linear(grad, cleared, cleared)), (value, picked)
+        options.setdefault("keep", True)
+        overwrite(x, self._on_region, kernel, *operands(value._data), **options)
+
+    def _on_region(self, slot: Slot, block: Array, kernel: Kernel, *args: Any) -> None:
+        if slot.index in self.places:
+            kernel(slot, block[self.places[slot.index]], *args)
 
     def around(self, slot: Slot, block: Array) -> Array:
         """A kernel: a copy of what lies outside a box that has no steps. The rest is not set."""
-        if slot.index not in self.places:
+        if slot.index not in self.boxes:
             return slot.device.clone(block)
-        copy, box = slot.empty(block.dtype), self.places[slot.index][:-1]
-        for axis, rows in enumerate(box):
-            for side in (slice(rows.start), slice(rows.stop, None)):
-                copy[(*box[:axis], side)] = block[(*box[:axis], side)]
+        copy, box = slot.empty(block.dtype), self.boxes[slot.index][:-1]
+        for axis, (rows, length) in enumerate(zip(box, block.shape)):
+            for start, stop in (0, rows.start), (rows.stop, length):
+                if start < stop:
+                    side = (*box[:axis], slice(start, stop))
+                    copy[side] = block[side]
         return copy
 
 
@@ -168,37 +184,48 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
 
 
 def _assign_box(x: Tensor, selection: Selection, value: Tensor) -> None:
-    if value._data.layout.shape != selection.shape:
+    if value._data.layout.ndim and value._data.layout.shape != selection.shape:
         value = _fitted(value, selection.shape)
-    region, is_reversed, is_most = _box_plan(x._data.mesh, x._data.layout, selection.box)
-    if (sources := selection.sources) != (axes := region.selection.sources):
+    tracked, layout = needs_grad(x, value), value._data.layout
+    region = _region(x._data.mesh, x._data.layout, *selection[:3])
+    if region is None or (region.layout.split is None and (tracked or layout.split is not None)):
+        selection, value = _with_all_axes(selection, _fitted(value, selection.shape))
+        region = _region(x._data.mesh, x._data.layout, *selection[:3])
+    assert region is not None
+    goes_around = region.is_most and is_worth_waiting(x._data.mesh, region.layout)
+    if not goes_around and value._data.steps and not all(owned_blocks(x)):
+        value._data.finish()  # it may be what reads `x`
+    if value._data.layout.ndim or value._data.is_lent:
+        value = aligned_for_chain(value, region.layout)
+    if tracked or value._data.steps:
+        value = spread(value, region.layout)
+    # If the value reads `x`, as a stencil's does, it goes straight to new memory.
+    keep = region.around if goes_around else True
+    if not goes_around:
+        reclaim(x)
+    region.write(
+        x, value, _fill, _as_recipes, unchanged, keep=keep, is_one_call=not value._data.steps
+    )
+
+
+@functools.lru_cache(maxsize=512)
+def _region(mesh: Mesh, within: Layout, box: Box, *axes: Any) -> _Region | None:
+    """None unless `box` is in rising order."""
+    rising = tuple(map(ascending, box))
+    return _Region(mesh, within, Selection(rising, *axes, {}, 0)) if rising == box else None
+
+
+def _with_all_axes(selection: Selection, value: Tensor) -> tuple[Selection, Tensor]:
+    """The same assignment to a box in rising order, whose axes are those of the target."""
+    box, sources, axes = selection.box, selection.sources, tuple(range(len(selection.box)))
+    if sources != axes:
         value = as_tensor(value, borrow=True)
         if value.split is not None and sources[value.split] is None:
             value = value.gather()
         shape = tuple(value.shape[sources.index(i)] if i in sources else 1 for i in axes)
         value = regrouped(value, shape, None if value.split is None else sources[value.split])
-    if is_reversed:
-        value = _reversed_like(value, selection.box)
-    goes_around = is_most and is_worth_waiting(x._data.mesh, region.layout)
-    if not goes_around and is_pending(value._data) and not all(owned_blocks(x)):
-        value._data.finish()  # it may be what reads `x`
-    value = spread(aligned_for_chain(value, region.layout), region.layout)
-    if goes_around:
-        # If the value reads `x`, as a stencil's does, it goes straight to new memory.
-        region.write(x, value, _fill, _as_recipes, unchanged, region.around)
-    else:
-        reclaim(x)
-        region.write(x, value, _fill, _as_recipes, unchanged)
-
-
-@functools.lru_cache(maxsize=512)
-def _box_plan(mesh: Mesh, within: Layout, box: Box) -> tuple[_Region, bool, bool]:
-    """The region in rising order; whether `box` has another; whether it is most of the tensor."""
-    rising = tuple(map(ascending, box))
-    selection = Selection(rising, tuple(map(len, box)), tuple(range(len(box))), {}, 0)
-    region = _Region(mesh, within, selection)
-    is_most = 2 * region.layout.size > within.size and all(rows.step == 1 for rows in rising)
-    return region, rising != box, is_most
+    rising = Selection(tuple(map(ascending, box)), tuple(map(len, box)), axes, {}, 0)
+    return rising, _reversed_like(value, box)
 
 
 def _reversed_like(value: Tensor, box: Box) -> Tensor:

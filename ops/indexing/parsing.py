@@ -1,7 +1,6 @@
 """NumPy's rules for `x[...]`, reduced to a box and some index arrays."""
 
 import operator
-from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.intake import unmasked
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import as_tensor, lend, mesh_of
-from distkit.engine.toolkit.planning import PLANS_KEPT
+from distkit.engine.toolkit.planning import Plans, plain_words
 
 # A rank takes only its own part of a replicated index with more elements than this. A smaller one
 # is not worth the message in which ranks then compare their checks of the bounds.
@@ -36,31 +35,16 @@ class Selection(NamedTuple):
     place: int
 
 
-def plain_words(given: tuple[Any, ...]) -> list[Any] | None:
-    """A basic index of plain integers, which nothing can change, as a flat list; else None."""
-    words: list[Any] = []
-    for entry in given:
-        # The first word tells a slice from the others.
-        words += (0, entry.start, entry.stop, entry.step) if type(entry) is slice else (1, entry)
-    # By type, since 1.0 equals 1 and is no index.
-    return words if _PLAIN_WORDS.issuperset(map(type, words)) else None
-
-
 def parse(x: Tensor, index: Any, words: list[Any] | None = None) -> Selection:
     """Loops use the same few indices again and again, so their selections are kept."""
     given = index if isinstance(index, tuple) else (index,)
     if words is None and (words := plain_words(given)) is None:
         return _parsed(x, given)
-    found = _known.get(key := ((x._view or x._data).layout.shape, *words))
-    if found is None:
-        if len(_known) >= PLANS_KEPT:
-            _known.clear()
-        found = _known[key] = _parsed(x, given)
-    return found
+    key = (x._view or x._data).layout.shape, *words
+    return _known.get(key) or _known.keep(key, _parsed(x, given))
 
 
-_PLAIN_WORDS = frozenset({int, np.int64, NoneType, EllipsisType})
-_known: dict[tuple[Any, ...], Selection] = {}
+_known = Plans()
 
 
 def _parsed(x: Tensor, given: tuple[Any, ...]) -> Selection:
@@ -87,6 +71,14 @@ def _parsed(x: Tensor, given: tuple[Any, ...]) -> Selection:
         arrays = _dealt_out(arrays, sources.index(x.split), x._data.layout.num_shards)
     arrays = {axis: as_tensor(array) for axis, array in arrays.items()}
     return Selection(tuple(box), shape, tuple(sources), arrays, _place(entries, arrays))
+
+
+def is_array_index(entry: Any) -> bool:
+    """Whether an entry of a valid index is an array or a mask, and not a basic one."""
+    if entry is None or entry is ... or type(entry) is slice:
+        return False
+    is_bool = type(entry) is bool or getattr(entry, "dtype", None) == np.bool_
+    return is_bool or not hasattr(entry, "__index__") or bool(getattr(entry, "ndim", 0))
 
 
 def is_long(index: Tensor) -> bool:

@@ -1,5 +1,7 @@
 """`x[...]`, `take` and `take_along_axis`."""
 
+import functools
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any, Literal
@@ -10,26 +12,30 @@ from numpy.lib.array_utils import normalize_axis_index
 from distkit.core.devices.arrays import is_gpu_array
 from distkit.core.devices.base import Array
 from distkit.core.devices.cpu import HOST
+from distkit.core.frames import is_own, user_frame
 from distkit.core.layout.layouts import Layout, Shape, balanced, replicated, with_length
 from distkit.core.layout.plans import Tile, full_box
+from distkit.engine.fusion import moves
 from distkit.engine.storage.blockwise import later
+from distkit.engine.storage.exchange import local_views
 from distkit.engine.storage.formulas import Formula
 from distkit.engine.storage.sharded import Sharded, Slot, accumulator, compute, copied
 from distkit.engine.storage.summing import add_at
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Indices, Operand
 from distkit.engine.toolkit.broadcasting import aligned, broadcast_layout, spread
-from distkit.engine.toolkit.calls import collective
+from distkit.engine.toolkit.calls import Entry, collective, is_unwatched
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
+from distkit.engine.toolkit.planning import Plans, plain_words, planned
 from distkit.engine.toolkit.recording import linear_per_block, record, snapshot, unchanged
-from distkit.engine.toolkit.stages import Picked
+from distkit.engine.toolkit.stages import Picked, with_axes
 from distkit.engine.toolkit.views import make_view, wants_view
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import clip
 from distkit.ops.indexing.masks import lone_mask, masked, moved_axis
-from distkit.ops.indexing.parsing import Selection, is_long, parse, plain_words
+from distkit.ops.indexing.parsing import Selection, is_array_index, is_long, parse
 from distkit.ops.indexing.points import (
     INDEX,
     check_bounds,
@@ -40,38 +46,88 @@ from distkit.ops.indexing.points import (
 )
 from distkit.ops.shape.axes import permuted, regrouped
 from distkit.ops.shape.reshaping import ravel
-from distkit.ops.slicing import sliced
+from distkit.ops.slicing import slice_plan, sliced
 
 _NO_AXES = replicated(())
+_repeats = Plans()
 
 
-@collective
-def getitem(x: Tensor, index: Any) -> Tensor:
-    given = index if isinstance(index, tuple) else (index,)
-    data, words = x._data, plain_words(given)
-    if words is not None and x._node is None and is_plain_array(data):
+def read(x: Tensor, index: Any) -> Tensor:
+    """`x[index]`. A basic index that sends nothing needs no more than a look-up in a loop."""
+    given, data, frame = index if isinstance(index, tuple) else (index,), x._data, sys._getframe(2)
+    words, is_inner = plain_words(given), is_own[frame.f_globals.get("__name__")]
+    if words is None or x._node is not None or not is_unwatched():
+        result, stage = getitem(x, index), _stage_for(x, given, words)
+    elif is_plain_array(data):
         part = data.stored[0][given]
         if type(part) is not np.ndarray:
             return Tensor(Sharded(data.mesh, _NO_AXES, data.dtype, [np.array(part)]))
         result = Tensor(Sharded(data.mesh, replicated(part.shape), data.dtype, [part]))
+        stage = Picked(data.layout.shape, given)
     else:
-        selection = parse(x, given, words)
-        if selection.arrays:
-            return _picked(x, selection)
-        result = boxed(x, selection)
-        if not selection.shape and not any(entry is ... for entry in given):
-            # An element must not keep the memory under it from being written in place.
-            return record(copied(result._data), (result, unchanged))
-    if not wants_view(sys._getframe(2)):
+        key = data.mesh, data.layout, data.dtype, given is index, *words
+        entry, take, stage = _repeats.get(key) or _repeats.keep(key, _repeat(x, index, given))
+        if take is None:
+            result, stage = getitem(x, index), _stage_for(x, given, words)
+        else:
+            entry.note(user_frame(frame) if is_inner else frame)
+            result = Tensor(take(data))
+    if stage is None or (is_inner and not wants_view(frame)):
         return result
-    shape = data.layout.shape
-    stage = (
-        Picked(shape, given)
-        if words is not None
-        else Picked.of(shape, selection.box, selection.sources)
-    )
-    stage.given = index
-    return make_view(result, x, stage)
+    return make_view(result, x, stage, index)
+
+
+def _repeat(x: Tensor, index: Any, given: tuple[Any, ...]) -> tuple[Any, Any, Any]:
+    """The call's entry for the check, how to take the rows if they stay, and the view's stage."""
+    layout, (box, shape, sources, *_) = x._data.layout, (selection := parse(x, given))
+    if layout.split is None or layout.split not in sources:
+        return None, None, None
+    plan, take = slice_plan(layout, box, box[layout.split].step < 0), None
+    if sources == tuple(range(layout.ndim)) and (rule := moves.slice_rule(plan)):
+        take = functools.partial(moves.sliced, rule)
+    elif plan.stays and (views := local_views(plan, x.mesh.placement)):
+        places = [with_axes(view[:-1], sources) for view in views]
+        take = functools.partial(
+            _views, plan.target.reshaped(shape, sources.index(layout.split)), places
+        )
+    return Entry(getitem, x, index), take, stage_of(x.shape, selection)
+
+
+def _views(layout: Layout, places: list[Any], data: Sharded) -> Sharded:
+    return Sharded(data.mesh, layout, data.dtype, list(map(operator.getitem, data.blocks, places)))
+
+
+def _stage_for(x: Tensor, given: tuple[Any, ...], words: list[Any] | None) -> Picked | None:
+    """None unless NumPy makes `x[given]`, which is a valid index, a view."""
+    if words is None and any(map(is_array_index, given)):
+        return None
+    selection = parse(x, given, words)
+    return None if _is_element(selection, given) else stage_of(x.shape, selection)
+
+
+def _is_element(selection: Selection, index: Any) -> bool:
+    given = index if isinstance(index, tuple) else (index,)
+    return not selection.shape and not any(entry is ... for entry in given)
+
+
+@collective
+def getitem(x: Tensor, index: Any) -> Tensor:
+    """The value of `x[index]`."""
+    selection = parse(x, index)
+    if selection.arrays:
+        return _picked(x, selection)
+    result = boxed(x, selection)
+    if _is_element(selection, index):
+        # It must not keep the memory under it from being written in place.
+        return record(copied(result._data), (result, unchanged))
+    return result
+
+
+def stage_of(shape: Shape, selection: Selection) -> Picked:
+    return _stage(shape, selection.box, selection.sources)
+
+
+_stage = planned(Picked.of)
 
 
 def is_plain_array(data: Sharded) -> bool:

@@ -3,7 +3,8 @@
 import functools
 import sys
 from collections.abc import Sequence
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +14,11 @@ from distkit.core.layout.spans import Spans
 from distkit.core.mesh import Mesh
 from distkit.engine.fusion import ghosts, gpu, sizes
 from distkit.engine.fusion.expressions import Expression
-from distkit.engine.fusion.moves import reach_of
+from distkit.engine.fusion.moves import Slice, shift, source_of
 from distkit.engine.fusion.origins import Origin, watched_errors
 from distkit.engine.fusion.scheduler import Traced, enter, traits_of
 from distkit.engine.fusion.steps import Step, cast_step, select_step, ufunc_step
-from distkit.engine.storage.sharded import Kernel, Sharded, compute, copied
+from distkit.engine.storage.sharded import Sharded, copied
 
 # A caller's array is copied, so that the op can wait, if the result is this many times as large.
 _WORTH_A_COPY = 8
@@ -73,35 +74,83 @@ def chained(fn: Any, layout: Layout, dtype: np.dtype, *operands: Sharded) -> Sha
     return waiting(rule, mesh, operands) if rule else None
 
 
-def waiting(rule: Map, mesh: Mesh, operands: Sequence[Any]) -> Sharded | None:
-    """`rule` of aligned arrays and numbers, pending; None if it must run now."""
+class Alignment(NamedTuple):
+    """How a map reads operands that all lie within reach of its shards, or nearly."""
+
+    fetch: tuple[int, Spans] | None  # an operand, and the rows that its source must hold first
+    reach: Spans | None  # the rows that the result can then compute
+    shifts: bool  # whether any operand has other shard boundaries
+
+
+def alignment(layout: Layout, operands: Sequence[Any], wanted: Sequence[Any]) -> Alignment | None:
+    """For operands that must have the layouts `wanted`; None if one must be moved to it."""
+    reaches, shifts = [], False
+    for position, (x, own) in enumerate(zip(operands, wanted)):
+        if type(x) is not Sharded or (x.layout is own and own.split is None):
+            continue
+        if x.layout is own and type(x.reach) is not Slice:
+            reaches.append(x.reach)
+            continue
+        way = shift(x.layout, x.reach, source_of(x).held, own)
+        if way is None or not way.is_shared:
+            return None
+        if way.held is not None:
+            return Alignment((position, way.held), None, True)
+        shifts = shifts or x.layout is not own
+        reaches.append(way.reach)
+    has_reach = reaches and not any(reach is None for reach in reaches)
+    return Alignment(None, ghosts.common_reach(layout, *reaches) if has_reach else None, shifts)
+
+
+def waiting(
+    rule: Map, mesh: Mesh, operands: Sequence[Any], frame: FrameType | None = None
+) -> Sharded | None:
+    """`rule` of arrays and numbers, pending; None if it must run now. `frame` is the user's."""
     watched = watched_errors() if mesh.is_on_cpus else 0
     if watched is None or not mesh.fuse or not (mesh.is_on_cpus or rule.suits_gpus):
         return None
-    taken, steps, step = [], 0, rule.step
-    for x, dtype in zip(operands, step.inputs):
-        if type(x) is not Sharded:
-            x = _number(x, dtype)
-        # An operand that is broadcast would be computed again for each use of an element.
-        elif x.steps and x.layout is rule.layout:
-            steps += x.steps
-        elif (x.traits or traits_of(x)).is_borrowed:
-            x = copied(x) if x.layout.size * _WORTH_A_COPY <= rule.layout.size else None
-        # NumPy takes other loops for reversed arrays, which round in another way.
-        if x is None or (not step.is_exact and _is_reversed(x)):
-            return None
-        taken.append(x)
-    result = Sharded(mesh, rule.layout, step.dtype, None, rule, taken)
-    result.origin = Origin(user_frame(sys._getframe(2)), watched)
+    steps, step = 0, rule.step
+    for x in operands:
+        if type(x) is Sharded:
+            if (
+                x.steps
+                and x.layout.size == rule.layout.size
+                and x.layout.split == rule.layout.split
+            ):
+                steps += x.steps
+                continue
+            # This finishes an operand that is broadcast, whose elements are each used many times.
+            traits = x.traits or traits_of(x)
+            # NumPy takes other loops for reversed arrays, which round in another way.
+            if traits.is_reversed and not step.is_exact:
+                return None
+            if not traits.is_borrowed:
+                continue
+        elif type(x) is np.ndarray:
+            continue
+        own = taken(rule, operands)
+        return own and waiting(rule, mesh, own, frame)  # type: ignore[return-value]
+    result = Sharded(mesh, rule.layout, step.dtype, None, rule, operands)
+    result.origin = Origin(frame or user_frame(sys._getframe(1)), watched)
     enter(result, steps)
     return result
 
 
-def _is_reversed(x: Any) -> bool:
-    return type(x) is Sharded and not x.steps and traits_of(x).is_reversed
+def taken(rule: Map, operands: Sequence[Any]) -> list[Any] | None:
+    """The operands as a pending map may hold them, if it can: numbers as 0-d arrays."""
+    found = []
+    for x, dtype in zip(operands, rule.step.inputs):
+        if type(x) is not Sharded:
+            x = held_number(x, dtype)
+        elif not x.steps and traits_of(x).is_borrowed:
+            x = copied(x) if x.layout.size * _WORTH_A_COPY <= rule.layout.size else None
+        if x is None:
+            return None
+        found.append(x)
+    return found
 
 
-def _number(value: Any, dtype: np.dtype) -> np.ndarray | None:
+def held_number(value: Any, dtype: np.dtype) -> np.ndarray | None:
     """NumPy has rules of its own for an integer that does not fit."""
     if type(value) is int and abs(value) > _EXACT_INTEGERS:
         return None
@@ -111,42 +160,16 @@ def _number(value: Any, dtype: np.dtype) -> np.ndarray | None:
         return None
 
 
-def mapped(rule: Map, mesh: Mesh, kernel: Kernel, operands: Sequence[Any]) -> Sharded:
-    """`rule` of aligned operands: pending where that pays, and else by `kernel`.
+def add_margins(result: Sharded, rule: Map, operands: Sequence[Any], reach: Spans) -> None:
+    """Give a map that could not wait the rows that it would reach, so later messages are the same.
 
-    Either way it has the rows that all its operands reach, so later messages are the same.
+    The shards that own these rows report their errors.
     """
-    layout, is_worth_it = rule.layout, sizes.is_worth_waiting(mesh, rule.layout)
-    reach = (
-        _reach(layout, operands) if mesh.is_on_cpus or (is_worth_it and rule.suits_gpus) else None
-    )
-    result = waiting(rule, mesh, operands) if is_worth_it or reach is not None else None
-    if result is not None:
-        result.reach = result.held = reach
-        return result
-    result = compute(mesh, layout, rule.step.dtype, kernel, *operands)
-    if reach is not None:
-        _add_margins(result, rule, operands, reach)
-    return result
-
-
-def _reach(layout: Layout, operands: Sequence[Any]) -> Spans | None:
-    reaches = []
-    for x in operands:
-        if type(x) is Sharded and x.layout.num_shards:
-            if (reach := x.reach and reach_of(x)) is None:
-                return None
-            reaches.append(reach)
-    return ghosts.common_reach(layout, *reaches) if reaches else None
-
-
-def _add_margins(result: Sharded, rule: Map, operands: Sequence[Any], reach: Spans) -> None:
-    """The shards that own these rows report their errors."""
     with np.errstate(all="ignore"):
         pairs = zip(operands, rule.step.inputs)
-        taken = [x if type(x) is Sharded else _number(x, dtype) for x, dtype in pairs]
-    if all(x is not None for x in taken):
-        twin = Sharded(result.mesh, result.layout, result.dtype, None, rule, taken)
+        own = [x if type(x) is Sharded else held_number(x, dtype) for x, dtype in pairs]
+    if all(x is not None for x in own):
+        twin = Sharded(result.mesh, result.layout, result.dtype, None, rule, own)
         twin.origin, twin.held = Origin(sys._getframe(), 0), reach
         result.ghosts = ghosts.margins(Expression(twin))
         result.reach = result.held = reach

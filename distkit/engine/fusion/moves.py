@@ -17,9 +17,6 @@ from distkit.engine.fusion.scheduler import Traced, enter, traits_of
 from distkit.engine.storage.exchange import exchange, local_views
 from distkit.engine.storage.sharded import Sharded
 
-# A slice's `reach` follows its source's ghosts, whenever those arrive.
-OF_THE_SOURCE = object()
-
 
 class Move(Traced):
     """The one source's pieces in a plan, which fill its target in rising order."""
@@ -32,7 +29,10 @@ class Move(Traced):
 
 
 class Slice(Move):
-    """One box of a buffer, whose rows stay in their shards. Its blocks are views."""
+    """One box of a buffer, whose rows stay in their shards. Its blocks are views.
+
+    Its reach follows the buffer's ghosts, whenever those arrive, so its `reach` is this rule.
+    """
 
     __slots__ = ()
     is_kept = True
@@ -43,10 +43,6 @@ class Slice(Move):
             data.keep(list(map(operator.getitem, source.blocks, views)))
         else:
             data.keep(exchange(self.plan, [source]).blocks)
-
-    @functools.lru_cache(maxsize=1024)  # noqa: B019 (rules are small, and come again)
-    def reach(self, held: Spans | None) -> Spans | None:
-        return held and spans_within(held, self.plan.pieces[0].taken[self.layout.split or 0])
 
 
 _move = functools.lru_cache(maxsize=1024)(Move)
@@ -69,22 +65,21 @@ def _composed(outer: Slice, inner: Slice) -> Any:
 
 def sliced(rule: Slice, data: Sharded) -> Sharded:
     """A slice of `data`, which is finished for it: a stencil would compute it once for each."""
-    if data.reach is OF_THE_SOURCE:
+    if type(data.reach) is Slice:
         rule, data = _composed(rule, data.rule), data.operands[0]
     elif data.stored is None:
         data.finish()
     result = Sharded(data.mesh, rule.layout, data.dtype, None, rule, (data,))
-    result.reach = OF_THE_SOURCE
+    result.reach = rule
     return result
 
 
-def reach_of(data: Sharded) -> Spans | None:
-    if data.reach is OF_THE_SOURCE:
-        return data.rule.reach(data.operands[0].held)
-    return data.reach
+def source_of(data: Sharded) -> Sharded:
+    """The array that holds the ghosts by which `data` is shifted."""
+    return data.operands[0] if type(data.reach) is Slice else data
 
 
-class _Way(NamedTuple):
+class Way(NamedTuple):
     rule: Move
     held: Spans | None  # what the source must fetch first, if anything
     is_shared: bool  # whether those rows are few enough for the source to keep
@@ -92,9 +87,10 @@ class _Way(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _shift(own: Layout, part: Slice | None, held: Spans | None, layout: Layout) -> _Way | None:
-    """How `own`, or a `part` of it, comes to `layout`; None if its rows lie too far off."""
-    source, axis = own if part is None else part.layout, layout.split
+def shift(source: Layout, reach: Any, held: Spans | None, layout: Layout) -> Way | None:
+    """How an array comes to `layout` if its `source_of` has the rows `held`; None if from afar."""
+    part, axis = reach if type(reach) is Slice else None, layout.split
+    own = source if part is None else part.plan.sources[0]
     if axis is None or axis != source.split or source.num_shards != layout.num_shards:
         return None
     if source.spans.overlap or layout.spans.overlap:
@@ -112,15 +108,15 @@ def _shift(own: Layout, part: Slice | None, held: Spans | None, layout: Layout) 
         if depth is None:
             return None
         if not ghosts.is_narrow(own.spans, depth):
-            return _Way(rule, ghosts.joined(own.spans, needed), False, None)
+            return Way(rule, ghosts.joined(own.spans, needed), False, None)
         held = wanted = ghosts.widened(own.spans, held, depth, own.shape[axis])
-    return _Way(rule, wanted, True, ghosts.common_reach(layout, spans_within(held, rows)))
+    return Way(rule, wanted, True, ghosts.common_reach(layout, spans_within(held, rows)))
 
 
 def shifted(data: Sharded, layout: Layout) -> Sharded:
     """`data` with other shard boundaries. The ghost rows that this takes travel now."""
-    source, part = (data.operands[0], data.rule) if data.reach is OF_THE_SOURCE else (data, None)
-    way = _shift(source.layout, part, source.held, layout)
+    source = source_of(data)
+    way = shift(data.layout, data.reach, source.held, layout)
     if way is None or not (way.is_shared or sizes.is_large(layout)):
         return exchange(copy_plan(data.layout, layout), [data])
     if not way.is_shared:
@@ -131,7 +127,7 @@ def shifted(data: Sharded, layout: Layout) -> Sharded:
 
 
 @functools.lru_cache(maxsize=1024)
-def _roll(plan: Plan, axis: int, by: int, held: Spans | None) -> _Way | None:
+def _roll(plan: Plan, axis: int, by: int, held: Spans | None) -> Way | None:
     layout, wanted = plan.target, None
     if axis == layout.split and layout.num_shards > 1:
         own, length = layout.spans, layout.shape[axis]
@@ -140,7 +136,7 @@ def _roll(plan: Plan, axis: int, by: int, held: Spans | None) -> _Way | None:
             return None
         if not ghosts.covers(held or own, spans_between(*own.bounds - by)):
             wanted = ghosts.widened(own, held or own, abs(by), None)
-    return _Way(_move(plan), wanted, True, None)
+    return Way(_move(plan), wanted, True, None)
 
 
 def rolled(plan: Plan, data: Sharded, axis: int, by: int) -> Sharded:

@@ -129,6 +129,11 @@ class Sharded:
             if not self.rule.is_kept:
                 self.operands = ()
 
+    def form(self) -> tuple[Any, ...]:
+        """All that the plan of an op on this array follows from. A slice has its source's rows."""
+        holder = self.operands[0] if self.reach is self.rule and self.operands else self
+        return self.mesh, self.layout, self.dtype, self.reach, holder.held
+
     @property
     def in_parts(self) -> bool:
         return bool(self.operands) and self.rule.in_parts
@@ -163,7 +168,7 @@ class Sharded:
 
     def changed(self) -> None:
         """Forget what was derived from the values; they were overwritten in place."""
-        self.copies = self.summary = None
+        self.copies = self.summary = self.reach = self.held = self.ghosts = None
 
 
 def per_block(
@@ -184,13 +189,13 @@ def per_block(
         tasks, first = [], mesh.devices[0]
         for slot in slots(mesh, layout):
             args = [slot]
-            for operand in operands:
-                if not isinstance(operand, Sharded):
-                    args.append(operand)
-                elif operand.layout.num_shards or slot.device is first:
-                    args.append(operand.blocks[slot.position if operand.layout.num_shards else 0])
-                else:
-                    args.append(operand.whole_on(slot.device))
+            for x in operands:
+                if type(x) is Sharded:
+                    if x.layout.num_shards:
+                        x = (x.stored or x.blocks)[slot.position]
+                    else:
+                        x = x.blocks[0] if slot.device is first else x.whole_on(slot.device)
+                args.append(x)
             tasks.append((slot.device, args))
         if len(mesh.devices) > 1 and not heavy:
             heavy = _largest(layout, operands) >= PARALLEL_SIZE

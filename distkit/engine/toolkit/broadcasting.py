@@ -52,7 +52,10 @@ def aligned(x: Tensor, layout: Layout) -> Tensor:
 
 def aligned_for_chain(x: Tensor, layout: Layout) -> Tensor:
     """`aligned`, for a result that an elementwise op or an assignment reads."""
-    return realigned(x, aligned_layout(x._data.layout, layout))
+    data = x._data
+    if data.layout is layout and not data.is_lent:
+        return x
+    return realigned(x, aligned_layout(data.layout, layout))
 
 
 def spread(x: Tensor, layout: Layout) -> Tensor:

@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any, TypeVar
 
 from distkit.core.frames import user_frame
@@ -57,10 +58,11 @@ def collective(fn: F) -> F:
         journal = mesh and mesh.transport.journal
         if not journal or journal.busy:
             return run(*args, **kwargs)
-        if mesh.check == "values" and (kwargs or not PLAIN_ARRAYS.isdisjoint(map(type, args))):
+        whole = mesh.check == "values"
+        if whole and (kwargs or not PLAIN_ARRAYS.isdisjoint(map(type, args))):
             data = encoded(*sparing_maps(mesh, args, kwargs), True)
         else:
-            data = encoded(args, kwargs, mesh.check == "values")
+            data = encoded(args, kwargs, whole)
         journal.note(data, signature, user_frame(sys._getframe(1)))
         journal.busy = True
         try:
@@ -68,7 +70,33 @@ def collective(fn: F) -> F:
         finally:
             journal.busy = False
 
+    checked.entry = signature, encoded  # type: ignore[attr-defined]
     return checked  # type: ignore[return-value]
+
+
+class Entry:
+    """What the check notes of a call, for an op that keeps it with the plan of a repeated call.
+
+    That op may skip `collective` if it `is_unwatched`, makes no other public call, and calls
+    `note` in its place. Only split tensors, numbers and basic indices may be among `args`.
+    """
+
+    __slots__ = ("journal", "signature", "text")
+
+    def __init__(self, checked: Any, *args: Any) -> None:
+        mesh = _split_mesh(args)
+        self.journal: Any = mesh and mesh.transport.journal
+        self.signature, encoded = checked.entry
+        self.text = encoded(args, {}, True) if self.journal else b""
+
+    def note(self, frame: FrameType) -> None:
+        if self.journal and not self.journal.busy:
+            self.journal.note(self.text, self.signature, frame)
+
+
+def is_unwatched() -> bool:
+    """Whether a call without gradients concerns nothing but the check."""
+    return not (recorders or inside_shard.get())
 
 
 def unnoted(op: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

@@ -25,14 +25,15 @@ from distkit.core.transports.agreement.journal import Signature
 from distkit.engine.storage.sharded import Sharded
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.hashing import hash_now
+from distkit.engine.toolkit.planning import Plans, plain_words
 
 SAMPLE = 64  # elements of a replicated array or list that check="calls" compares
 
 Whole = bool | None
 
-_CALLS_KEPT = 256  # for each op
 _MARSHAL_VERSION = 2  # the last without back-references, so equal values give equal bytes
 _SCALARS = frozenset({NoneType, EllipsisType, bool, int, float, complex, str})
+_KEYS = _SCALARS - {complex}
 _NUMBER_CODES = "?bBhHiIlLqQeEfdFD"  # "E" is bfloat16
 
 
@@ -63,26 +64,24 @@ def encode_call(
 
 
 def call_encoder(signature: Signature) -> Callable[[tuple[Any, ...], dict[str, Any], Whole], bytes]:
-    """`encode_call` for one op. It remembers calls on split tensors and numbers alone."""
-    known: dict[tuple[Any, ...], bytes] = {}
+    """`encode_call` for one op. It remembers calls on split tensors, numbers and basic indices."""
+    known = Plans()
 
     def encoded(args: tuple[Any, ...], kwargs: dict[str, Any], whole: Whole) -> bytes:
-        if kwargs:
-            return encode_call(signature, args, kwargs, whole)
-        key: tuple[Any, ...] = ()
-        for value in args:
+        key: tuple[Any, ...] = (whole, *kwargs)
+        for value in (*args, *kwargs.values()) if kwargs else args:
             kind = type(value)
             if kind is Tensor and (data := value._data).layout.split is not None:
                 key += data.layout, data.dtype.char, value._node is None
-            elif kind is int or (kind is float and value):  # 0.0 equals -0.0
+            elif kind in _KEYS and (value or kind is not float):  # 0.0 equals -0.0
                 key += kind, value
+            elif kind in (tuple, slice) and (
+                words := plain_words((value,) if kind is slice else value)
+            ):
+                key += kind, tuple(words)
             else:
                 return encode_call(signature, args, kwargs, whole)
-        if (found := known.get(key)) is None:
-            if len(known) >= _CALLS_KEPT:
-                known.clear()
-            found = known[key] = encode_call(signature, args, kwargs, whole)
-        return found
+        return known.get(key) or known.keep(key, encode_call(signature, args, kwargs, whole))
 
     return encoded
 

@@ -42,8 +42,7 @@ Sources = tuple[int | None, ...]  # for each axis of a view, its array's; None f
 class Picked(Stage):
     """A basic `index` of an array of `shape`, and then the axes in `order` if there is one."""
 
-    __slots__ = ("given", "index", "order", "shape", "turns")
-    given: Any  # the index as the user spelt it
+    __slots__ = ("index", "order", "shape", "turns")
 
     def __init__(self, shape: Shape, index: Index, order: Shape | None = None) -> None:
         self.shape, self.index, self.order, self.turns = shape, index, order, order is not None
@@ -70,6 +69,7 @@ class Picked(Stage):
         box, sources = self._parsed()
         return tuple(0 if axis is None else before[axis] * box[axis].step for axis in sources)
 
+    @functools.lru_cache(maxsize=1024)  # noqa: B019 (stages are small, and come again)
     def then(self, after: Stage) -> Stage | None:
         if type(after) is not Picked:
             return None
@@ -107,17 +107,22 @@ class Picked(Stage):
 def _spelt(box: Box, sources: Sources) -> tuple[Index, Shape | None]:
     """An index and an order of axes. New axes come last in the index, unless that costs a turn."""
     kept = [axis for axis in sources if axis is not None]
-    index: list[Any] = []
-    for axis, rows in enumerate(box):
-        index.append(rows[0] if axis not in kept else as_slice(rows, 0) if rows else slice(0))
+    slices = [as_slice(rows, 0) if rows else slice(0, 0) for rows in box]
     if kept == sorted(kept):
-        for place in reversed([place for place, axis in enumerate(sources) if axis is None]):
-            later = [axis for axis in sources[place:] if axis is not None]
-            index.insert(later[0] if later else len(box), None)
-        return tuple(index), None
+        return with_axes(slices, sources), None
+    index = with_axes(slices, tuple(sorted(kept)))
     new = iter(range(len(kept), len(sources)))
     order = tuple(next(new) if axis is None else sorted(kept).index(axis) for axis in sources)
     return (*index, *[None] * (len(sources) - len(kept))), order
+
+
+def with_axes(slices: Sequence[slice], sources: Sources) -> Index:
+    """The index of a box, with integers and None so that its axes are the rising `sources`."""
+    index: list[Any] = [rows if axis in sources else rows.start for axis, rows in enumerate(slices)]
+    for place in reversed([place for place, axis in enumerate(sources) if axis is None]):
+        later = [axis for axis in sources[place:] if axis is not None]
+        index.insert(later[0] if later else len(slices), None)
+    return tuple(index)
 
 
 class Reshaped(Stage):

@@ -32,6 +32,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _for_the_user: ContextVar[bool] = ContextVar("distkit_makes_views", default=False)
 _serial = itertools.count(1 << 20, 1 << 20).__next__  # leaves room for a long path's nodes
+_NO_INDEX = object()
 _LONG_PATH = 8  # stages are merged at multiples of this
 # The modules that only pass the user's calls on.
 _FRONT = frozenset(
@@ -107,7 +108,7 @@ class View:
 
     __slots__ = (
         *("cell", "history", "path", "layout", "dtype", "mesh"),
-        *("serial", "is_turned", "has_read"),
+        *("serial", "is_turned", "has_read", "index"),
     )  # fmt: skip
 
     def __init__(self, x: Tensor, cell: Cell, history: History, path: Path, turned: bool) -> None:
@@ -115,6 +116,7 @@ class View:
         self.cell, self.history, self.path, self.is_turned = cell, history, path, turned
         self.layout, self.dtype, self.mesh = data.layout, data.dtype, data.mesh
         self.serial, self.has_read = _serial(), True
+        self.index: Any = _NO_INDEX  # as the user spelt it, if that is how the view was made
         x._view = self
         cell.add(x)
 
@@ -129,10 +131,9 @@ class View:
 
     def is_of(self, x: Tensor, index: Any) -> bool:
         """Whether this is the view that `x[index]` gave, for this very object `index`."""
-        base, path = x._view, self.path
-        if base is None or base.history is not self.history or path[:-1] != base.path or not path:
-            return False
-        return getattr(path[-1], "given", self) is index
+        base = x._view
+        is_part = self.index is index and base is not None and base.history is self.history
+        return is_part and bool(self.path) and self.path[:-1] == base.path
 
     def refresh(self, x: Tensor) -> None:
         """Give `x`, this view's tensor, the cell's present value."""
@@ -205,8 +206,8 @@ class View:
             _write(cell.whole(), history.path + path, value, may_reshape=True)
             if history.node is not None and history.node.leaf:
                 history.node.marks = ()  # numbers that were taken from the old values are constants
-        if self.is_whole:
-            self.show(x, cell.whole()._data)
+        if not (self.path or history.path):
+            self.show(x, cell.value._data)
 
     def store(self, data: Any, node: Node | None) -> None:
         """New values and a new node for the tensor at which the history starts."""
@@ -257,25 +258,23 @@ def as_array(x: Tensor) -> Tensor:
     return x
 
 
-def make_view(result: Tensor, x: Any, *stages: Stage) -> Tensor:
-    """Make the new tensor `result`, which `stages` give, a view of `x`."""
-    if type(x) is not Tensor or is_scalar(x):
+def make_view(result: Tensor, x: Any, stage: Stage, index: Any = _NO_INDEX) -> Tensor:
+    """Make the new tensor `result`, which `stage` gives, a view of `x`."""
+    if type(x) is not Tensor or ((base := x._view) is None and is_scalar(x)):
         return as_array(result)
-    base = x._view or shared(x)
-    history, path, turned = base.history, base.path + stages, base.is_turned
-    for stage in stages:
-        turned = turned or stage.turns
-    if path and not len(path) % _LONG_PATH:
+    base = base or shared(x)
+    history, path = base.history, (*base.path, stage)
+    if not len(path) % _LONG_PATH:
         path = simplified(path)
     if history.node is not None and result._node is None:
         history, path = History(None, history.path + path, history), ()
-    View(result, base.cell, history, path, turned)
+    View(result, base.cell, history, path, base.is_turned or stage.turns).index = index
     return result
 
 
-def viewed(result: Tensor, x: Any, *stages: Stage) -> Tensor:
+def viewed(result: Tensor, x: Any, stage: Stage) -> Tensor:
     """For an op that is declared with `view=True`: `make_view`, if the call is the user's."""
-    return make_view(result, x, *stages) if _for_the_user.get() else result
+    return make_view(result, x, stage) if _for_the_user.get() else result
 
 
 def set_node(x: Tensor, node: Node | None) -> None:

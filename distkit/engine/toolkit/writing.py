@@ -16,7 +16,7 @@ from distkit.engine.fusion.sizes import is_large
 from distkit.engine.storage.sharded import Kernel, Sharded, Slot, compute, per_block
 from distkit.engine.tape import Node, recording
 from distkit.engine.tensors import Tensor
-from distkit.engine.toolkit.recording import Edge, record
+from distkit.engine.toolkit.recording import Edge, needs_grad, record
 from distkit.engine.toolkit.views import is_scalar, set_node, take_place
 
 
@@ -67,8 +67,10 @@ def owned_blocks(x: Tensor, operands: Sequence[Any] = ()) -> list[bool]:
         if most:
             view.cell.forget((x, *operands))
     alone = _holders(x) <= most
-    blocks = x._data.blocks
-    return [alone and is_unshared(blocks, position) for position in range(len(blocks))]
+    blocks, owned = x._data.blocks, []
+    for position in range(len(blocks)):
+        owned.append(alone and is_unshared(blocks, position))
+    return owned
 
 
 def overwrite(
@@ -78,6 +80,7 @@ def overwrite(
     keep: bool | Kernel = False,
     edges: Sequence[Edge] = (),
     owned: list[bool] | None = None,
+    is_one_call: bool = False,
 ) -> None:
     """Have `kernel(slot, out, *operands)` fill each block of `x`; tensors stand for their blocks.
 
@@ -86,34 +89,37 @@ def overwrite(
     `edges` become `x`'s history. `owned` is for a caller that has asked `owned_blocks` already.
 
     All local blocks are written or none: memory is allocated first, and signals wait until the
-    end, as do floating-point errors, which NumPy too raises after it has written.
+    end, as do floating-point errors, which NumPy too raises after it has written. A kernel that
+    writes in one call of NumPy's says so, since holding signals takes longer than a small write.
     """
-    if keep is True:
+    if keep is True and owned is None:
         reclaim(x, operands)
     owned = owned_blocks(x, operands) if owned is None else owned
     inputs = [value._data if type(value) is Tensor else value for value in operands]
     data = x._data if all(owned) else _private(x._data, owned, keep)
     errors: dict[int, Exception] = {}
-
-    def write(slot: Slot, block: Array, *args: Any) -> None:
-        try:
-            kernel(slot, block, *args)
-        except (FloatingPointError, Warning) as error:
-            errors[slot.position] = error
-
+    is_whole = is_one_call and len(owned) == 1 and not (edges or needs_grad(x))
     # New memory is handed over in one statement, and to a view that may take a message.
-    with Uninterrupted() if any(owned) else _UNGUARDED:
+    with _UNGUARDED if is_whole or not any(owned) else Uninterrupted():
         if any(owned):
             x._data.changed()
-        per_block(data.mesh, data.layout, write, data, *inputs)
+        per_block(data.mesh, data.layout, _write, kernel, errors, data, *inputs)
         del inputs  # they may be what keeps a view's base from being written in place
         # A new object, since copies on other devices may have been made of the old values.
-        rebind(x, record(Sharded(data.mesh, data.layout, data.dtype, data.blocks), *edges))
+        result = Sharded(data.mesh, data.layout, data.dtype, data.stored)
+        rebind(x, record(result, *edges) if edges else Tensor(result))
     if errors:
         first = errors[min(errors)]
         if data.layout.num_shards:
             data.mesh.transport.fail(first)
         raise first
+
+
+def _write(slot: Slot, kernel: Kernel, errors: dict[int, Exception], *blocks: Any) -> None:
+    try:
+        kernel(slot, *blocks)
+    except (FloatingPointError, Warning) as error:
+        errors[slot.position] = error
 
 
 def reclaim(x: Tensor, operands: Sequence[Any] = ()) -> None:

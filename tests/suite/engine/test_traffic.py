@@ -98,3 +98,51 @@ def test_a_gathered_weights_gradient_is_reduce_scattered(mesh):
     # An all-reduce would send each part there and back.
     assert sent <= w.size * 8 * len(mesh.devices) * (mesh.num_ranks - 1)
     np.testing.assert_array_equal(w.grad.numpy(), A.sum(0)[:, None].repeat(999, 1))
+
+
+def exchanges(mesh, monkeypatch, statement):
+    """How many rounds of messages a repeated `statement` takes."""
+    rounds, transfer = [], mesh.transport.transfer
+    with monkeypatch.context() as patch:
+        patch.setattr(mesh.transport, "transfer", lambda *args: rounds.append(transfer(*args)))
+        for _ in range(3):
+            rounds.clear()
+            statement()
+    return len(rounds)
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize("width", [4, 400])
+def test_a_statements_shifted_operands_share_one_exchange(monkeypatch, width, fuse):
+    mesh = dk.init(fuse=fuse, timeout=120)
+    if mesh.devices[0].kind != "cpu":
+        pytest.skip("a GPU computes a small op's own rows only")
+    a = np.arange(96.0 * width).reshape(96, width) % 13
+    u, v = dk.split_data(a), dk.split_data(a)
+
+    def stencil(u):
+        u[1:-1, 1:-1] = (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] - 3 * u[1:-1, :-2]) / 4
+
+    def periodic(xp, v):
+        v[...] = (xp.roll(v, 1, 0) + xp.roll(v, -1, 0) + xp.roll(v, (1, 1), (0, 1))) / 4
+
+    once = int(mesh.num_ranks > 1)
+    assert exchanges(mesh, monkeypatch, lambda: stencil(u)) == once
+    assert exchanges(mesh, monkeypatch, lambda: periodic(dk, v)) == once
+    b = a.copy()
+    for _ in range(3):
+        stencil(a), periodic(np, b)
+    np.testing.assert_array_equal(u.numpy(), a)
+    np.testing.assert_array_equal(v.numpy(), b)
+
+
+def test_messages_do_not_follow_what_a_rank_has_finished_or_watches(mesh):
+    a = np.arange(96.0 * 3).reshape(96, 3) ** 2
+    u = dk.split_data(a)
+    for turn in range(4):
+        with np.errstate(all="raise" if mesh.rank == turn % 3 else "warn"):
+            y = u[2:] - u[:-2] + 2 * u[1:-1]
+        if mesh.rank == turn % 2:
+            y.local()
+        u[1:-1], a[1:-1] = y, a[2:] - a[:-2] + 2 * a[1:-1]
+    np.testing.assert_array_equal(u.numpy(), a)
