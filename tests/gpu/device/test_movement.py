@@ -86,7 +86,8 @@ def training_step(x, w):
     return loss
 
 
-def test_a_training_step_never_waits_for_a_gpu(mesh, machine):
+def test_a_training_step_never_waits_for_a_gpu_unless_values_are_compared(machine):
+    mesh = dk.init(check="calls", seed=0, timeout=120)
     if choice.report(mesh)["transport"] not in ("local", "nccl"):
         pytest.skip("MPI must wait for the GPU")
     x = dk.normal(shape=(30, 3), split=0).requires_grad_()
