@@ -75,7 +75,7 @@ class _Order:
             raise ValueError(f"{_OP}: {' and '.join(names)} each decide the order; pass only one")
         self.kind = names[0] if names else "in order"
         # What gives the order, unless distkit does.
-        self.source = None if self.shuffle else given.get(self.kind)
+        self.source: Any = None if self.shuffle else given.get(self.kind)
         self._check_sizes()
         if self.source is None and not isinstance(self.dataset, Sized):
             raise TypeError(
@@ -136,6 +136,7 @@ class Loader:
         num_workers: int,
     ) -> None:
         self.dataset, self.batch_size = order.dataset, order.batch_size
+        self.batch_sampler, self.drop_last = order.batch_sampler, order.drop_last
         self.collate_fn, self.num_workers = collate_fn, num_workers
         self._mesh, self._order, self._start = get_mesh(), order, operator.index(start)
         numbers = {"seed": seed, "epoch": epoch, "start": start}
@@ -152,6 +153,7 @@ class Loader:
         self._salts = {way: state_digest(generator) for way, generator in own.items()}
         self._position = Position(batches=self._start)
         self._is_taken = False  # whether a loop has begun at this position
+        self._is_aligned = False  # whether the sampler's generators are the same on all ranks
         self._stepped: Iterator[Any] | None = None  # the loop that `next(loader)` has begun
 
     def __len__(self) -> int:
@@ -204,14 +206,15 @@ class Loader:
 
     def _align_generators(self, position: Position) -> None:
         """A sampler's or stream's own generators run on as in one process: that of rank 0."""
-        position.generators = position.generators or self._source_states()
+        position.generators = position.generators or self._of_first_rank(self._source_states())
+        self._is_aligned = True
         for way, generator in generators_in(source=self._order.source).items():
             if way in position.generators:
                 set_state(generator, position.generators[way])
 
     def _source_states(self) -> dict[str, Any]:
         own = generators_in(source=self._order.source)
-        return self._of_first_rank({way: state_of(generator) for way, generator in own.items()})
+        return {way: state_of(generator) for way, generator in own.items()}
 
     def _of_first_rank(self, value: Any) -> Any:
         return self._mesh.transport.share(None if self._mesh.rank else value)[0]
@@ -230,7 +233,7 @@ class Loader:
             self._position, self._is_taken = Position(operator.index(epoch)), False
         source = self._order.source
         for part in source, getattr(source, "sampler", None):
-            if hasattr(part, "set_epoch"):
+            if part is not None and hasattr(part, "set_epoch"):
                 part.set_epoch(epoch)
 
     def _finish_loaded_epoch(self) -> None:
@@ -247,9 +250,9 @@ class Loader:
         return SimpleNamespace(set_epoch=self.set_epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the latest batch, for a checkpoint. Collective."""
+        """The position after the latest batch, for a checkpoint. One rank may ask alone."""
         position = copy.copy(self._position)
-        if self._order.source is not None and position.generators is None:
+        if self._is_aligned and position.generators is None:
             position.generators = self._source_states()
         return self._order.described() | vars(position)
 

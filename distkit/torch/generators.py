@@ -109,7 +109,7 @@ def generators_in(**roots: Any) -> dict[str, Any]:
     return found
 
 
-def _entries(value: Any) -> Iterator[tuple[int, Any]]:
+def _entries(value: Any) -> Iterator[tuple[Any, Any]]:
     """Read past a subclass's own methods, which may load samples."""
     if issubclass(type(value), dict):
         return enumerate(dict.values(value))

@@ -39,11 +39,11 @@ class ShardedOptimizer(torch.optim.Optimizer):
         def begin() -> None:
             require_separable(optimizer_class, make, next(self._params(), torch.empty(0)).device)
             self._local = make(groups)
+            self.defaults, self.state = self._local.defaults, self._local.state
+            _copy_settings(self._local.param_groups, self.param_groups)
 
         groups = self._deal(self.param_groups)
         self._mesh.transport.together(begin)
-        self.defaults, self.state = self._local.defaults, self._local.state
-        _copy_settings(self._local.param_groups, self.param_groups)
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{_OP}: cannot be pickled or copied; store its state_dict()")

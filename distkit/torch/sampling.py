@@ -1,7 +1,7 @@
 """What each batch of an epoch holds: by distkit's order, by a sampler, or from a stream."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ class Task(NamedTuple):
     rows: int  # of the whole batch
     digest: str | None  # of all that a sampler or stream has given in this epoch so far
     # For each shard with rows: its position in the epoch, and its indices or a stream's samples.
-    shards: dict[int, tuple[int, Sequence[Any]]]
+    shards: dict[int, tuple[int, list[Any]]]
 
 
 def planned_tasks(mesh: Mesh, plan: Epoch) -> Iterator[Task]:
