@@ -27,6 +27,11 @@ CASES = {
         "index:",
         "`checksum`",
     ),
+    "changed row": (
+        "y = x.copy(); row = y[None, 7]; y += 1; odd and row.numpy(); y.sum()",
+        "rank 2: reading a view of a split tensor that has changed at",
+    ),
+    "repeated operator": ("sum(x * k for k in (3, 3, 3, 4, 4, 4, 3 + odd)).sum()", "2: 4 at"),
     "root": ("x.numpy(root=odd)", "numpy:", "`root`", "rank 2: 1 at"),
     "seed": ("dk.seed(odd); dk.normal(shape=9, split=0).sum()", "2: {'seed': 1, ", DRAWS),
     "draws": (

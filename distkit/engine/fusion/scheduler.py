@@ -4,6 +4,7 @@ Each rank applies them on its own. That is safe, since finishing an array sends 
 value's bits do not depend on when it is finished.
 """
 
+import sys
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ MAX_STEPS = 96  # in the operands of one step
 MAX_BUFFERS = 8  # that a mesh's pending work reads, unless together they are as small as 8 large
 MAX_RUNS = 2  # of a step whose result is not kept: as for a loss, and then for its gradient
 _ENTRIES = 1024  # a mesh's list of pending work is cleared of dead entries at multiples of this
+# References to a step that only the next one has: from that, an Expression's lists, and the count.
+_UNNAMED = 6
 
 
 class Traced(Rule):
@@ -88,6 +91,11 @@ def _to_run(root: Sharded, is_kept: bool) -> Expression:
     Costly ones go first, from the oldest, so that none of them runs again for each later one.
     """
     expression, worn = Expression(root), []
+    if not sizes.is_large(root.layout) and (named := _named(expression)):
+        del expression  # whose references would look like names
+        while named:
+            named.pop().finish()
+        expression = Expression(root)
     for data in expression.maps:
         if data.runs >= MAX_RUNS and not (is_kept and data is root) and not _expands(data):
             worn.append(data)
@@ -104,6 +112,21 @@ def _to_run(root: Sharded, is_kept: bool) -> Expression:
     for data in expression.maps:
         data.runs += 1
     return expression
+
+
+def _named(expression: Expression) -> list[Sharded]:
+    """The steps that the program has a name for, and so will use again; the oldest last.
+
+    To keep them pays where they fit in the cache. The last step's operands are left out, since
+    Python's stack still holds them.
+    """
+    named = []
+    for data in expression.maps[-2::-1]:
+        if sys.getrefcount(data) > _UNNAMED and not any(
+            data is x for x in expression.maps[-1].operands
+        ):
+            named.append(data)
+    return named
 
 
 def _finish_topmost(data: Sharded, worn: set[Sharded], seen: set[Sharded]) -> None:
