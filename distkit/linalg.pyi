@@ -1,5 +1,6 @@
 """Written by `make reference` from the declarations in ops/."""
 
+from distkit.ops.linalg.squares import cho_solve as cho_solve
 from distkit.ops.linalg.squares import cholesky as cholesky
 from distkit.ops.linalg.norms import cond as cond
 from distkit.ops.linalg.standard import cross as cross
@@ -23,6 +24,7 @@ from distkit.ops.linalg.least_squares import pinv as pinv
 from distkit.ops.linalg.orthogonal import qr as qr
 from distkit.ops.linalg.squares import slogdet as slogdet
 from distkit.ops.linalg.squares import solve as solve
+from distkit.ops.linalg.squares import solve_triangular as solve_triangular
 from distkit.ops.linalg.orthogonal import svd as svd
 from distkit.ops.linalg.orthogonal import svdvals as svdvals
 from distkit.ops.linalg.standard import tensordot as tensordot
@@ -33,6 +35,7 @@ from distkit.ops.linalg.standard import vecdot as vecdot
 from distkit.ops.linalg.norms import vector_norm as vector_norm
 
 __all__ = [
+    "cho_solve",
     "cholesky",
     "cond",
     "cross",
@@ -56,6 +59,7 @@ __all__ = [
     "qr",
     "slogdet",
     "solve",
+    "solve_triangular",
     "svd",
     "svdvals",
     "tensordot",

@@ -13,10 +13,10 @@ from distkit.core.layout.layouts import Layout, replicated, split_layout, terms
 from distkit.core.layout.spans import Spans, even_spans
 from distkit.engine.storage.blockwise import blockwise, later
 from distkit.engine.storage.formulas import Formula
-from distkit.engine.storage.sharded import Slot, accumulator
+from distkit.engine.storage.sharded import Slot, accumulator, compute, per_block
 from distkit.engine.storage.terms import settle
 from distkit.engine.tensors import Tensor
-from distkit.engine.toolkit.movement import relayout
+from distkit.engine.toolkit.movement import gathered, relayout
 from distkit.engine.toolkit.operands import cast
 from distkit.engine.toolkit.planning import planned
 from distkit.engine.toolkit.recording import Edge, frozen, gradient_form, linear_per_block, record
@@ -27,6 +27,8 @@ from distkit.ops.windows.strided import conjugated, overlaps, recast
 
 # From this many multiplications, shards are worth a thread each.
 PARALLEL_PRODUCTS = 1 << 21
+# A split operand of more elements than this, which every shard needs, travels in pieces.
+LARGE_OPERAND = 1 << 20
 _in_parts = functools.partial(later, in_parts=True)
 
 
@@ -52,11 +54,75 @@ def contract(a: Tensor, b: Tensor, of_a: Labels, of_b: Labels, of_result: Labels
         first.layout, first.dtype, of_a, second.layout, second.dtype, of_b, of_result, auto
     )
     if first.layout is not cut_a or second.layout is not cut_b:
+        for x, cut, labels in ((first.layout, cut_a, of_a), (second.layout, cut_b, of_b)):
+            if cut.is_replicated and x.num_shards > 1 and x.size > LARGE_OPERAND:
+                return cast(_in_pieces(product, a, b, labels[x.split or 0]), dtype)
         a, b = relayout(a, cut_a), relayout(b, cut_b)
     result = _multiplied(product, a, b)
     if product.layout.is_terms:
         result = Tensor(settle(result._data), result._node)
     return result if dtype == product.dtype else cast(result, dtype)
+
+
+def _in_pieces(product: _Product, a: Tensor, b: Tensor, label: Hashable) -> Tensor:
+    """The product, a piece of the axis `label` at a time, so that no rank holds all of that axis.
+
+    Either an operand is split along `label` and its pieces go to every rank, or the result is and
+    its pieces are sums over shards. Each case is the other's gradient.
+    """
+    of_a, of_b, of_result, layout, dtype, _ = product
+    mesh, length = a.mesh, dict(zip(of_a + of_b, a.shape + b.shape))[label]
+    result = compute(mesh, layout, dtype, Slot.zeros, dtype)
+    axis = of_result.index(label) if label in of_result else None
+    for start, stop in even_spans(length, min(2 * layout.num_shards, length)).bounds.T.tolist():
+        pieces = (_piece(x, labels, label, start, stop) for x, labels in ((a, of_a), (b, of_b)))
+        part = _whole_product(*pieces, product)._data
+        per_block(mesh, layout, _put_piece, result, part, layout, axis, start, stop)
+
+    def edge(x: Tensor, of_x: Labels, other: Tensor, of_other: Labels) -> Edge:
+        own, other = x._data.layout, frozen(other)
+
+        def vjp(grad: Tensor) -> Tensor:
+            if own.split is None or of_x[own.split] != label:
+                return relayout(contract(grad, _conjugate(other), of_result, of_other, of_x), own)
+            back = _Product(of_result, of_other, of_x, own, dtype, True)
+            return _in_pieces(back, grad, _conjugate(other), label)
+
+        return x, vjp
+
+    return record(result, edge(a, of_a, b, of_b), edge(b, of_b, a, of_a))
+
+
+def _piece(x: Tensor, labels: Labels, label: Hashable, start: int, stop: int) -> Tensor:
+    """Without a history: the tape would keep every piece."""
+    x = Tensor(x._data)
+    if label not in labels:
+        return x
+    axis = labels.index(label)
+    piece = x[(slice(None),) * axis + (slice(start, stop),)]
+    return gathered(piece) if x.split == axis else piece
+
+
+def _whole_product(a: Tensor, b: Tensor, product: _Product) -> Tensor:
+    """In the product's own dtype, and with its shards if it keeps an operand's split axis."""
+    a, b = cast(a, product.dtype), cast(b, product.dtype)
+    part = contract(a, b, product.of_a, product.of_b, product.of_result)
+    if part.split is None:
+        return part
+    return relayout(part, product.layout.reshaped(part.shape, product.layout.split))
+
+
+def _put_piece(
+    slot: Slot, block: Array, part: Array, layout: Layout, axis: int | None, start: int, stop: int
+) -> None:
+    if axis is None:
+        block += part
+        return
+    before, offset = (slice(None),) * axis, slot.start if axis == layout.split else 0
+    first, last = max(start, offset), min(stop, offset + slot.shape[axis])
+    if first < last:
+        taken = part[(*before, slice(first - start, last - start))]
+        block[(*before, slice(first - offset, last - offset))] = taken
 
 
 @planned

@@ -40,12 +40,17 @@ def matrices(name: str, a: Any) -> Tensor:
     return cast(a, inexact(name, a.dtype))
 
 
-def squares(name: str, a: Any) -> Tensor:
-    """`a` as a stack of square matrices, none of which is cut."""
+def squares(name: str, a: Any, in_panels: bool = False) -> Tensor:
+    """`a` as a stack of square matrices. None is cut, unless the op can work `in_panels`."""
     a = matrices(name, a)
     if a.shape[-1] != a.shape[-2]:
         raise LinAlgError(f"{name}: the last two axes must be square, not those of {a.shape}")
-    return uncut(name, a)
+    return a if in_panels and is_large(a) else uncut(name, a)
+
+
+def is_large(a: Tensor) -> bool:
+    """Whether `a` is one matrix that is cut, and too large to replicate."""
+    return is_cut(a) and math.prod(a.shape[:-2]) == 1 and min(a.shape[-2:]) > SMALL_ORDER
 
 
 def is_cut(a: Tensor) -> bool:
@@ -66,9 +71,10 @@ def uncut(name: str, a: Tensor) -> Tensor:
         return resplit(a, int(np.argmax(a.shape[:-2])))
     # A program that only changed its import did not ask for the split, and must still run.
     if min(a.shape[-2:]) > SMALL_ORDER and not a.mesh.auto_shards:
+        few = " For a few eigenvalues, use sparse.linalg.eigsh." if "eig" in name else ""
         raise ValueError(
             f"{name}: cannot factorise a square matrix of shape {a.shape} that is split. If it "
-            "fits on each rank, pass gather(a)."
+            f"fits on each rank, pass gather(a).{few}"
         )
     return gathered(a)
 

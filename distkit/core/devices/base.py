@@ -1,6 +1,7 @@
 """What every kind of device offers."""
 
 import abc
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +25,10 @@ class Device(abc.ABC):
     def fft(self) -> Any:
         """A namespace with NumPy's `fft`, `ifft`, `rfft` and `irfft`, for this device."""
         return self.xp.fft
+
+    def scipy(self, name: str) -> Any:
+        """One of SciPy's modules, such as "ndimage", or CuPy's counterpart of it."""
+        return importlib.import_module(("scipy." if self.kind == "cpu" else "cupyx.scipy.") + name)
 
     @abc.abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:

@@ -50,7 +50,7 @@ def test_only_triangles_travel(mesh):
     assert mesh.transport.bytes_sent - before < 8000  # a shard has 24,000
 
 
-@pytest.mark.parametrize("name", ["inv", "det", "cholesky", "eigh", "svd", "qr"])
+@pytest.mark.parametrize("name", ["eigh", "svd", "qr"])
 def test_a_large_split_square_is_refused(name):
     with pytest.raises(ValueError, match=rf"{name}: .*gather"):
         getattr(dk.linalg, name)(dk.empty((stacks.SMALL_ORDER + 1,) * 2, split=0))
