@@ -7,6 +7,8 @@ from distkit.ops.elementwise.ufuncs import arccosh as acosh
 from distkit.ops.elementwise.ufuncs import add as add
 from distkit.ops.reductions.logic import all as all
 from distkit.ops.reductions.logic import allclose as allclose
+from distkit.ops.reductions.extrema import max as amax
+from distkit.ops.reductions.extrema import min as amin
 from distkit.ops.elementwise.functions import angle as angle
 from distkit.ops.reductions.logic import any as any
 from distkit.ops.shape.stacking import append as append
@@ -24,6 +26,7 @@ from distkit.ops.reductions.extrema import argmin as argmin
 from distkit.ops.order.sorting import argpartition as argpartition
 from distkit.ops.order.sorting import argsort as argsort
 from distkit.ops.counting.finding import argwhere as argwhere
+from distkit.ops.elementwise.functions import round as around
 from distkit.ops.interop.conversion import array as array
 from distkit.ops.reductions.logic import array_equal as array_equal
 from distkit.ops.tensor_array import array_length as array_length
@@ -33,6 +36,7 @@ from distkit.ops.tensor_array import array_write as array_write
 from distkit.ops.interop.conversion import asarray as asanyarray
 from distkit.ops.interop.conversion import asarray as asarray
 from distkit.ops.interop.conversion import ascontiguousarray as ascontiguousarray
+from distkit.ops.interop.memory import asfortranarray as asfortranarray
 from distkit.ops.elementwise.ufuncs import arcsin as asin
 from distkit.ops.elementwise.ufuncs import arcsinh as asinh
 from distkit.ops.elementwise.functions import astype as astype
@@ -157,6 +161,7 @@ from distkit.ops.elementwise.functions import isclose as isclose
 from distkit.ops.elementwise.composed import iscomplex as iscomplex
 from distkit.ops.interop.inspection import iscomplexobj as iscomplexobj
 from distkit.ops.elementwise.ufuncs import isfinite as isfinite
+from distkit.ops.interop.memory import isfortran as isfortran
 from distkit.ops.counting.sets import isin as isin
 from distkit.ops.elementwise.ufuncs import isinf as isinf
 from distkit.ops.elementwise.ufuncs import isnan as isnan
@@ -191,6 +196,7 @@ from distkit.ops.linalg.vectors import matrix_transpose as matrix_transpose
 from distkit.ops.linalg.vectors import matvec as matvec
 from distkit.ops.reductions.extrema import max as max
 from distkit.ops.elementwise.ufuncs import maximum as maximum
+from distkit.ops.interop.memory import may_share_memory as may_share_memory
 from distkit.ops.reductions.sums import mean as mean
 from distkit.ops.order.quantiles import median as median
 from distkit.ops.grids.sampling import meshgrid as meshgrid
@@ -252,6 +258,7 @@ from distkit.ops.autograd.recomputing import recompute as recompute
 from distkit.ops.activations import relu as relu
 from distkit.ops.elementwise.ufuncs import remainder as remainder
 from distkit.ops.shape.repeating import repeat as repeat
+from distkit.ops.interop.memory import require as require
 from distkit.ops.shape.reshaping import reshape as reshape
 from distkit.ops.shape.repeating import resize as resize
 from distkit.ops.interop.inspection import result_type as result_type
@@ -265,8 +272,10 @@ from distkit.ops.order.searching import searchsorted as searchsorted
 from distkit.ops.random.distributions import seed as seed
 from distkit.ops.indexing.choosing import select as select
 from distkit.ops.counting.sets import setdiff1d as setdiff1d
+from distkit.ops.interop.memory import setflags as setflags
 from distkit.ops.counting.sets import setxor1d as setxor1d
 from distkit.ops.interop.inspection import shape as shape
+from distkit.ops.interop.memory import shares_memory as shares_memory
 from distkit.ops.activations import sigmoid as sigmoid
 from distkit.ops.elementwise.ufuncs import sign as sign
 from distkit.ops.elementwise.ufuncs import signbit as signbit
@@ -340,6 +349,8 @@ __all__ = [
     "add",
     "all",
     "allclose",
+    "amax",
+    "amin",
     "angle",
     "any",
     "append",
@@ -357,6 +368,7 @@ __all__ = [
     "argpartition",
     "argsort",
     "argwhere",
+    "around",
     "array",
     "array_equal",
     "array_length",
@@ -366,6 +378,7 @@ __all__ = [
     "asanyarray",
     "asarray",
     "ascontiguousarray",
+    "asfortranarray",
     "asin",
     "asinh",
     "astype",
@@ -490,6 +503,7 @@ __all__ = [
     "iscomplex",
     "iscomplexobj",
     "isfinite",
+    "isfortran",
     "isin",
     "isinf",
     "isnan",
@@ -524,6 +538,7 @@ __all__ = [
     "matvec",
     "max",
     "maximum",
+    "may_share_memory",
     "mean",
     "median",
     "meshgrid",
@@ -585,6 +600,7 @@ __all__ = [
     "relu",
     "remainder",
     "repeat",
+    "require",
     "reshape",
     "resize",
     "result_type",
@@ -598,8 +614,10 @@ __all__ = [
     "seed",
     "select",
     "setdiff1d",
+    "setflags",
     "setxor1d",
     "shape",
+    "shares_memory",
     "sigmoid",
     "sign",
     "signbit",

@@ -36,6 +36,10 @@ def method_stub(name, function):
     node.name, node.decorator_list = name, []
     node.body = [ast.Expr(ast.Constant(function.__doc__.partition("\n")[0]))]
     (node.args.posonlyargs or node.args.args)[0] = ast.arg("self")
+    if hasattr(function, "bare"):  # `op` has added a parameter
+        option = inspect.signature(function).parameters[function.bare[1]]
+        node.args.args.append(ast.arg(option.name, ast.Name("object")))
+        node.args.defaults.append(ast.Constant(option.default))
     return node
 
 

@@ -95,7 +95,7 @@ def _new(
     return result.requires_grad_() if grad else result
 
 
-@op
+@op(order="C")
 def empty(
     shape: Ints,
     dtype: DType = None,
@@ -108,7 +108,7 @@ def empty(
     return _new("empty", shape, _UNSET, dtype, split, requires_grad, device)
 
 
-@op
+@op(order="C")
 def zeros(
     shape: Ints,
     dtype: DType = None,
@@ -121,7 +121,7 @@ def zeros(
     return _new("zeros", shape, _ZERO, dtype, split, requires_grad, device)
 
 
-@op
+@op(order="C")
 def ones(
     shape: Ints,
     dtype: DType = None,
@@ -134,7 +134,7 @@ def ones(
     return _new("ones", shape, 1.0, dtype, split, requires_grad, device)
 
 
-@op
+@op(order="C")
 def full(
     shape: Ints,
     fill_value: Operand,
@@ -163,7 +163,7 @@ def _like(x: Any, value: Any, dtype: Any, shape: Any, grad: bool, device: Any) -
     return result.requires_grad_() if grad else result
 
 
-@op(step=False)
+@op(step=False, order="K")
 def empty_like(
     x: Operand,
     dtype: DType = None,
@@ -176,7 +176,7 @@ def empty_like(
     return _like(x, _UNSET, dtype, shape, requires_grad, device)
 
 
-@op
+@op(order="K")
 def zeros_like(
     x: Operand,
     dtype: DType = None,
@@ -189,7 +189,7 @@ def zeros_like(
     return _like(x, _ZERO, dtype, shape, requires_grad, device)
 
 
-@op
+@op(order="K")
 def ones_like(
     x: Operand,
     dtype: DType = None,
@@ -202,7 +202,7 @@ def ones_like(
     return _like(x, 1, dtype, shape, requires_grad, device)
 
 
-@op
+@op(order="K")
 def full_like(
     x: Operand,
     fill_value: Operand,

@@ -25,9 +25,9 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def add(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
-    def all(self, axis: Ints | None=None, *, keepdims: bool=False, where: Any=True) -> Tensor:
+    def all(self, axis: Ints | None=None, out: object=None, *, keepdims: bool=False, where: Any=True) -> Tensor:
         """Whether every element is true, over `axis` or all axes."""
-    def any(self, axis: Ints | None=None, *, keepdims: bool=False, where: Any=True) -> Tensor:
+    def any(self, axis: Ints | None=None, out: object=None, *, keepdims: bool=False, where: Any=True) -> Tensor:
         """Whether some element is true, over `axis` or all axes."""
     def arccos(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
@@ -43,9 +43,9 @@ class Methods:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def arctanh(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
-    def argmax(self, axis: int | None=None, *, keepdims: bool=False) -> Tensor:
+    def argmax(self, axis: int | None=None, out: object=None, *, keepdims: bool=False) -> Tensor:
         """The first position of the greatest value along `axis`, or in the flattened tensor."""
-    def argmin(self, axis: int | None=None, *, keepdims: bool=False) -> Tensor:
+    def argmin(self, axis: int | None=None, out: object=None, *, keepdims: bool=False) -> Tensor:
         """The first position of the least value along `axis`, or in the flattened tensor."""
     def argpartition(self, kth: Ints, axis: int | None=-1, kind: Literal['introselect']='introselect', order: Any=None) -> Tensor:
         """The indices that `partition` `x`. For the few greatest or least, `topk` is quicker."""
@@ -55,7 +55,7 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def asinh(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
-    def astype(self, dtype: DType, *, copy: bool=True, device: Any=None) -> Tensor:
+    def astype(self, dtype: DType, order: object='K', *, copy: bool=True, device: Any=None) -> Tensor:
         """`x` as `dtype`. With `copy=False`, a tensor that has that dtype gives a view."""
     def atan(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
@@ -85,7 +85,7 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def ceil(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
-    def choose(self, choices: Any, *, mode: Literal['raise', 'wrap', 'clip']='raise') -> Tensor:
+    def choose(self, choices: Any, out: object=None, *, mode: Literal['raise', 'wrap', 'clip']='raise') -> Tensor:
         """For each element, that of `choices[index]`. `mode` is as for `take`."""
     def clip(self, a_min: Operand=None, a_max: Operand=None, out: Any=None, *, min: Operand=None, max: Operand=None) -> Tensor:
         """Limit `x` to the bounds, which broadcast; None is no bound. On one, `x` has the gradient."""
@@ -99,9 +99,9 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def cosh(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
-    def cumprod(self, axis: int | None=None, dtype: DType=None) -> Tensor:
+    def cumprod(self, axis: int | None=None, dtype: DType=None, out: object=None) -> Tensor:
         """Running products along `axis`, or of the flattened tensor."""
-    def cumsum(self, axis: int | None=None, dtype: DType=None) -> Tensor:
+    def cumsum(self, axis: int | None=None, dtype: DType=None, out: object=None) -> Tensor:
         """Running sums along `axis`, or of the flattened tensor. Shards exchange only their totals."""
     def deg2rad(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
@@ -113,7 +113,7 @@ class Methods:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def divmod(self, x2: Operand, /, *outs: Any, out: Any=None, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> tuple[Tensor, Tensor]:
         """The quotient and the remainder."""
-    def dot(self, b: Operand) -> Tensor:
+    def dot(self, b: Operand, out: object=None) -> Tensor:
         """`np.dot`: sums over `a`'s last axis and `b`'s last but one, or only, axis."""
     def exp(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
@@ -199,15 +199,15 @@ class Methods:
         """`log(sum(exp(x)))` over `axis`, or all axes, without overflow."""
     def matmul(self, b: Operand, out: Tensor | None=None) -> Tensor:
         """The matrix product, with NumPy's rules for vectors and stacks."""
-    def max(self, axis: Ints | None=None, *, keepdims: bool=False, initial: Operand=None, where: Any=True) -> Tensor:
+    def max(self, axis: Ints | None=None, out: object=None, *, keepdims: bool=False, initial: Operand=None, where: Any=True) -> Tensor:
         """The greatest value over `axis`, or all axes; NaN if there is one. Ties share the gradient."""
     def maximum(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
-    def mean(self, axis: Ints | None=None, dtype: DType=None, *, keepdims: bool=False, where: Any=True) -> Tensor:
+    def mean(self, axis: Ints | None=None, dtype: DType=None, out: object=None, *, keepdims: bool=False, where: Any=True) -> Tensor:
         """The mean over `axis`, or all axes: the whole sum over the whole count."""
-    def median(self, axis: Ints | None=None, *, overwrite_input: bool=False, keepdims: bool=False) -> Tensor:
+    def median(self, axis: Ints | None=None, out: object=None, *, overwrite_input: bool=False, keepdims: bool=False) -> Tensor:
         """The middle value over `axis`, or all axes; the mean of the two if their count is even."""
-    def min(self, axis: Ints | None=None, *, keepdims: bool=False, initial: Operand=None, where: Any=True) -> Tensor:
+    def min(self, axis: Ints | None=None, out: object=None, *, keepdims: bool=False, initial: Operand=None, where: Any=True) -> Tensor:
         """The least value over `axis`, or all axes; NaN if there is one. Ties share the gradient."""
     def minimum(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
@@ -235,18 +235,18 @@ class Methods:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def power(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
-    def prod(self, axis: Ints | None=None, dtype: DType=None, *, keepdims: bool=False, initial: Operand=None, where: Any=True) -> Tensor:
+    def prod(self, axis: Ints | None=None, dtype: DType=None, out: object=None, *, keepdims: bool=False, initial: Operand=None, where: Any=True) -> Tensor:
         """The product over `axis`, or all axes. Its gradient is right at zeros too."""
     def put(self, indices: Indices, values: Operand, mode: Literal['raise', 'wrap', 'clip']='raise') -> None:
         """Write `values`, repeated if need be, at `indices` of the flattened `x`; see `take`."""
-    def quantile(self, q: Operand, axis: Ints | None=None, *, overwrite_input: bool=False, method: Method='linear', keepdims: bool=False, weights: Operand=None) -> Tensor:
+    def quantile(self, q: Operand, axis: Ints | None=None, out: object=None, *, overwrite_input: bool=False, method: Method='linear', keepdims: bool=False, weights: Operand=None) -> Tensor:
         """The quantiles `q`, from 0 to 1, over `axis` or all axes. The axes of `q` come first."""
     def rad2deg(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def radians(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def ravel(self, order: str='C') -> Tensor:
-        """All elements, in C or Fortran ("F") order, along one axis: a view if they lie that way."""
+        """All elements along one axis, in any of NumPy's orders: a view if they lie that way."""
     def reciprocal(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def remainder(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -259,10 +259,12 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def roll(self, shift: Ints, axis: Ints | None=None) -> Tensor:
         """Shift elements along `axis`, or of the flattened tensor, wrapping round. Keeps the layout."""
-    def round(self, decimals: int=0) -> Tensor:
+    def round(self, decimals: int=0, out: object=None) -> Tensor:
         """Round to `decimals` places, halves to even."""
     def searchsorted(self, v: Operand, side: Literal['left', 'right']='left', sorter: Indices=None) -> Tensor:
         """Where each of `v` would go in the sorted vector `x`, or in `x[sorter]`; laid out as `v`."""
+    def setflags(self, write: bool | None=None) -> None:
+        """With `write=False`, `x` and the views that are then taken of it refuse writes."""
     def sign(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def signbit(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
@@ -283,15 +285,15 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def squeeze(self, axis: Ints | None=None) -> Tensor:
         """Drop axes of length 1. If the split axis is one of them, the result is replicated."""
-    def std(self, axis: Ints | None=None, dtype: DType=None, *, ddof: float=0, keepdims: bool=False, where: Any=True, mean: Operand=None, correction: float | None=None) -> Tensor:
+    def std(self, axis: Ints | None=None, dtype: DType=None, out: object=None, *, ddof: float=0, keepdims: bool=False, where: Any=True, mean: Operand=None, correction: float | None=None) -> Tensor:
         """The square root of `var`."""
     def subtract(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
-    def sum(self, axis: Ints | None=None, dtype: DType=None, *, keepdims: bool=False, initial: Operand=None, where: Any=True) -> Tensor:
+    def sum(self, axis: Ints | None=None, dtype: DType=None, out: object=None, *, keepdims: bool=False, initial: Operand=None, where: Any=True) -> Tensor:
         """The sum over `axis`, or all axes. Over the split axis the result is replicated."""
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
         """Exchange two axes."""
-    def take(self, indices: Indices, axis: int | None=None, *, mode: Literal['raise', 'wrap', 'clip']='raise') -> Tensor:
+    def take(self, indices: Indices, axis: int | None=None, out: object=None, *, mode: Literal['raise', 'wrap', 'clip']='raise') -> Tensor:
         """The elements at `indices` along `axis`, or of the flattened tensor."""
     def take_along_axis(self, indices: Indices, axis: int | None=-1) -> Tensor:
         """For each position on the other axes, the elements of `x` at that position's `indices`."""
@@ -315,5 +317,5 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def unfold(self, axis: int, size: int, step: int=1) -> Tensor:
         """Sliding windows along `axis`, with **the windows first**, as a new batch axis."""
-    def var(self, axis: Ints | None=None, dtype: DType=None, *, ddof: float=0, keepdims: bool=False, where: Any=True, mean: Operand=None, correction: float | None=None) -> Tensor:
+    def var(self, axis: Ints | None=None, dtype: DType=None, out: object=None, *, ddof: float=0, keepdims: bool=False, where: Any=True, mean: Operand=None, correction: float | None=None) -> Tensor:
         """The variance over `axis`, or all axes, with divisor `count - ddof`."""

@@ -20,6 +20,7 @@ from distkit.engine.tape import Node
 
 if TYPE_CHECKING:
     import distkit.engine.toolkit.calls
+    import distkit.engine.toolkit.flat
     import distkit.engine.toolkit.views
     import distkit.engine.toolkit.writing
     import distkit.ops.autograd.escapes
@@ -30,7 +31,9 @@ if TYPE_CHECKING:
     import distkit.ops.interop.drawing
     import distkit.ops.interop.export
     import distkit.ops.interop.inspection
+    import distkit.ops.interop.memory
     import distkit.ops.interop.protocols
+    import distkit.ops.shape.reshaping
 
 _PLAIN_OPERANDS = frozenset({bool, int, float, complex, np.ndarray})
 
@@ -105,6 +108,13 @@ class Tensor(Methods):
     def shape(self) -> tuple[int, ...]:
         return (self._view or self._data).layout.shape
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        ops.shape.reshaping.check_in_place(self, shape)
+        # A tensor that has no views need not become one.
+        result = dk.reshape(self, shape, copy=self._view is None and bool(self.ndim))
+        engine.toolkit.writing.replace("shape", self, result)
+
     @property
     def ndim(self) -> int:
         return (self._view or self._data).layout.ndim
@@ -125,6 +135,28 @@ class Tensor(Methods):
     def nbytes(self) -> int:
         """Of the whole array, over all ranks."""
         return self.size * self.itemsize
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """Those that NumPy would have given it. They say nothing of how shards are stored."""
+        return tuple(step * self.itemsize for step in engine.toolkit.views.strides_of(self))
+
+    @property
+    def flags(self) -> ops.interop.memory.Flags:
+        return ops.interop.memory.Flags(self)
+
+    @property
+    def base(self) -> Tensor | None:
+        """The tensor that this one is a view of; None if it is none."""
+        return ops.interop.memory.base_of(self)
+
+    @property
+    def flat(self) -> Any:
+        return engine.toolkit.flat.Flat(self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        self.flat[...] = values
 
     @property
     def mesh(self) -> Mesh:
@@ -195,12 +227,18 @@ class Tensor(Methods):
         """An independent copy on the host of every rank, or of `root` alone (None elsewhere)."""
         return ops.interop.export.numpy(self, root)
 
-    def item(self) -> Any:
-        """The only element, as a Python number."""
+    def item(self, *index: Any) -> Any:
+        """The only element, or that at a flat or a full `index`, as a Python number."""
+        if index:
+            place = _unpacked(index)
+            return (self[place] if type(place) is tuple else self.flat[place]).item()
         return ops.interop.export.item(self)
 
     def tolist(self) -> Any:
         return self.numpy().tolist()
+
+    def tobytes(self, order: str = "C") -> bytes:
+        return self.flatten(order).numpy().tobytes()
 
     def __bool__(self) -> bool:
         return ops.interop.export.truth(self)
@@ -343,20 +381,22 @@ class Tensor(Methods):
     def transpose(self, *axes: Any) -> Tensor:
         return dk.transpose(self, _unpacked(axes) if axes else None)
 
-    def reshape(self, *shape: Any, order: str = "C") -> Tensor:
-        return dk.reshape(self, _unpacked(shape), order)
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
+        return dk.reshape(self, _unpacked(shape), order, copy=copy)
 
-    def copy(self) -> Tensor:
-        """A copy in C order, through which gradients flow."""
+    def copy(self, order: str = "C") -> Tensor:
+        """A copy, through which gradients flow."""
+        if order != "C" and self.ndim:
+            return dk.copy(self, order)  # type: ignore[call-arg]
         values = dk.astype(Tensor(self._data, self._node), self.dtype)
         return values if self._view is None else engine.toolkit.views.as_array(values)
 
     def flatten(self, order: str = "C") -> Tensor:
         """`ravel`, but never a view."""
-        return dk.reshape(self, -1, order, copy=True)
+        return ops.shape.reshaping.flattened(self, order)
 
-    def compress(self, condition: Any, axis: int | None = None) -> Tensor:
-        return dk.compress(condition, self, axis)
+    def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Tensor:
+        return dk.compress(condition, self, axis, out)  # type: ignore[call-arg]
 
     def view(self, *shape: Any) -> Tensor:
         """`reshape`."""

@@ -10,7 +10,7 @@ from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import imag, where
 
 
-@op
+@op(out="same_kind")
 def fix(x: Operand) -> Tensor:
     """Round towards zero."""
     return ufuncs.trunc(x)
@@ -22,13 +22,13 @@ def _is_infinite(name: str, x: Tensor, infinity: float) -> Tensor:
     return x == infinity
 
 
-@op
+@op(out="same_kind")
 def isposinf(x: Operand) -> Tensor:
     """Whether each element is positive infinity."""
     return _is_infinite("isposinf", as_tensor(x), math.inf)
 
 
-@op
+@op(out="same_kind")
 def isneginf(x: Operand) -> Tensor:
     """Whether each element is negative infinity."""
     return _is_infinite("isneginf", as_tensor(x), -math.inf)

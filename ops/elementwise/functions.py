@@ -78,7 +78,7 @@ def _rounding(decimals: int) -> Elementwise:
     return from_function("round", lambda xp, x: xp.round(x, decimals))
 
 
-@op(method=True, numpy=["round", "around"])
+@op(method=True, aliases=["around"], out="same_kind")
 def round(x: Operand, decimals: int = 0) -> Tensor:
     """Round to `decimals` places, halves to even."""
     # NumPy multiplies by ten `decimals` times, though its scale is infinite long before 400.
@@ -153,7 +153,7 @@ def imag(x: Operand) -> Tensor:
     return part if is_scalar(z) else viewed(part, x, stage)
 
 
-@op(method=True, view=True)
+@op(method=True, view=True, order="K")
 def astype(x: Operand, dtype: DType, *, copy: bool = True, device: Any = None) -> Tensor:
     """`x` as `dtype`. With `copy=False`, a tensor that has that dtype gives a view."""
     x, dtype = as_tensor(x), checked_dtype(dtype)
@@ -172,7 +172,7 @@ def _converted(x: Tensor, dtype: np.dtype) -> Tensor:
     return record(later or copied(data, dtype), (x, unchanged))
 
 
-@op
+@op(order="K")
 def copy(x: Operand) -> Tensor:
     """A copy, through which gradients flow. It can be written to, even if `x` is a scalar."""
     x = as_tensor(x)

@@ -45,7 +45,7 @@ def select(condlist: Any, choicelist: Any, default: Operand = 0) -> Tensor:
     return result
 
 
-@op(method=True)
+@op(method=True, out="unsafe")
 def choose(
     index: Indices, choices: Any, *, mode: Literal["raise", "wrap", "clip"] = "raise"
 ) -> Tensor:

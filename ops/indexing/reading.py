@@ -235,7 +235,7 @@ def _integer_tensor(op: str, x: Tensor, indices: Any) -> Tensor:
     raise error(f"{op}: indices must be integers, not {index.dtype}")
 
 
-@op(method=True)
+@op(method=True, out="unsafe")
 def take(
     x: Operand,
     indices: Indices,

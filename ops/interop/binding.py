@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.catalog import catalog
-from distkit.engine.toolkit.writing import check_out
+from distkit.engine.toolkit.results import delivered
 
 # Run shard by shard, a sort, a median or a scan would give a wrong answer and no error.
 ON_THE_WHOLE = "Call it on x.numpy(), a copy of the whole array with no gradient."
@@ -76,17 +75,8 @@ def call_stand_in(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     named = {names[name]: value for name, value in passed.items() if name in names}
     first = [named.pop(name, default) for name, default in leading.items()] if order else args
     result = stand_ins()[func](*first, **named)
-    return result if out is None else _delivered(func.__name__, result, out)
+    return result if out is None else delivered(func.__name__, result, out)
 
 
 def _is_default(value: Any, default: Any) -> bool:
     return value is default or (type(value) is type(default) is str and value == default)
-
-
-def _delivered(name: str, result: Tensor, out: Any) -> Tensor:
-    """`out=`, for an op that has no such parameter."""
-    if type(out) is Tensor and out.shape != result.shape:
-        raise ValueError(f"{name}: the result has shape {result.shape}, but out has {out.shape}")
-    check_out(name, out, result.shape, result.dtype, "same_kind")
-    out[...] = result
-    return out

@@ -13,6 +13,7 @@ from distkit.engine.toolkit.arguments import DType, Operand, checked_device, che
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import holds_tensors, lend, mesh_of
+from distkit.engine.toolkit.ordering import like_model
 from distkit.engine.toolkit.recording import fresh, linear
 from distkit.engine.toolkit.stages import is_dense
 from distkit.engine.toolkit.views import as_array, copy_of, is_scalar, strides_of
@@ -22,7 +23,7 @@ from distkit.ops.shape.axes import with_ndim
 _DLPACK_CPU = 1
 
 
-@op(aliases=["asanyarray"], step=False)
+@op(aliases=["asanyarray"], step=False, order="K")
 def asarray(
     data: Operand,
     dtype: DType = None,
@@ -41,6 +42,7 @@ def asarray(
     else:
         with checked_device(device):
             result = tensor(data, dtype, split=split)
+        result = like_model(result, data) if isinstance(data, np.ndarray) else result
     if copy is False and result is not data:
         raise ValueError("asarray: copy=False, but this takes a copy; a tensor shares no memory")
     if result is data and (copy or is_scalar(result)):
@@ -56,7 +58,7 @@ def _converted(x: Tensor, dtype: Any, device: Any, split: int | None) -> Tensor:
     return x if dtype is None or checked_dtype(dtype) == x.dtype else x.astype(dtype)
 
 
-@op(step=False, view=True)
+@op(step=False, view=True, order="K")
 def array(
     data: Operand,
     dtype: DType = None,

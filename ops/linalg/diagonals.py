@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from typing import Any, Literal
+from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
@@ -154,21 +154,18 @@ def ones_where(mesh: Mesh, layout: Layout, dtype: Any, k: int = 0, holds: Any = 
     return Tensor(compute(mesh, layout, checked_dtype(dtype), kernel))
 
 
-@op
+@op(order="C")
 def eye(
     N: int,
     M: int | None = None,
     k: int = 0,
     dtype: DType = None,
-    order: Literal["C"] = "C",
     *,
     split: int | None = None,
     requires_grad: bool = False,
     device: Any = None,
 ) -> Tensor:
     """An `N` by `M` matrix with ones on diagonal `k`."""
-    if order != "C":
-        raise ValueError(f"eye: only order='C' is supported, not {order!r}")
     mesh = checked_device(device)
     layout = new_layout("eye", mesh, (N, N if M is None else M), split)
     return ones_where(mesh, layout, dtype, k).requires_grad_(requires_grad)

@@ -81,7 +81,7 @@ def tensordot(a: Operand, b: Operand, axes: Indices = 2) -> Tensor:
     return contract(a, b, labels_a, labels_b, free)
 
 
-@op(method=True)
+@op(method=True, out="same_kind")
 def dot(a: Operand, b: Operand) -> Tensor:
     """`np.dot`: sums over `a`'s last axis and `b`'s last but one, or only, axis."""
     a, b = as_tensors(a, b, borrow=True)

@@ -145,7 +145,7 @@ def _quantile(
     return regrouped(result, (*shape, *result.shape[1:]), split)
 
 
-@op(method=True)
+@op(method=True, out="unsafe")
 def median(
     x: Operand, axis: Ints | None = None, *, overwrite_input: bool = False, keepdims: bool = False
 ) -> Tensor:
@@ -153,7 +153,7 @@ def median(
     return _median(x, axis, keepdims, omit_nan=False)
 
 
-@op
+@op(out="unsafe")
 def nanmedian(
     x: Operand, axis: Ints | None = None, *, overwrite_input: bool = False, keepdims: bool = False
 ) -> Tensor:
@@ -161,7 +161,7 @@ def nanmedian(
     return _median(x, axis, keepdims, omit_nan=True)
 
 
-@op(method=True)
+@op(method=True, out="unsafe")
 def quantile(
     x: Operand,
     q: Operand,
@@ -179,7 +179,7 @@ def quantile(
     return _quantile("quantile", x, q, axis, method, keepdims, weights)
 
 
-@op
+@op(out="unsafe")
 def percentile(
     x: Operand,
     q: Operand,
@@ -194,7 +194,7 @@ def percentile(
     return _quantile("percentile", x, q, axis, method, keepdims, weights)
 
 
-@op
+@op(out="unsafe")
 def nanquantile(
     x: Operand,
     q: Operand,
@@ -209,7 +209,7 @@ def nanquantile(
     return _quantile("nanquantile", x, q, axis, method, keepdims, weights)
 
 
-@op
+@op(out="unsafe")
 def nanpercentile(
     x: Operand,
     q: Operand,

@@ -81,7 +81,7 @@ def _to_winners(xp: Any, x: Any, best: Any, share: Any) -> Any:
     return xp.where(hits(x, best), share, 0)
 
 
-@op(method=True, numpy=["min", "amin"])
+@op(method=True, aliases=["amin"], out="reduction")
 def min(
     x: Operand,
     axis: Ints | None = None,
@@ -96,7 +96,7 @@ def min(
     return _extreme("min", x, axis, keepdims)
 
 
-@op(method=True, numpy=["max", "amax"])
+@op(method=True, aliases=["amax"], out="reduction")
 def max(
     x: Operand,
     axis: Ints | None = None,
@@ -155,13 +155,13 @@ def _value_at(name: str, along: int | None) -> Any:
     return kernel
 
 
-@op(method=True)
+@op(method=True, out="unsafe")
 def argmin(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The first position of the least value along `axis`, or in the flattened tensor."""
     return _position("min", x, axis, keepdims)
 
 
-@op(method=True)
+@op(method=True, out="unsafe")
 def argmax(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The first position of the greatest value along `axis`, or in the flattened tensor."""
     return _position("max", x, axis, keepdims)

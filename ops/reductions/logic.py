@@ -27,7 +27,7 @@ def _truth(x: Tensor, over: Reduction, name: str, combine: str) -> Tensor:
     return Tensor(over.run(_BOOL, combine, kernel, recipes(x._data)))
 
 
-@op(method=True)
+@op(method=True, out="reduction")
 def any(
     x: Operand, axis: Ints | None = None, *, keepdims: bool = False, where: Any = True
 ) -> Tensor:
@@ -37,7 +37,7 @@ def any(
     return _truth(x, over, "any", "logical_or")
 
 
-@op(method=True)
+@op(method=True, out="reduction")
 def all(
     x: Operand, axis: Ints | None = None, *, keepdims: bool = False, where: Any = True
 ) -> Tensor:

@@ -41,7 +41,7 @@ def _require_inexact(x: Tensor, dtype: Any) -> None:
         raise TypeError(f"if x is inexact, then dtype must be inexact, not {dtype_of(dtype)}")
 
 
-@op
+@op(out="reduction")
 def nansum(
     x: Operand,
     axis: Ints | None = None,
@@ -55,7 +55,7 @@ def nansum(
     return masked.total(_replaced(x, 0), axis, dtype, keepdims, initial, where)
 
 
-@op
+@op(out="reduction")
 def nanprod(
     x: Operand,
     axis: Ints | None = None,
@@ -69,19 +69,19 @@ def nanprod(
     return prod(_replaced(x, 1), axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
 
-@op
+@op(out="unsafe")
 def nancumsum(x: Operand, axis: int | None = None, dtype: DType = None) -> Tensor:
     """`cumsum`, with NaN as 0."""
     return cumsum(_replaced(x, 0), axis, dtype)
 
 
-@op
+@op(out="unsafe")
 def nancumprod(x: Operand, axis: int | None = None, dtype: DType = None) -> Tensor:
     """`cumprod`, with NaN as 1."""
     return cumprod(_replaced(x, 1), axis, dtype)
 
 
-@op
+@op(out="reduction")
 def nanmean(
     x: Operand,
     axis: Ints | None = None,
@@ -101,7 +101,7 @@ def _unbounded(x: Tensor) -> float:
     return np.nan if _has_nan(x) else np.inf
 
 
-@op
+@op(out="reduction")
 def nanvar(
     x: Operand,
     axis: Ints | None = None,
@@ -119,7 +119,7 @@ def nanvar(
     return spread_of(x, axis, dtype, ddof, keepdims, _present(x, where), mean, False, _unbounded(x))
 
 
-@op
+@op(out="reduction")
 def nanstd(
     x: Operand,
     axis: Ints | None = None,
@@ -161,7 +161,7 @@ def warned_of_nan(result: Tensor) -> Tensor:
     return result
 
 
-@op
+@op(out="reduction")
 def nanmin(
     x: Operand,
     axis: Ints | None = None,
@@ -174,7 +174,7 @@ def nanmin(
     return warned_of_nan(best_present("min", x, axis, keepdims, initial, where))
 
 
-@op
+@op(out="reduction")
 def nanmax(
     x: Operand,
     axis: Ints | None = None,
@@ -195,13 +195,13 @@ def _position(name: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
     return getattr(_replaced(x, _never_chosen(name, x)), f"arg{name}")(axis, keepdims=keepdims)
 
 
-@op
+@op(out="unsafe")
 def nanargmin(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """`argmin`, passing over NaN. A slice of nothing else is a ValueError, on every rank."""
     return _position("min", x, axis, keepdims)
 
 
-@op
+@op(out="unsafe")
 def nanargmax(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """`argmax`, passing over NaN. A slice of nothing else is a ValueError, on every rank."""
     return _position("max", x, axis, keepdims)

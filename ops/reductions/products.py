@@ -50,7 +50,7 @@ def _times_the_others(grad: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
     return grad
 
 
-@op(method=True)
+@op(method=True, out="reduction")
 def prod(
     x: Operand,
     axis: Ints | None = None,

@@ -139,14 +139,14 @@ def _along(name: str, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
     return x, normalize_axis_index(axis, x.ndim, name)
 
 
-@op(method=True)
+@op(method=True, out="unsafe")
 def cumsum(x: Operand, axis: int | None = None, dtype: DType = None) -> Tensor:
     """Running sums along `axis`, or of the flattened tensor. Shards exchange only their totals."""
     x, along = _along("cumsum", as_tensor(x, borrow=True), axis)
     return running_sum(x, along, result_dtype(np.cumsum, x.dtype, dtype))
 
 
-@op(method=True)
+@op(method=True, out="unsafe")
 def cumprod(x: Operand, axis: int | None = None, dtype: DType = None) -> Tensor:
     """Running products along `axis`, or of the flattened tensor."""
     x, along = _along("cumprod", as_tensor(x), axis)
@@ -167,7 +167,7 @@ def _cumulative(
     return concat([start, result], along)
 
 
-@op
+@op(out="unsafe")
 def cumulative_sum(
     x: Operand, *, axis: int | None = None, dtype: DType = None, include_initial: bool = False
 ) -> Tensor:
@@ -175,7 +175,7 @@ def cumulative_sum(
     return _cumulative(cumsum, 0, x, axis, dtype, include_initial)
 
 
-@op
+@op(out="unsafe")
 def cumulative_prod(
     x: Operand, *, axis: int | None = None, dtype: DType = None, include_initial: bool = False
 ) -> Tensor:

@@ -53,7 +53,7 @@ def average(
     return (mean, select(mean == mean, scale, scale)) if returned else mean
 
 
-@op
+@op(out="reduction")
 def ptp(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
     """The greatest value less the least, over `axis` or all axes."""
     x = as_tensor(x)

@@ -95,7 +95,7 @@ def _recorded_sum(x: Tensor, over: Reduction, dtype: np.dtype, divisor: int) -> 
     return linear(x, add, lambda grad: compute(grad.mesh, over.source, own, share, grad))
 
 
-@op(method=True)
+@op(method=True, out="reduction")
 def sum(
     x: Operand,
     axis: Ints | None = None,
@@ -115,7 +115,7 @@ def sum(
     return summed(x, reduction(x, axis, keepdims), result_dtype(np.sum, x._data.dtype, dtype))
 
 
-@op(method=True)
+@op(method=True, out="reduction")
 def mean(
     x: Operand,
     axis: Ints | None = None,

@@ -137,7 +137,7 @@ def spread_of(
     return masked.variance(as_tensor(x), axis, dtype, ddof, keepdims, where, mean, last, unbounded)
 
 
-@op(method=True)
+@op(method=True, out="reduction")
 def var(
     x: Operand,
     axis: Ints | None = None,
@@ -157,7 +157,7 @@ def var(
     return spread_of(x, axis, dtype, ddof, keepdims, where, mean, root=False)
 
 
-@op(method=True)
+@op(method=True, out="reduction")
 def std(
     x: Operand,
     axis: Ints | None = None,

@@ -104,7 +104,7 @@ def _places(obj: Any, x: Tensor, axis: int) -> Tensor:
     return index + (index < 0) * length
 
 
-@op
+@op(out="unsafe")
 def compress(condition: Operand, x: Operand, axis: int | None = None) -> Tensor:
     """The rows along `axis`, or elements of the flattened `x`, at which `condition` holds."""
     x, axis = _along("compress", x, axis, condition)

@@ -16,6 +16,7 @@ from distkit.engine.toolkit.arguments import Casting, DType, Ints, Operand, chec
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import move, relayout
 from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
+from distkit.engine.toolkit.ordering import is_turned, like_model, miniature
 from distkit.engine.toolkit.planning import planned
 from distkit.engine.toolkit.recording import fresh, record
 from distkit.ops.interop.export import refuse_hidden_gather
@@ -69,7 +70,7 @@ def listed(op: str, tensors: Any) -> list[Tensor]:
     return operands
 
 
-@op(aliases=["concatenate"])
+@op(aliases=["concatenate"], out="same_kind")
 def concat(
     tensors: Any, axis: int | None = 0, *, dtype: DType = None, casting: Casting = "same_kind"
 ) -> Tensor:
@@ -94,7 +95,10 @@ def concat(
     dtype = _joined_dtype(operands, dtype, casting)
     stretches = [(i, range(x.shape[axis])) for i, x in enumerate(operands)]
     plan = join_plan([x._data.layout for x in operands], axis, stretches)
-    return move(plan, [cast(x, dtype) for x in operands])
+    result = move(plan, [cast(x, dtype) for x in operands])
+    if any(map(is_turned, operands)):
+        return like_model(result, np.concatenate(list(map(miniature, operands)), axis))
+    return result
 
 
 def _joined_dtype(operands: list[Tensor], dtype: Any, casting: Casting) -> np.dtype:
@@ -106,7 +110,7 @@ def _joined_dtype(operands: list[Tensor], dtype: Any, casting: Casting) -> np.dt
     return joined
 
 
-@op
+@op(out="same_kind")
 def stack(
     tensors: Any, axis: int = 0, *, dtype: DType = None, casting: Casting = "same_kind"
 ) -> Tensor:
@@ -116,7 +120,10 @@ def stack(
     if len(shapes) > 1:
         raise ValueError(f"stack: all tensors must have the same shape, not {shapes}")
     axis = normalize_axis_index(axis, operands[0].ndim + 1, "stack")
-    return concat([_with_axis(x, axis) for x in operands], axis, dtype=dtype, casting=casting)
+    result = concat([_with_axis(x, axis) for x in operands], axis, dtype=dtype, casting=casting)
+    if any(map(is_turned, operands)):
+        return like_model(result, np.stack(list(map(miniature, operands)), axis))
+    return result
 
 
 def _with_axis(x: Tensor, axis: int) -> Any:

@@ -13,9 +13,10 @@ from distkit.engine.toolkit.arguments import Ints, Operand
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import gathered, move, relayout
 from distkit.engine.toolkit.operands import as_tensor
+from distkit.engine.toolkit.ordering import checked_order, either_order, reading_order
 from distkit.engine.toolkit.planning import planned
 from distkit.engine.toolkit.stages import Reshaped, is_dense, reshaped_strides
-from distkit.engine.toolkit.views import as_array, strides_of, viewed
+from distkit.engine.toolkit.views import as_array, is_scalar, strides_of, viewed
 from distkit.ops.shape.axes import reblocked, regrouped, transpose
 
 
@@ -29,10 +30,8 @@ def reshape(x: Operand, shape: Ints, order: str = "C", *, copy: bool | None = No
     """
     x = as_tensor(x)
     shape = _resolved(shape, x)
-    if order == "F":
+    if order != "C" and _resolved_order("reshape", x, order, "CFA") == "F":
         return transpose(reshape(transpose(x), shape[::-1], copy=copy))
-    if order != "C":
-        raise ValueError(f"reshape: order must be 'C' or 'F', not {order!r}")
     is_view = x._view is None or reshaped_strides(x.shape, strides_of(x), shape) is not None
     if copy is False and not is_view:
         raise ValueError(f"reshape: these strides cannot give shape {shape} without a copy")
@@ -57,11 +56,32 @@ def _reshaped(x: Tensor, shape: Shape) -> Tensor:
 
 @op(method=True, view=True)
 def ravel(x: Operand, order: str = "C") -> Tensor:
-    """All elements, in C or Fortran ("F") order, along one axis: a view if they lie that way."""
-    x, way = as_tensor(x), -1 if order == "F" else 1
-    return reshape(
-        x, -1, order, copy=None if is_dense(x.shape[::way], strides_of(x)[::way]) else True
-    )
+    """All elements along one axis, in any of NumPy's orders: a view if they lie that way."""
+    x = _in_reading_order("ravel", as_tensor(x), order)
+    return reshape(x, -1, copy=None if is_dense(x.shape, strides_of(x)) else True)
+
+
+def flattened(x: Tensor, order: str) -> Tensor:
+    return reshape(_in_reading_order("flatten", x, order), -1, copy=True)
+
+
+def _resolved_order(name: str, x: Tensor, order: Any, allowed: str) -> str:
+    order = checked_order(name, "C" if order is None else order, allowed)
+    return either_order(x) if order == "A" else order
+
+
+def _in_reading_order(name: str, x: Tensor, order: Any) -> Tensor:
+    if order == "C" or (order := _resolved_order(name, x, order, "CFAK")) == "C":
+        return x
+    return transpose(x, None if order == "F" else reading_order(x))
+
+
+def check_in_place(x: Tensor, shape: Any) -> None:
+    """For `x.shape = shape`."""
+    if is_scalar(x) or reshaped_strides(x.shape, strides_of(x), _resolved(shape, x)) is None:
+        raise AttributeError(
+            f"shape: this tensor cannot take shape {shape} in place; use x = x.reshape(...)"
+        )
 
 
 def _resolved(shape: Any, x: Tensor) -> Shape:

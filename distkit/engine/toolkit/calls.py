@@ -39,6 +39,7 @@ def collective(fn: F) -> F:
     """
     signature = _signature(fn)
     encoded = call_encoder(signature)
+    bare, option, place = getattr(fn, "bare", (None, "", 0))  # see results.py
 
     def traced(*args: Any, **kwargs: Any) -> Any:
         return trace.get().traced_call(fn, encoded, args, kwargs)
@@ -50,6 +51,8 @@ def collective(fn: F) -> F:
         if inside_shard.get():
             refuse_inside_shard(fn.__name__)
         run = fn if trace.get() is None else traced
+        if bare and run is fn and 0 < len(args) <= place and option not in kwargs:
+            run = bare if type(args[0]) is not Tensor or args[0]._view is None else fn
         # Most calls have the split tensor first, which saves the search.
         if args and type(args[0]) is Tensor and args[0]._data.layout.split is not None:
             mesh: Any = args[0]._data.mesh

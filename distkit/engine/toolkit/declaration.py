@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 from distkit.core.profiling.recorder import timed
 from distkit.engine.methods import Methods
 from distkit.engine.toolkit.calls import collective
+from distkit.engine.toolkit.results import Out, with_option
 from distkit.engine.toolkit.views import making_views
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,6 +37,8 @@ def op(
     step: bool = ...,
     check: bool = ...,
     view: bool = ...,
+    out: Out | None = ...,
+    order: str | None = ...,
 ) -> Callable[[F], F]: ...
 def op(
     function: Any = None,
@@ -48,6 +51,8 @@ def op(
     step: bool = True,
     check: bool = True,
     view: bool = False,
+    out: Out | None = None,
+    order: str | None = None,
 ) -> Any:
     """Make a function public. Its signature and docstring give the job step and the reference.
 
@@ -60,10 +65,13 @@ def op(
         check: False if the agreement check must not see its arguments, as when they rightly
             differ between ranks. It then calls `note` itself, or never communicates.
         view: NumPy's result is a view, so the op calls `viewed`, or other such ops.
+        out: add NumPy's `out=`, to which the result is cast by this rule.
+        order: add NumPy's `order=`, with this default.
     """
 
     def declare(plain: F) -> F:
         name, public = plain.__name__, making_views(plain) if view else plain
+        public = with_option(public, out, order) if out or order else public
         public = collective(public) if check else timed(public)
         names = tuple(f"{namespace}.{own}".lstrip(".") for own in (name, *aliases))
         methods = (name,) * method if isinstance(method, bool) else tuple(method)

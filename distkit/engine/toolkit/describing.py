@@ -24,6 +24,7 @@ from distkit.core.generator import Generator
 from distkit.core.transports.agreement.journal import Signature
 from distkit.engine.storage.sharded import Sharded
 from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.flat import Flat
 from distkit.engine.toolkit.hashing import hash_now
 from distkit.engine.toolkit.planning import Plans, plain_words
 
@@ -134,6 +135,8 @@ def _describe_each(items: Sequence[Any], whole: Whole, budget: int) -> list[Any]
 def _describe_other(value: Any, whole: Whole) -> Any:
     if type(value) is Sampled:
         return describe(value.array, False)
+    if type(value) is Flat:
+        return describe(value.base, whole)
     if isinstance(value, np.generic):
         return value.item() if value.dtype.char in _NUMBER_CODES else str(value)
     if isinstance(value, np.dtype):

@@ -15,6 +15,7 @@ from distkit.engine.storage.blockwise import blockwise
 from distkit.engine.storage.sharded import Sharded, converted
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import checked_dtype
+from distkit.engine.toolkit.flat import Flat
 from distkit.engine.toolkit.intake import plain_array
 from distkit.engine.toolkit.recording import needs_grad, record, unchanged
 
@@ -65,6 +66,8 @@ def lend(value: Any, mesh: Mesh | None = None, dtype: Any = None) -> Tensor:
         return value
     if type(value) is np.ndarray:
         return _lent(mesh or get_mesh(), value, checked_dtype(value.dtype))
+    if type(value) is Flat:
+        return value.copy()
     if holds_tensors(value):
         # Through NumPy they would lose their gradients.
         return dk.stack(value)
@@ -80,7 +83,7 @@ def _lent(mesh: Mesh, array: Array, dtype: np.dtype) -> Tensor:
 
 def holds_tensors(value: Any) -> bool:
     if not isinstance(value, list | tuple):
-        return False
+        return type(value) is Flat
     kinds = set(map(type, value))
     return Tensor in kinds or (
         not kinds.isdisjoint((list, tuple)) and any(map(holds_tensors, value))

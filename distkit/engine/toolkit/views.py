@@ -38,7 +38,7 @@ _LONG_PATH = 8  # stages are merged at multiples of this
 _FRONT = frozenset(
     f"distkit.{name}"
     for name in (
-        *("engine.tensors", "engine.toolkit.calls"),
+        *("engine.tensors", "engine.toolkit.calls", "engine.toolkit.results"),
         *("core.profiling.recorder", "ops.autograd.fingerprints"),
         *("ops.interop.protocols", "ops.interop.binding", "numpy.functions"),
     )
@@ -61,12 +61,12 @@ class History:
 class Cell:
     """`order` has the axes as NumPy would lay them out, slowest first; None for C order."""
 
-    __slots__ = ("layout", "limit", "order", "readers", "value")
+    __slots__ = ("layout", "limit", "order", "owner", "readers", "value")
 
     def __init__(self, x: Tensor, order: Shape | None) -> None:
         self.value, self.layout, self.order = Tensor(x._data), x._data.layout, order
         self.readers: list[weakref.ref[Tensor]] = []  # the views that have read this value
-        self.limit = 32
+        self.limit, self.owner = 32, weakref.ref(x)  # the views' `base`
 
     def add(self, x: Tensor) -> None:
         readers = self.readers

@@ -12,7 +12,7 @@ from distkit.engine.toolkit.catalog import catalog
 
 
 def test_methods_are_the_ops_with_their_signatures():
-    assert list(inspect.signature(dk.ones(1).sum).parameters)[:3] == ["axis", "dtype", "keepdims"]
+    assert list(inspect.signature(dk.ones(1).sum).parameters)[:3] == ["axis", "dtype", "out"]
     assert list(inspect.signature(dk.add).parameters)[:3] == ["x1", "x2", "out"]
     for declared in catalog().values():
         assert all(getattr(dk.Tensor, name) is declared.function for name in declared.methods)
