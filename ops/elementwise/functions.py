@@ -12,7 +12,7 @@ from distkit.core.layout.layouts import Shape
 from distkit.engine.fusion.maps import chained
 from distkit.engine.storage.sharded import Slot, compute, copied
 from distkit.engine.tensors import Tensor
-from distkit.engine.toolkit.arguments import DType, Operand, checked_dtype
+from distkit.engine.toolkit.arguments import Casting, DType, Operand, checked_dtype
 from distkit.engine.toolkit.broadcasting import spread
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensor, as_tensors
@@ -99,9 +99,10 @@ def isclose(
 
 
 @op
-def angle(z: Operand) -> Tensor:
-    """The argument of a complex number, in radians."""
-    return apply(_ANGLE, z)
+def angle(z: Operand, deg: bool = False) -> Tensor:
+    """The argument of a complex number, in radians, or in degrees if `deg`."""
+    radians = apply(_ANGLE, z)
+    return radians * (180 / np.pi) if deg else radians
 
 
 class _Component(Stage):
@@ -154,9 +155,13 @@ def imag(x: Operand) -> Tensor:
 
 
 @op(method=True, view=True, order="K")
-def astype(x: Operand, dtype: DType, *, copy: bool = True, device: Any = None) -> Tensor:
+def astype(
+    x: Operand, dtype: DType, *, casting: Casting = "unsafe", copy: bool = True, device: Any = None
+) -> Tensor:
     """`x` as `dtype`. With `copy=False`, a tensor that has that dtype gives a view."""
     x, dtype = as_tensor(x), checked_dtype(dtype)
+    if casting != "unsafe" and not np.can_cast(x.dtype, dtype, casting):
+        raise TypeError(f"astype: cannot cast {x.dtype} to {dtype} by rule {casting!r}")
     x = x if device is None else x.to_device(device)
     if x.dtype.kind == "c" and dtype.kind in "fiu":
         text = "Casting complex values to real discards the imaginary part"

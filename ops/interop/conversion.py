@@ -121,3 +121,26 @@ def _carried(data: Sharded, mesh: Mesh) -> Sharded:
 
     blocks = made(data).blocks
     return compute(mesh, data.layout, data.dtype, kernel)
+
+
+@op(step=False, order="K")
+def asarray_chkfinite(data: Operand, dtype: DType = None) -> Tensor:
+    """`asarray`, but NaN and infinities are a ValueError."""
+    x = asarray(data, dtype)
+    if not x.isfinite().all():
+        raise ValueError("asarray_chkfinite: the data must not contain infs or NaNs")
+    return x
+
+
+@op(check=False)
+def fromiter(iter: Any, dtype: DType, count: int = -1, *, split: int | None = None) -> Tensor:
+    """The numbers that an iterable gives, which every rank runs through."""
+    return tensor(np.fromiter(iter, dtype, count), split=split)
+
+
+@op(check=False)
+def frombuffer(
+    buffer: Any, dtype: DType = float, count: int = -1, offset: int = 0, *, split: int | None = None
+) -> Tensor:
+    """A copy of the numbers in a buffer. Unlike NumPy's, it shares no memory with that."""
+    return tensor(np.frombuffer(buffer, dtype, count, offset), split=split)

@@ -66,6 +66,11 @@ def as_index(x: Tensor) -> int:
 
 
 def as_array(x: Tensor, dtype: Any, copy: bool | None) -> np.ndarray:
+    if x.split is not None and x.dtype.kind in "biu":
+        # NumPy does not say that it wants an index, but only these dtypes can be one.
+        fix = "dk.asarray(array)[x]" if x.dtype == bool else "dk.take(array, x, axis=0)"
+        refusal = refuse_hidden_gather("Converting a split tensor to an array")
+        raise TypeError(f"{refusal} In place of array[x], write {fix}.")
     if x.split is not None:
         raise refuse_hidden_gather("Converting a split tensor to an array")
     if copy is False:

@@ -75,6 +75,18 @@ def can_cast(source: Any, to: Any, casting: Any = "safe") -> bool:
 
 
 @op(check=False)
+def min_scalar_type(x: Any) -> np.dtype:
+    """The smallest dtype that holds a number; a tensor with axes gives its own."""
+    return np.min_scalar_type(x.numpy() if type(x) is Tensor and not x.ndim else _hollow(x))
+
+
+@op(check=False)
+def einsum_path(*operands: Any, optimize: Any = "greedy") -> Any:
+    """NumPy's order of contractions for operands of these shapes, and its report."""
+    return np.einsum_path(*map(_hollow, operands), optimize=optimize)
+
+
+@op(check=False)
 def finfo(dtype: Any) -> Any:
     """NumPy's limits for a float or complex dtype, or for that of a tensor."""
     return float_limits(_dtype(dtype))

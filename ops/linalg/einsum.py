@@ -13,6 +13,9 @@ from distkit.engine.toolkit.arguments import Casting, DType, checked_dtype
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensors, cast
 from distkit.engine.toolkit.recording import snapshot
+from distkit.engine.toolkit.stages import Stage
+from distkit.engine.toolkit.views import viewed
+from distkit.ops.creation import positions
 from distkit.ops.linalg.contraction import contract
 from distkit.ops.linalg.factors import Labels
 from distkit.ops.linalg.products import delivered
@@ -25,7 +28,7 @@ class _Term(NamedTuple):
     labels: Labels  # letters; the axes under "..." are numbered from the right
 
 
-@op(step=False)
+@op(step=False, view=True)
 def einsum(
     *operands: Any,
     out: Tensor | None = None,
@@ -36,7 +39,7 @@ def einsum(
     """Sum products over labelled axes, in either of `np.einsum`'s notations.
 
     Operands are multiplied in pairs, in a greedy order unless `optimize` gives a method or a path.
-    Layouts follow `matmul`'s rule.
+    Layouts follow `matmul`'s rule. One operand of which nothing is summed gives a view.
     """
     subscripts, arrays = _in_letters(operands)
     tensors = as_tensors(*arrays)
@@ -49,6 +52,8 @@ def einsum(
     dtype = asked if asked is not None else tensors[0].dtype if is_uniform else found
     inputs, wanted = _labels(subscripts, [x.ndim for x in tensors])
     lengths = _lengths(inputs, tensors)
+    if len(tensors) == 1 and out is None and wanted and set(inputs[0]) == set(wanted):
+        return _rearranged(tensors[0], inputs[0], wanted)
     terms = [_simplified(cast(x, dtype), labels, lengths) for x, labels in zip(tensors, inputs)]
     for step in _path(subscripts, tensors, optimize):
         product, *chosen = (terms.pop(place) for place in sorted(step, reverse=True))
@@ -59,6 +64,36 @@ def einsum(
         terms.append(product)
     x, labels = _summed(terms[0], wanted)
     return delivered("einsum", snapshot(x.transpose([labels.index(own) for own in wanted])), out)
+
+
+def _rearranged(x: Tensor, labels: Labels, wanted: Labels) -> Tensor:
+    """A view, whatever the `dtype`, as in NumPy."""
+    if len(labels) == len(wanted):
+        return dk.transpose(x, [labels.index(own) for own in wanted])
+    stage = _Diagonals(labels, wanted)
+    return viewed(stage.read(Tensor(x._data, x._node)), x, stage)
+
+
+class _Diagonals(Stage):
+    """Unlike `diagonal`, these can be written to."""
+
+    __slots__ = ("labels", "wanted")
+    turns = True
+
+    def __init__(self, labels: Labels, wanted: Labels) -> None:
+        self.labels, self.wanted = labels, wanted
+
+    def read(self, x: Tensor) -> Tensor:
+        x, labels = _simplified(x, self.labels, dict(zip(self.labels, x.shape)))
+        return x.transpose([labels.index(own) for own in self.wanted])
+
+    def write(self, x: Tensor, value: Tensor) -> None:
+        lines = dk.ix_(*(positions(x, self.labels.index(own)) for own in self.wanted))
+        x[tuple(lines[self.wanted.index(label)] for label in self.labels)] = value
+
+    def strides(self, before: tuple[int, ...]) -> tuple[int, ...]:
+        pairs = list(zip(self.labels, before))
+        return tuple(sum(step for label, step in pairs if label == own) for own in self.wanted)
 
 
 def _in_letters(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:

@@ -1,4 +1,4 @@
-"""The ufuncs' methods `reduce`, `accumulate`, `outer` and `at`, as in `dk.add.reduce(x)`."""
+"""The ufuncs' methods `reduce`, `accumulate`, `reduceat`, `outer` and `at`: `dk.add.reduce(x)`."""
 
 import functools
 from collections.abc import Callable
@@ -24,6 +24,7 @@ from distkit.ops.reductions.missing import best_present
 from distkit.ops.reductions.products import combined
 from distkit.ops.reductions.reducing import reduction
 from distkit.ops.reductions.scattering import apply_at
+from distkit.ops.reductions.segments import reduce_segments
 from distkit.ops.shape.axes import reblocked
 from distkit.ops.shape.joining import concat
 from distkit.ops.slicing import rows_of
@@ -173,6 +174,18 @@ def accumulate(
     return _into(f"{name}.accumulate", out, result)
 
 
+@collective
+def reduceat(
+    ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
+) -> Tensor:
+    """`reduce` from each of `indices` to the next, or to the end; one row if that is not later."""
+    name, (x, starts) = ufunc.__name__, as_tensors(array, indices)
+    if not x.ndim:
+        raise TypeError("cannot reduceat on a scalar")
+    x, axis = cast(x, _dtype(ufunc.reduce, x, dtype)), normalize_axis_index(axis, x.ndim)
+    return _into(f"{name}.reduceat", out, reduce_segments(name, x, starts, axis))
+
+
 def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
     """The ufunc of every element of `a` with every element of `b`."""
     if ufunc.nin != 2:
@@ -201,7 +214,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
 def _attach() -> None:
     for name, function in vars(ufuncs).items():
         if isinstance(twin := getattr(np, name, None), np.ufunc):
-            for method in (reduce, accumulate, outer, at):
+            for method in (reduce, accumulate, reduceat, outer, at):
                 setattr(function, method.__name__, functools.partial(method, twin))
 
 

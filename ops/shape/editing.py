@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.core.layout.layouts import with_length
 from distkit.engine.tensors import Tensor
-from distkit.engine.toolkit.arguments import Indices, Operand
+from distkit.engine.toolkit.arguments import Indices, Ints, Operand, checked_axes
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
 from distkit.engine.toolkit.recording import snapshot
@@ -122,14 +122,16 @@ def extract(condition: Operand, x: Operand) -> Tensor:
 
 
 @op(view=True)
-def trim_zeros(x: Operand, trim: Literal["f", "b", "fb", "bf"] = "fb") -> Tensor:
-    """`x` without the rows of zeros at the front ("f") and at the back ("b") of each axis."""
+def trim_zeros(
+    x: Operand, trim: Literal["f", "b", "fb", "bf"] = "fb", axis: Ints | None = None
+) -> Tensor:
+    """`x` without the rows of zeros at the front ("f") and back ("b") of `axis`, or of all."""
     x, ends = as_tensor(x), trim.lower()
     if ends not in ("f", "b", "fb", "bf"):
         raise ValueError(f"trim_zeros: trim must be 'f', 'b' or 'fb', not {trim!r}")
-    is_set, box = x != 0, []
-    for axis in range(x.ndim):
-        (rows,) = true_positions(is_set.any(tuple(set(range(x.ndim)) - {axis})))
-        first, last = (rows[0].item(), rows[-1].item()) if rows.size else (x.shape[axis], -1)
-        box.append(slice(first if "f" in ends else None, last + 1 if "b" in ends else None))
+    is_set, box = x != 0, [slice(None)] * x.ndim
+    for own in checked_axes(axis, x.ndim):
+        (rows,) = true_positions(is_set.any(tuple(set(range(x.ndim)) - {own})))
+        first, last = (rows[0].item(), rows[-1].item()) if rows.size else (x.shape[own], -1)
+        box[own] = slice(first if "f" in ends else None, last + 1 if "b" in ends else None)
     return x[(*box, ...)]

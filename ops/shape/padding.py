@@ -1,11 +1,12 @@
-"""Extending axes with constants, or with rows of the tensor itself."""
+"""Extending axes with constants, with rows of the tensor itself, or with computed borders."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+import distkit as dk
 from distkit.core.devices.dtypes import FLOATS
 from distkit.core.errors import warn
 from distkit.core.layout.layouts import Layout, with_length
@@ -15,12 +16,26 @@ from distkit.engine.toolkit.arguments import Indices, Operand
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import move
 from distkit.engine.toolkit.operands import as_tensor, cast, mesh_of
+from distkit.engine.toolkit.ordering import either_order, in_order
 from distkit.engine.toolkit.recording import fresh
 from distkit.ops.shape.axes import broadcast_to
+from distkit.ops.shape.borders import STATISTICS, mirrored_oddly, ramps, statistics
 from distkit.ops.shape.joining import concat, join_plan
 from distkit.ops.slicing import sliced
 
-Mode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+Mode = Literal[
+    "constant",
+    "edge",
+    "reflect",
+    "symmetric",
+    "wrap",
+    "linear_ramp",
+    "maximum",
+    "minimum",
+    "mean",
+    "median",
+    "empty",
+]
 
 # The most periods that one plan adds at each end.
 _LAPS = 8
@@ -34,44 +49,96 @@ _PERIODS = {
 }
 
 
+# The one option that each mode takes.
+_OPTIONS = {"constant": "constant_values", "edge": None, "wrap": None, "empty": None}
+_OPTIONS |= dict.fromkeys(("reflect", "symmetric"), "reflect_type")
+_OPTIONS |= {"linear_ramp": "end_values", **dict.fromkeys(STATISTICS, "stat_length")}
+
+
 @op(method=True)
 def pad(
-    x: Operand, pad_width: Indices, mode: Mode = "constant", *, constant_values: Operand = None
+    x: Operand,
+    pad_width: Indices,
+    mode: Mode = "constant",
+    *,
+    constant_values: Operand = None,
+    end_values: Operand = None,
+    stat_length: Indices = None,
+    reflect_type: Literal["even", "odd"] | None = None,
 ) -> Tensor:
     """Extend the axes as `np.pad` does. Padding the split axis gives a balanced result.
 
-    `mode` is "constant", "edge", "reflect", "symmetric" or "wrap". Only the first takes
-    `constant_values`, which are 0 unless given.
+    `mode` is any of NumPy's, with that mode's option. "empty" gives zeros. A function gets each
+    line as a plain array, as in `apply_along_axis`.
     """
     x = as_tensor(x, mesh_of([x, constant_values]))
-    if mode not in ("constant", "edge", *_PERIODS):
-        raise ValueError(f"pad: mode={mode!r} is not one of constant, edge, {', '.join(_PERIODS)}")
+    widths = _widths(pad_width, x.ndim)
+    options = {"constant_values": constant_values, "end_values": end_values}
+    options |= {"stat_length": stat_length, "reflect_type": reflect_type}
+    options = {name: value for name, value in options.items() if value is not None}
+    if callable(mode):
+        return _by_function(pad(x, pad_width), widths, mode, options)
+    if mode not in _OPTIONS:
+        raise ValueError(f"pad: mode={mode!r} is not one of {', '.join(_OPTIONS)}")
+    if unknown := options.keys() - {_OPTIONS[mode]}:
+        raise ValueError(f"pad: mode {mode!r} takes no {min(unknown)}; leave out one of the two")
+    name = "constant" if mode == "empty" else mode
+    settings, result = _settings(x, name, next(iter(options.values()), None)), x
+    for axis, (before, after) in enumerate(widths):
+        if before or after:
+            result = _pad_axis(result, axis, before, after, name, settings[axis])
+    return in_order(fresh(result, x), either_order(x), x)
+
+
+def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
     if isinstance(pad_width, dict):
-        named = {normalize_axis_index(axis, x.ndim): width for axis, width in pad_width.items()}
-        pad_width = [np.broadcast_to(named.get(axis, 0), 2) for axis in range(x.ndim)]
+        named = {normalize_axis_index(axis, ndim): width for axis, width in pad_width.items()}
+        pad_width = [np.broadcast_to(named.get(axis, 0), 2) for axis in range(ndim)]
     widths = np.asarray(pad_width)
     if widths.dtype.kind not in "iu":
         raise TypeError(f"pad: pad_width must be integers, not {pad_width!r}")
     if np.any(widths < 0):
         raise ValueError(f"pad: pad_width cannot be negative: {pad_width!r}")
-    if constant_values is not None and mode != "constant":
-        raise ValueError(f"pad: mode {mode!r} takes no constant_values; leave out one of the two")
-    given = x.dtype.type(0) if constant_values is None else constant_values
-    constants = _constants(x, as_tensor(given, x.mesh))
-    result = x
-    for axis, (before, after) in enumerate(np.broadcast_to(widths, (x.ndim, 2)).tolist()):
-        if before or after:
-            result = _pad_axis(result, axis, before, after, mode, constants[axis])
-    return fresh(result, x)
+    return np.broadcast_to(widths, (ndim, 2)).tolist()
 
 
-def _pad_axis(x: Tensor, axis: int, before: int, after: int, mode: str, fill: Tensor) -> Tensor:
+def _settings(x: Tensor, mode: str, given: Any) -> Any:
+    """The mode's option for each axis."""
+    if mode == "constant":
+        return _constants(x, as_tensor(x.dtype.type(0) if given is None else given, x.mesh))
+    if mode in _PERIODS:
+        return [given] * x.ndim
+    pairs = np.broadcast_to(0 if given is None and mode == "linear_ramp" else given, (x.ndim, 2))
+    # NumPy keeps the dtype of one pair, and reads several as Python numbers.
+    return pairs if given is not None and np.size(given) <= 2 else pairs.tolist()
+
+
+def _by_function(x: Tensor, widths: list[list[int]], fill: Any, options: Any) -> Tensor:
+    def filled(line: Any, axis: int) -> Any:
+        fill(line := line.copy(), tuple(widths[axis]), axis, options)
+        return line
+
+    for axis in range(x.ndim if x.size else 0):
+        x = dk.apply_along_axis(filled, axis, x, axis)
+    return x
+
+
+def _pad_axis(x: Tensor, axis: int, before: int, after: int, mode: str, setting: Any) -> Tensor:
     length = x.shape[axis]
     if mode != "constant" and not length:
         raise ValueError(f"pad: cannot extend the empty axis {axis} in mode {mode!r}")
     if mode in _PERIODS and length > 1:
+        if setting == "odd":
+            return mirrored_oddly(x, axis, before, after, mode == "symmetric")
         return _repeated(x, axis, before, after, _PERIODS[mode](length))
-    ends = (fill[0], fill[1]) if mode == "constant" else (_edge(x, axis, 0), _edge(x, axis, -1))
+    if mode == "constant":
+        ends = [setting[0], setting[1]]
+    elif mode == "linear_ramp":
+        ends = ramps(x, axis, (before, after), setting)
+    elif mode in STATISTICS:
+        ends = statistics(x, axis, mode, setting)
+    else:
+        ends = [_edge(x, axis, 0), _edge(x, axis, -1)]
     first, last = (
         broadcast_to(end, with_length(x.shape, axis, width))
         for end, width in zip(ends, (before, after))

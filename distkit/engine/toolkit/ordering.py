@@ -30,7 +30,7 @@ def is_contiguous(x: Tensor, order: str) -> bool:
 
 def either_order(x: Any) -> str:
     """What `order="A"` means for `x`."""
-    is_fortran = isinstance(x, Tensor | np.ndarray) and x.flags.fnc
+    is_fortran = (is_turned(x) or isinstance(x, np.ndarray)) and x.flags.fnc
     return "F" if is_fortran else "C"
 
 

@@ -29,6 +29,10 @@ ORDERED = {
     "ravel kept": lambda xp, x: x.transpose(1, 2, 0).ravel("K"),
     "flatten any": lambda xp, x: x.T.flatten("A"),
     "reshape any": lambda xp, x: x.T.reshape((6, 4), order="A"),
+    "einsum": lambda xp, x: xp.einsum("ijk->kij", x),
+    "einsum diagonal": lambda xp, x: xp.einsum("iik->ki", x[1:]),
+    "real_if_close": lambda xp, x: xp.real_if_close(x),
+    "pad": lambda xp, x: xp.pad(x.T, 1),
     "sum": lambda xp, x: x.T.sum(1),
     "std": lambda xp, x: xp.std(x.transpose(2, 0, 1), axis=1, keepdims=True),
     "concat": lambda xp, x: xp.concatenate([x.T, x.T], 1),
@@ -133,3 +137,21 @@ def test_assigning_a_shape_keeps_views():
 
     for ours, theirs in zip(program(split(A), split(A)), program(A.copy(), A.copy())):
         assert_close(ours, theirs)
+
+
+def test_functions_that_numpy_does_not_hand_over():
+    for split_axis in (None, 1):
+        assert_close(dk.indices((2, 5), split=split_axis), np.indices((2, 5)))
+        for name, args in {"tril": (4, -1, 3), "triu": (3, 1), "mask": (3, np.triu)}.items():
+            ours = getattr(dk, f"{name}_indices")(*args, split=split_axis)
+            assert_close(dk.stack(ours), np.stack(getattr(np, f"{name}_indices")(*args)))
+    assert_close(dk.trim_zeros(split(np.pad(A[0], 1)), axis=0), np.pad(A[0], ((0, 0), (1, 1))))
+    far = np.array([19.9, 20.1, -45, 700])
+    np.testing.assert_allclose(dk.i0(split(far)).numpy(), np.i0(far), 1e-14)
+    with pytest.raises(ValueError, match="infs or NaNs"):
+        dk.asarray_chkfinite(split(np.array([1, np.inf])))
+
+
+def test_a_plain_array_with_a_split_index_names_take():
+    with pytest.raises(TypeError, match=r"dk\.take"):
+        A[split(np.array([0, 2, 1]))]
