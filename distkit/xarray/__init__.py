@@ -1,6 +1,27 @@
-"""xarray Datasets whose data variables are split tensors, from and to netCDF and Zarr."""
+"""xarray Datasets whose data variables are split tensors: their files, and more methods."""
 
+from distkit.xarray.fitting import interp, polyfit
+from distkit.xarray.gaps import bfill, ffill, interpolate_na
 from distkit.xarray.opening import open_dataset
+from distkit.xarray.ordering import first, last, rank
 from distkit.xarray.saving import save
+from distkit.xarray.selecting import dropna, idxmax, idxmin, isel, sel, where
 
-__all__ = ["open_dataset", "save"]
+__all__ = [
+    "bfill",
+    "dropna",
+    "ffill",
+    "first",
+    "idxmax",
+    "idxmin",
+    "interp",
+    "interpolate_na",
+    "isel",
+    "last",
+    "open_dataset",
+    "polyfit",
+    "rank",
+    "save",
+    "sel",
+    "where",
+]
