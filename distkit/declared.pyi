@@ -13,6 +13,7 @@ from distkit.ops.elementwise.functions import angle as angle
 from distkit.ops.reductions.logic import any as any
 from distkit.ops.shape.stacking import append as append
 from distkit.ops.interop.lanes import apply_along_axis as apply_along_axis
+from distkit.ops.reductions.segments import apply_over_axes as apply_over_axes
 from distkit.ops.creation import arange as arange
 from distkit.ops.elementwise.ufuncs import arccos as arccos
 from distkit.ops.elementwise.ufuncs import arccosh as arccosh
@@ -28,13 +29,18 @@ from distkit.ops.order.sorting import argsort as argsort
 from distkit.ops.counting.finding import argwhere as argwhere
 from distkit.ops.elementwise.functions import round as around
 from distkit.ops.interop.conversion import array as array
+from distkit.ops.interop.text import array2string as array2string
 from distkit.ops.reductions.logic import array_equal as array_equal
+from distkit.ops.elementwise.composed import array_equiv as array_equiv
 from distkit.ops.tensor_array import array_length as array_length
 from distkit.ops.tensor_array import array_read as array_read
+from distkit.ops.interop.text import array_repr as array_repr
 from distkit.ops.shape.dividing import array_split as array_split
+from distkit.ops.interop.text import array_str as array_str
 from distkit.ops.tensor_array import array_write as array_write
 from distkit.ops.interop.conversion import asarray as asanyarray
 from distkit.ops.interop.conversion import asarray as asarray
+from distkit.ops.interop.conversion import asarray_chkfinite as asarray_chkfinite
 from distkit.ops.interop.conversion import ascontiguousarray as ascontiguousarray
 from distkit.ops.interop.memory import asfortranarray as asfortranarray
 from distkit.ops.elementwise.ufuncs import arcsin as asin
@@ -91,6 +97,8 @@ from distkit.ops.elementwise.ufuncs import deg2rad as deg2rad
 from distkit.ops.elementwise.ufuncs import degrees as degrees
 from distkit.ops.shape.editing import delete as delete
 from distkit.ops.linalg.diagonals import diag as diag
+from distkit.ops.indexing.helpers import diag_indices as diag_indices
+from distkit.ops.indexing.helpers import diag_indices_from as diag_indices_from
 from distkit.ops.linalg.diagonals import diagflat as diagflat
 from distkit.ops.linalg.diagonals import diagonal as diagonal
 from distkit.ops.grids.calculus import diff as diff
@@ -102,6 +110,7 @@ from distkit.ops.shape.dividing import dsplit as dsplit
 from distkit.ops.shape.stacking import dstack as dstack
 from distkit.ops.grids.calculus import ediff1d as ediff1d
 from distkit.ops.linalg.einsum import einsum as einsum
+from distkit.ops.interop.inspection import einsum_path as einsum_path
 from distkit.ops.creation import empty as empty
 from distkit.ops.creation import empty_like as empty_like
 from distkit.ops.elementwise.ufuncs import equal as equal
@@ -131,10 +140,14 @@ from distkit.ops.windows.views import fold as fold
 from distkit.ops.elementwise.ufuncs import frexp as frexp
 from distkit.ops.interop.conversion import from_dlpack as from_dlpack
 from distkit.ops.splitting import from_shards as from_shards
+from distkit.ops.interop.conversion import frombuffer as frombuffer
+from distkit.ops.indexing.helpers import fromfunction as fromfunction
+from distkit.ops.interop.conversion import fromiter as fromiter
 from distkit.ops.creation import full as full
 from distkit.ops.creation import full_like as full_like
 from distkit.ops.splitting import gather as gather
 from distkit.ops.elementwise.ufuncs import gcd as gcd
+from distkit.ops.grids.spacing import geomspace as geomspace
 from distkit.ops.random.distributions import get_generator as get_generator
 from distkit.ops.autograd.gradients import grad as grad
 from distkit.ops.grids.calculus import gradient as gradient
@@ -148,9 +161,11 @@ from distkit.ops.counting.histograms import histogramdd as histogramdd
 from distkit.ops.shape.dividing import hsplit as hsplit
 from distkit.ops.shape.stacking import hstack as hstack
 from distkit.ops.elementwise.ufuncs import hypot as hypot
+from distkit.ops.elementwise.bessel import i0 as i0
 from distkit.ops.linalg.diagonals import identity as identity
 from distkit.ops.interop.inspection import iinfo as iinfo
 from distkit.ops.elementwise.functions import imag as imag
+from distkit.ops.indexing.helpers import indices as indices
 from distkit.ops.linalg.vectors import inner as inner
 from distkit.ops.shape.editing import insert as insert
 from distkit.ops.random.distributions import integers as integers
@@ -169,6 +184,7 @@ from distkit.ops.elementwise.composed import isneginf as isneginf
 from distkit.ops.elementwise.composed import isposinf as isposinf
 from distkit.ops.elementwise.composed import isreal as isreal
 from distkit.ops.interop.inspection import isrealobj as isrealobj
+from distkit.ops.indexing.helpers import ix_ as ix_
 from distkit.ops.linalg.vectors import kron as kron
 from distkit.ops.elementwise.ufuncs import lcm as lcm
 from distkit.ops.elementwise.ufuncs import ldexp as ldexp
@@ -191,6 +207,7 @@ from distkit.ops.elementwise.ufuncs import logical_xor as logical_xor
 from distkit.ops.creation import logspace as logspace
 from distkit.ops.reductions.sums import logsumexp as logsumexp
 from distkit.ops.interop.mapping import map_shards as map_shards
+from distkit.ops.indexing.helpers import mask_indices as mask_indices
 from distkit.ops.linalg.products import matmul as matmul
 from distkit.ops.linalg.vectors import matrix_transpose as matrix_transpose
 from distkit.ops.linalg.vectors import matvec as matvec
@@ -201,6 +218,7 @@ from distkit.ops.reductions.sums import mean as mean
 from distkit.ops.order.quantiles import median as median
 from distkit.ops.grids.sampling import meshgrid as meshgrid
 from distkit.ops.reductions.extrema import min as min
+from distkit.ops.interop.inspection import min_scalar_type as min_scalar_type
 from distkit.ops.elementwise.ufuncs import minimum as minimum
 from distkit.ops.elementwise.ufuncs import remainder as mod
 from distkit.ops.elementwise.ufuncs import modf as modf
@@ -230,6 +248,7 @@ from distkit.ops.elementwise.ufuncs import not_equal as not_equal
 from distkit.ops.creation import ones as ones
 from distkit.ops.creation import ones_like as ones_like
 from distkit.ops.linalg.vectors import outer as outer
+from distkit.ops.elementwise.bits import packbits as packbits
 from distkit.ops.shape.padding import pad as pad
 from distkit.ops.order.sorting import partition as partition
 from distkit.ops.order.quantiles import percentile as percentile
@@ -237,7 +256,14 @@ from distkit.ops.random.distributions import permutation as permutation
 from distkit.ops.shape.axes import transpose as permute_dims
 from distkit.ops.indexing.choosing import piecewise as piecewise
 from distkit.ops.indexing.putting import place as place
+from distkit.ops.linalg.polynomials import poly as poly
+from distkit.ops.linalg.polynomials import polyadd as polyadd
+from distkit.ops.linalg.polynomials import polyder as polyder
+from distkit.ops.linalg.polynomials import polydiv as polydiv
 from distkit.ops.linalg.fitting import polyfit as polyfit
+from distkit.ops.linalg.polynomials import polyint as polyint
+from distkit.ops.linalg.polynomials import polymul as polymul
+from distkit.ops.linalg.polynomials import polysub as polysub
 from distkit.ops.linalg.fitting import polyval as polyval
 from distkit.ops.elementwise.ufuncs import positive as positive
 from distkit.ops.elementwise.ufuncs import power as pow
@@ -253,6 +279,7 @@ from distkit.ops.elementwise.ufuncs import radians as radians
 from distkit.ops.shape.reshaping import ravel as ravel
 from distkit.ops.indexing.flat import ravel_multi_index as ravel_multi_index
 from distkit.ops.elementwise.functions import real as real
+from distkit.ops.elementwise.composed import real_if_close as real_if_close
 from distkit.ops.elementwise.ufuncs import reciprocal as reciprocal
 from distkit.ops.autograd.recomputing import recompute as recompute
 from distkit.ops.activations import relu as relu
@@ -266,6 +293,7 @@ from distkit.ops.elementwise.ufuncs import right_shift as right_shift
 from distkit.ops.elementwise.ufuncs import rint as rint
 from distkit.ops.shape.joining import roll as roll
 from distkit.ops.shape.turning import rollaxis as rollaxis
+from distkit.ops.linalg.polynomials import roots as roots
 from distkit.ops.shape.turning import rot90 as rot90
 from distkit.ops.elementwise.functions import round as round
 from distkit.ops.order.searching import searchsorted as searchsorted
@@ -315,8 +343,12 @@ from distkit.ops.shape.axes import transpose as transpose
 from distkit.ops.grids.calculus import trapezoid as trapezoid
 from distkit.ops.linalg.diagonals import tri as tri
 from distkit.ops.linalg.diagonals import tril as tril
+from distkit.ops.indexing.helpers import tril_indices as tril_indices
+from distkit.ops.indexing.helpers import tril_indices_from as tril_indices_from
 from distkit.ops.shape.editing import trim_zeros as trim_zeros
 from distkit.ops.linalg.diagonals import triu as triu
+from distkit.ops.indexing.helpers import triu_indices as triu_indices
+from distkit.ops.indexing.helpers import triu_indices_from as triu_indices_from
 from distkit.ops.elementwise.ufuncs import divide as true_divide
 from distkit.ops.elementwise.ufuncs import trunc as trunc
 from distkit.ops.windows.views import unfold as unfold
@@ -327,6 +359,7 @@ from distkit.ops.counting.distinct import unique_all as unique_all
 from distkit.ops.counting.distinct import unique_counts as unique_counts
 from distkit.ops.counting.distinct import unique_inverse as unique_inverse
 from distkit.ops.counting.distinct import unique_values as unique_values
+from distkit.ops.elementwise.bits import unpackbits as unpackbits
 from distkit.ops.indexing.flat import unravel_index as unravel_index
 from distkit.ops.shape.dividing import unstack as unstack
 from distkit.ops.grids.calculus import unwrap as unwrap
@@ -355,6 +388,7 @@ __all__ = [
     "any",
     "append",
     "apply_along_axis",
+    "apply_over_axes",
     "arange",
     "arccos",
     "arccosh",
@@ -370,13 +404,18 @@ __all__ = [
     "argwhere",
     "around",
     "array",
+    "array2string",
     "array_equal",
+    "array_equiv",
     "array_length",
     "array_read",
+    "array_repr",
     "array_split",
+    "array_str",
     "array_write",
     "asanyarray",
     "asarray",
+    "asarray_chkfinite",
     "ascontiguousarray",
     "asfortranarray",
     "asin",
@@ -433,6 +472,8 @@ __all__ = [
     "degrees",
     "delete",
     "diag",
+    "diag_indices",
+    "diag_indices_from",
     "diagflat",
     "diagonal",
     "diff",
@@ -444,6 +485,7 @@ __all__ = [
     "dstack",
     "ediff1d",
     "einsum",
+    "einsum_path",
     "empty",
     "empty_like",
     "equal",
@@ -473,10 +515,14 @@ __all__ = [
     "frexp",
     "from_dlpack",
     "from_shards",
+    "frombuffer",
+    "fromfunction",
+    "fromiter",
     "full",
     "full_like",
     "gather",
     "gcd",
+    "geomspace",
     "get_generator",
     "grad",
     "gradient",
@@ -490,9 +536,11 @@ __all__ = [
     "hsplit",
     "hstack",
     "hypot",
+    "i0",
     "identity",
     "iinfo",
     "imag",
+    "indices",
     "inner",
     "insert",
     "integers",
@@ -511,6 +559,7 @@ __all__ = [
     "isposinf",
     "isreal",
     "isrealobj",
+    "ix_",
     "kron",
     "lcm",
     "ldexp",
@@ -533,6 +582,7 @@ __all__ = [
     "logspace",
     "logsumexp",
     "map_shards",
+    "mask_indices",
     "matmul",
     "matrix_transpose",
     "matvec",
@@ -543,6 +593,7 @@ __all__ = [
     "median",
     "meshgrid",
     "min",
+    "min_scalar_type",
     "minimum",
     "mod",
     "modf",
@@ -572,6 +623,7 @@ __all__ = [
     "ones",
     "ones_like",
     "outer",
+    "packbits",
     "pad",
     "partition",
     "percentile",
@@ -579,7 +631,14 @@ __all__ = [
     "permute_dims",
     "piecewise",
     "place",
+    "poly",
+    "polyadd",
+    "polyder",
+    "polydiv",
     "polyfit",
+    "polyint",
+    "polymul",
+    "polysub",
     "polyval",
     "positive",
     "pow",
@@ -595,6 +654,7 @@ __all__ = [
     "ravel",
     "ravel_multi_index",
     "real",
+    "real_if_close",
     "reciprocal",
     "recompute",
     "relu",
@@ -608,6 +668,7 @@ __all__ = [
     "rint",
     "roll",
     "rollaxis",
+    "roots",
     "rot90",
     "round",
     "searchsorted",
@@ -657,8 +718,12 @@ __all__ = [
     "trapezoid",
     "tri",
     "tril",
+    "tril_indices",
+    "tril_indices_from",
     "trim_zeros",
     "triu",
+    "triu_indices",
+    "triu_indices_from",
     "true_divide",
     "trunc",
     "unfold",
@@ -669,6 +734,7 @@ __all__ = [
     "unique_counts",
     "unique_inverse",
     "unique_values",
+    "unpackbits",
     "unravel_index",
     "unstack",
     "unwrap",

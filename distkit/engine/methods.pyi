@@ -55,7 +55,7 @@ class Methods:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def asinh(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
-    def astype(self, dtype: DType, order: object='K', *, copy: bool=True, device: Any=None) -> Tensor:
+    def astype(self, dtype: DType, order: object='K', *, casting: Casting='unsafe', copy: bool=True, device: Any=None) -> Tensor:
         """`x` as `dtype`. With `copy=False`, a tensor that has that dtype gives a view."""
     def atan(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
@@ -227,7 +227,7 @@ class Methods:
         """For each axis, the indices of the elements that are not zero, in C order."""
     def not_equal(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
-    def pad(self, pad_width: Indices, mode: Mode='constant', *, constant_values: Operand=None) -> Tensor:
+    def pad(self, pad_width: Indices, mode: Mode='constant', *, constant_values: Operand=None, end_values: Operand=None, stat_length: Indices=None, reflect_type: Literal['even', 'odd'] | None=None) -> Tensor:
         """Extend the axes as `np.pad` does. Padding the split axis gives a balanced result."""
     def positive(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
