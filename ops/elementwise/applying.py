@@ -27,6 +27,7 @@ from distkit.engine.toolkit.recording import needs_grad
 from distkit.engine.toolkit.views import ordered_like
 from distkit.engine.toolkit.writing import check_out, overwrite, owned_blocks, rebind
 from distkit.ops.elementwise.adjoints import recorded
+from distkit.ops.elementwise.turning import in_memory_order
 
 # Left as they are, so that NumPy promotes them as it would on one array.
 _PYTHON_SCALARS = (bool, int, float, complex)
@@ -187,6 +188,10 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
     if not has_tensors:
         return apply(op, *prepare(inputs, mesh_of(inputs)), into=into)
     plan = _plans.get(key) or _plans.keep(key, plan_for(op, operands, into))
+    # Only for `distkit.numpy`: in other programs the later sums would change their last bits.
+    may_turn = is_turned and plan.mesh.auto_shards and not into and sizes.is_large(plan.layout)
+    if may_turn and (y := in_memory_order(functools.partial(apply, op), inputs)) is not None:
+        return y
     if plan.near and not (tracked or is_lent):
         if plan.near.fetch:
             fetch_for(plan.near, operands)
