@@ -47,6 +47,7 @@ def bincount(x: Indices, weights: Operand = None, minlength: int = 0) -> Tensor:
         raise ValueError(f"bincount: x must have one axis, not shape {labels.shape}")
     if labels.dtype.kind not in "biu" and (labels.size or hasattr(x, "dtype")):
         raise TypeError(f"bincount: x must hold integers, not {labels.dtype}")
+    labels._data.finish()  # it is read three times
     if operator.index(minlength) < 0 or int(labels.min(initial=0)) < 0:
         raise ValueError("bincount: neither minlength nor an element of x may be negative")
     if weights is not None:

@@ -275,7 +275,9 @@ def _stacked(indices: Sequence[Tensor], lengths: Shape) -> Sharded:
         for axis, block in enumerate(blocks):
             column = points[..., axis]
             column[...] = block
-            column += (column < 0) * lengths[axis]
+            # On a CPU, looking takes a fraction of the time that mending does.
+            if slot.xp is not np or (block.size and block.min() < 0):
+                column += (column < 0) * lengths[axis]
         return points
 
     layout = grid.reshaped((*grid.shape, len(indices)), grid.split)
