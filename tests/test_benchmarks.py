@@ -44,6 +44,8 @@ def test_side_by_side_times_every_row(harness, tmp_path):
     [
         ("one_core.py --tiny", "float64"),
         ("whole_programs.py --tiny --rows mask", "x[mask]"),
+        ("drop_in.py --shrink 30 --repeats 1", "Geometric mean"),
+        ("distributions.py --size 100", "lognormal()"),
         ("local_ops.py --tiny", "x.argmax(axis=1)"),
         ("small_calls.py --tiny", "one-layer SGD step"),
         ("pinning.py --tiny", "8, pinned"),

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import distkit as dk
+from distkit.core.devices.cpu import HOST
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.operands import holds_tensors
 from distkit.engine.toolkit.views import is_scalar
@@ -89,4 +90,9 @@ class vectorize(np.vectorize):
         # As in NumPy, the first element decides the dtype, and so a rank with none needs it too.
         firsts = [x[(slice(1),) * x.ndim].numpy() for x in operands]
         typed = np.vectorize(self.pyfunc, [super().__call__(*firsts, **kwargs).dtype])
-        return dk.map_shards(lambda *shards: typed(*shards, **kwargs), *operands)
+
+        def on_host(*shards: Any) -> Any:
+            values = typed(*map(HOST.put, shards), **kwargs)
+            return operands[0].mesh.devices[0].xp.asarray(values)
+
+        return dk.map_shards(on_host, *operands)

@@ -11,6 +11,7 @@ import numpy as np
 from distkit.core.layout.choice import SMALL, grown
 from distkit.core.mesh import get_mesh
 from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.calls import inside_shard
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import holds_tensors
 from distkit.ops.creation import choosing
@@ -73,8 +74,10 @@ def _offered(func: Any, op: Function, is_ufunc: bool) -> Function:
         return call_stand_in(func, args, kwargs)
 
     def from_plain_data(call: Function, args: Any, kwargs: Any) -> Any:
-        if is_ufunc and not kwargs and all(isinstance(x, _NUMBERS) for x in args):
-            return func(*args)
+        is_on_numbers = is_ufunc and not kwargs and all(isinstance(x, _NUMBERS) for x in args)
+        # A function that runs on each shard, as in `apply_along_axis`, works on plain arrays.
+        if is_on_numbers or inside_shard.get():
+            return func(*args, **kwargs)
         try:
             return on_twin(call, is_creation and "split" not in kwargs, *args, **kwargs)
         except TypeError:

@@ -138,6 +138,12 @@ def test_binding_more_ranks_than_cores(shell, threads):
     assert len(reports) == CORES + 1
 
 
+def test_rank0_only_drops_the_others_output_but_not_their_errors(shell):
+    shell.write("talk.py", "import sys; print('said'); print('complained', file=sys.stderr)")
+    done = shell.succeed("-n", "2", "--rank0-only", "talk.py")
+    assert (done.stdout, done.stderr.count("complained")) == ("said\n", 2)
+
+
 def test_lines_are_whole_labelled_and_not_held_back(shell):
     shell.write(
         "talk.py",

@@ -8,6 +8,7 @@ import pytest
 import distkit as dk
 import distkit.numpy as dnp
 from distkit.core.layout.choice import chosen_axis
+from distkit.engine.fusion import sizes
 from support.arrays import assert_close, assert_same
 
 N = 260  # a square of this side is just large
@@ -115,9 +116,34 @@ def test_what_is_not_split_data_stays_numpys():
     assert dnp.isscalar(total)
 
 
-def test_vectorize_runs_on_the_shards():
+def scaled_transposes(np):
+    x = np.arange(24.0).reshape(2, 3, 4).transpose(2, 0, 1)
+    y = np.sqrt(0.5 * x + x)
+    y[1] += 1
+    y.transpose(1, 2, 0).reshape(-1)[::5] = 0  # a view only because `y` lies as `x` does
+    return y + x.copy()
+
+
+def test_ops_on_transposes_keep_their_order(monkeypatch):
+    monkeypatch.setattr(sizes, "LARGE", 0)
+    assert_same(scaled_transposes(dnp), scaled_transposes(np))
+    x = dnp.array(np.arange(6.0).reshape(3, 2), split=0).requires_grad_()
+    squares = x.T * x.T
+    assert all(shard.T.flags.c_contiguous for shard in squares.local_shards)
+    squares[0].sum().backward()
+    assert_same(x.grad, np.array([[0.0, 0], [4, 0], [8, 0]]))
+
+
+def test_functions_run_on_the_shards():
+    rows = dnp.array([[1, 2], [3, 4], [5, 6]], split=0)
+    assert_same(dnp.apply_along_axis(dnp.sum, 1, rows), np.array([3, 7, 11]))
     found = dnp.vectorize(max)(dk.split_data(np.arange(5), counts=[0, 2, 3]), 2)
     assert_same(found, np.array([2, 2, 2, 3, 4]))
+
+
+def test_a_large_square_matrix_is_factorised(monkeypatch):
+    monkeypatch.setattr("distkit.ops.linalg.stacks.SMALL_ORDER", 2)
+    assert_close(dnp.linalg.eigvalsh(dnp.eye(4, split=0)), np.ones(4))
 
 
 def test_print_shows_what_numpy_would():
