@@ -12,10 +12,25 @@ from distkit.core.transports.process.environment import detect_launch, guards_on
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 
-_NAMESPACES = ("fft", "lib", "linalg", "numpy", "special", "torch", "xarray")  # public submodules
+# The public submodules.
+_NAMESPACES = (
+    "fft",
+    "lib",
+    "linalg",
+    "numpy",
+    "special",
+    "torch",
+    "xarray",
+    "ndimage",
+    "signal",
+    "sparse",
+)
 
 if TYPE_CHECKING:
+    from distkit import ndimage as ndimage
     from distkit import numpy as numpy
+    from distkit import signal as signal
+    from distkit import sparse as sparse
     from distkit import torch as torch
     from distkit import xarray as xarray
     from distkit.api import *  # noqa: F403

@@ -1,5 +1,7 @@
 """A tensor's value outside distkit: arrays, numbers and text."""
 
+import sys
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -7,11 +9,13 @@ import numpy as np
 from distkit.core.devices.arrays import read_only
 from distkit.core.devices.base import Array
 from distkit.core.devices.cpu import HOST
+from distkit.core.frames import user_frame
 from distkit.core.layout.layouts import replicated, rooted, with_length
 from distkit.engine.storage.exchange import relaid
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import checked_root
 from distkit.engine.toolkit.calls import collective
+from distkit.engine.toolkit.recording import needs_grad
 from distkit.ops.autograd.escapes import carries_gradient, mark
 
 _LOSES_GRADIENT = (
@@ -65,7 +69,15 @@ def as_index(x: Tensor) -> int:
     return int(item(x))
 
 
+def _is_sparse_product(frame: FrameType) -> bool:
+    is_scipys = str(frame.f_globals.get("__name__")).startswith("scipy.sparse.")
+    return is_scipys and frame.f_code.co_name == "_matmul_dispatch"
+
+
 def as_array(x: Tensor, dtype: Any, copy: bool | None) -> np.ndarray:
+    if (x.split is not None or needs_grad(x)) and _is_sparse_product(user_frame(sys._getframe())):
+        # SciPy honours no protocol here. It leaves `A @ x` to `x` only if this is what it gets.
+        return np.empty((), object)
     if x.split is not None and x.dtype.kind in "biu":
         # NumPy does not say that it wants an index, but only these dtypes can be one.
         fix = "dk.asarray(array)[x]" if x.dtype == bool else "dk.take(array, x, axis=0)"

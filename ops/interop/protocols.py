@@ -5,6 +5,7 @@ Where distkit cannot do a call, an operand of another library gets its turn (NEP
 """
 
 import numbers
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,9 @@ import distkit as dk
 from distkit.core.devices.arrays import is_array, read_only
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.operands import holds_tensors
+from distkit.engine.toolkit.recording import needs_grad
 from distkit.ops.interop.binding import ON_THE_WHOLE, call_stand_in, stand_ins, unsupported
+from distkit.ops.sparse.matrices import csr_array, is_scipy_sparse
 
 
 def _is_foreign(value: Any) -> bool:
@@ -30,6 +33,12 @@ def operate(name: str, x: Tensor, other: Any, reflected: bool) -> Any:
     """The operator for the ufunc `name`, with an operand of an uncommon type."""
     if other is None or type(other) is str or getattr(type(other), "__array_ufunc__", 0) is None:
         return NotImplemented
+    if is_scipy_sparse(other) and (x.split is not None or needs_grad(x)):
+        # For SciPy's older classes `*` is the matrix product.
+        is_old = isinstance(other, sys.modules["scipy.sparse"].spmatrix)
+        if name == "matmul" or (name == "multiply" and is_old and x.ndim):
+            with x.mesh:
+                return csr_array(other) @ x if reflected else x @ csr_array(other)
     operands = (other, x) if reflected else (x, other)
     if name == "multiply" and isinstance(other, np.matrix) and x.ndim:
         # For np.matrix `*` is the matrix product, and a vector is a row.

@@ -79,16 +79,15 @@ def test_an_unusable_operand_is_named():
         dk.matmul(scipy.sparse.csr_array(SQUARE), x)
 
 
-def test_a_sparse_matrix_takes_a_replicated_tensor_and_explains_a_split_one():
+def test_a_sparse_matrix_multiplies_a_tensor():
     sparse = scipy.sparse.csr_array(SQUARE)
     np.testing.assert_array_equal(dk.tensor(SQUARE) @ sparse, SQUARE @ SQUARE)
     np.testing.assert_array_equal(sparse @ dk.tensor(SQUARE), SQUARE @ SQUARE)
     x = dk.split_data(SQUARE)
-    with pytest.raises(TypeError, match=r"x\.numpy\(\)"):
-        sparse @ x
-    for product in (lambda: x @ sparse, lambda: x * sparse):
-        with pytest.raises(TypeError, match=r"csr_array.*toarray"):
-            product()
+    for product in (sparse @ x, x @ sparse, scipy.sparse.csr_matrix(SQUARE) * x):
+        assert_close(product, SQUARE @ SQUARE)
+    with pytest.raises(TypeError, match=r"csr_array.*toarray"):
+        x * sparse
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")

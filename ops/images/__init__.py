@@ -1,0 +1,1 @@
+"""Filters, objects and convolutions in n dimensions: `distkit.ndimage` and `distkit.signal`."""

@@ -1,0 +1,1 @@
+"""Sparse matrices that are split by rows, and the solvers that only multiply by a matrix."""
