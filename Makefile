@@ -68,6 +68,7 @@ bench: $(BENCH)/.peers
 	$(PYTHON_BENCH) benchmarks/whole_programs.py
 	$(PYTHON_BENCH) benchmarks/torch_models.py
 	$(PYTHON_BENCH) -m distkit launch -n 2 --torch-env benchmarks/sharded_optimizer.py
+	$(PYTHON_BENCH) benchmarks/solvers.py
 	$(PYTHON_BENCH) benchmarks/one_core.py
 	$(PYTHON_BENCH) benchmarks/local_ops.py
 	$(PYTHON_BENCH) benchmarks/small_calls.py

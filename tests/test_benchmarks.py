@@ -46,6 +46,7 @@ def test_side_by_side_times_every_row(harness, tmp_path):
         ("whole_programs.py --tiny --rows mask", "x[mask]"),
         ("drop_in.py --shrink 30 --repeats 1", "Geometric mean"),
         ("distributions.py --size 100", "lognormal()"),
+        ("solvers.py --tiny --rows cg,cholesky,label", "label"),
         ("local_ops.py --tiny", "x.argmax(axis=1)"),
         ("small_calls.py --tiny", "one-layer SGD step"),
         ("pinning.py --tiny", "8, pinned"),
