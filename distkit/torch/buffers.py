@@ -36,7 +36,8 @@ def _known_rule(module: torch.nn.Module, key: str) -> str | None:
     for hook in module._forward_pre_hooks.values():
         if type(hook).__name__ == "SpectralNorm" and key in (f"{hook.name}_u", f"{hook.name}_v"):
             return "same"
-    return _rules_of(type(module)).get(key)
+    kind: Any = type(module)
+    return _rules_of(kind).get(key)
 
 
 class _Buffer(NamedTuple):

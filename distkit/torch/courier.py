@@ -34,7 +34,7 @@ class Courier:
         self, mesh: Mesh, count: int, sums: Sums, like: Mapping[str, torch.Tensor]
     ) -> None:
         self.mesh, self.count, self.sums, self.like = mesh, count, sums, like
-        names = list(reversed(like))  # roughly the order of a backward pass
+        names = list(like)[::-1]  # roughly the order of a backward pass
         kinds = [(summed_as(like[name].dtype), like[name].device.type) for name in names]
         groups = buckets(kinds, [like[name].nbytes for name in names])
         self._buckets = [[names[member] for member in members] for members in groups]

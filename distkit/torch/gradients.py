@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.autograd.graph import get_gradient_edge
 
+from distkit.core.devices.cpu import keep_freed_memory
 from distkit.core.errors import MismatchError, RankError
 from distkit.core.mesh import Mesh
 from distkit.torch.courier import Courier
@@ -55,6 +56,7 @@ class Gradients:
     def __init__(self, mesh: Mesh, counts: Sequence[int], like: Mapping[str, torch.Tensor]) -> None:
         self.like = like
         held = mesh.placement.shards_of(mesh.rank, len(counts))
+        keep_freed_memory(sum(x.nbytes for x in like.values() if x.is_cpu) * len(held).bit_length())
         self._sums = Sums(like, len(counts), held)
         self.courier = Courier(mesh, len(counts), self._sums, like)
         self._thread = threading.local()

@@ -17,7 +17,7 @@ from distkit.torch.buffers import RULES
 from distkit.torch.calls import Calls
 from distkit.torch.gathering import gather
 from distkit.torch.inputs import Inputs
-from distkit.torch.passes import Model, Pass, pin_threads
+from distkit.torch.passes import Model, Pass, has_compiler, pin_threads
 from distkit.training.collectives import broadcast
 
 _COLLECT = "DataParallel.collect"
@@ -64,10 +64,10 @@ class DataParallel(torch.nn.Module):
             raise ValueError(
                 f"DataParallel: batch_norm must be 'whole' or 'per_shard', not {batch_norm!r}"
             )
-        vars(self)["module"], was_training = model, model.training
+        self.__dict__["module"], was_training = model, model.training
         super().__init__()
         model.training = was_training
-        vars(self).update({name: getattr(model, name) for name in _TABLES})
+        self.__dict__.update({name: getattr(model, name) for name in _TABLES})
         self._model = Model(model, batch_norm == "whole", _checked_rules(model, buffer_rules or {}))
         self._axes = _Axes(model, batch_axis, unsplit)
         _take_rank_0s(model)
@@ -80,6 +80,11 @@ class DataParallel(torch.nn.Module):
         """
         if inside_shard.get():
             return self.module(*args, **kwargs)
+        # The compiler must not follow a call such as torch.compile(parallel)(x) into distkit.
+        run = torch.compiler.disable(self._run) if has_compiler() else self._run
+        return run(args, kwargs)
+
+    def _run(self, args: Any, kwargs: Any) -> Any:
         inputs = Inputs(forward.OP, (args, kwargs), self._axes.of, self._axes.name)
         if not inputs.layout:
             raise TypeError(f"{forward.OP}: no argument is a tensor that can be cut into shards")

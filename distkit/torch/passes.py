@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -43,6 +44,16 @@ class _Report(NamedTuple):
 def pin_threads(mesh: Mesh) -> None:
     if mesh.is_pinned and torch.get_num_threads() > 1:
         torch.set_num_threads(1)
+
+
+def has_compiler() -> bool:
+    """Whether `torch.compile` may be in use. Importing it takes seconds."""
+    return "torch._dynamo" in sys.modules
+
+
+def uncompiled() -> Any:
+    """A context in which compiled models run as plain ones: `Calls` cannot see into their code."""
+    return torch.compiler.set_stance("force_eager") if has_compiler() else contextlib.nullcontext()
 
 
 class Pass:
@@ -105,7 +116,8 @@ class Pass:
         """
         streams = Streams(draw, {slot.index: self.device_of(slot) for slot in self.slots})
         versions = [version(p) for p in self.parameters.values()]
-        with streams, Replicas(list(self.modules.values())) as replicas, self._thread_limit():
+        replicas = Replicas(list(self.modules.values()))
+        with streams, replicas, self._thread_limit(), uncompiled():
             helping = functools.partial(self._helping, replicas)
             self._crew = Crew(self.op, self.mesh, self.slots, streams, helping, poll)
             self.is_concurrent = self._crew.is_concurrent

@@ -49,7 +49,9 @@ class Replicas:
     def __init__(self, modules: list[torch.nn.Module]) -> None:
         # A scripted module's state is in C++. It keeps the generators, and so runs alone.
         own = [module for module in modules if not isinstance(module, torch.jit.ScriptModule)]
-        self._originals = [(m, type(m), vars(m) | {"_buffers": dict(m._buffers)}) for m in own]
+        self._originals: list[Any] = [
+            (m, type(m), vars(m) | {"_buffers": dict(m._buffers)}) for m in own
+        ]
         self._is_forwarding = False
 
     def __enter__(self) -> "Replicas":

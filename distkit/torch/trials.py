@@ -19,7 +19,7 @@ from distkit.torch.comparing import version
 from distkit.torch.gathering import moved
 from distkit.torch.inputs import Inputs, Piece
 from distkit.torch.norms import Norm, moments
-from distkit.torch.passes import Pass
+from distkit.torch.passes import Pass, uncompiled
 from distkit.torch.seeding import SHARD, borrowed_generators
 
 FIRST_CALLS, EVERY, MOST_PAIRS = 3, 100, 4
@@ -106,7 +106,7 @@ class Trial:
         versions = [version(p) for p in job.parameters.values()]
         with borrowed_generators(job.device) as seed, job.entered(slot, job.device):
             seed(SHARD, number)
-            with job.buffers.lent() as buffers:
+            with uncompiled(), job.buffers.lent() as buffers:
                 calls = _Steady(job, slot, buffers, self._statistics)
                 result = self._fn(arguments, calls)
         try:

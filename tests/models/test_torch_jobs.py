@@ -43,3 +43,29 @@ def test_neither_threads_nor_workers_nor_ranks_change_the_bits(tmp_path):
         assert done.returncode == 0, done.stderr
         sums += done.stdout.split()
     assert (len(sums), len(set(sums))) == (5, 1)
+
+
+COMPILED = """
+    import copy
+    import torch
+    import distkit as dk
+
+    dk.init(["cpu"] * 2, num_shards=4)
+    nn, x = torch.nn, torch.randn(9, 3).double()
+    plain = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Tanh()).double()
+    inner, outer, lean = (copy.deepcopy(plain) for _ in range(3))
+    compiled = lambda model: torch.compile(model, backend="aot_eager")
+    wrap = dk.torch.DataParallel
+    for model in plain, wrap(compiled(inner)), compiled(wrap(outer)):
+        model(x).exp().mean().backward()
+    loss = compiled(lambda x: lean(x).exp().mean())
+    dk.torch.DataParallel(lean).backward(loss, dk.split_data(x))
+    models = plain, inner, outer, lean
+    states = [(m.state_dict(), [p.grad for p in m.parameters()]) for m in models]
+    torch.testing.assert_close(states[1:], states[:1] * 3)
+"""
+
+
+def test_compiled_models_have_the_one_process_gradient(tmp_path):
+    done = run_script(COMPILED, tmp_path)
+    assert done.returncode == 0, done.stderr

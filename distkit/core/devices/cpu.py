@@ -1,5 +1,6 @@
 """CPU devices. Several in one process are threads."""
 
+import ctypes
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
@@ -14,6 +15,17 @@ from distkit.core.devices.workers import in_parallel
 # would fault its arrays in anew at every step. After this block, which is never touched, it keeps
 # up to 64 MiB for reuse, as it does in any program that has freed an array of this size.
 np.empty(31 << 20, np.uint8)
+
+_M_TOP_PAD, _MOST_KEPT = -2, 1 << 30
+_kept = 64 << 20
+
+
+def keep_freed_memory(nbytes: int) -> None:
+    """Have glibc keep that much instead, up to 1 GiB, for a loop that frees more at each step."""
+    global _kept
+    if min(nbytes, _MOST_KEPT) > _kept and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        _kept = min(nbytes, _MOST_KEPT)
+        mallopt(_M_TOP_PAD, _kept)
 
 
 class Cpu(Device):
