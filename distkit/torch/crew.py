@@ -5,10 +5,9 @@ meeting does the next get a thread of its own, and then they take turns. Devices
 The caller's thread runs the first shard, and sends all messages.
 """
 
-import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any
 
@@ -50,12 +49,16 @@ class Crew:
         for slot in slots:
             self._queues.setdefault(slot.device, deque()).append(slot)
         self.is_concurrent = len(self._queues) > 1
-        self._turns = {device: threading.Lock() for device in self._queues}
+        # The shards that have their answer, and wait for their device. One is woken at a time.
+        self._ready: dict[Device, deque[int]] = {device: deque() for device in self._queues}
+        self._slots = slots
+        self._answer: Any = None
+        self._nap = _POLL_SECONDS if mesh.transport.uses_network else None
         self._caller = threading.get_ident()
         self._arrival = threading.Condition()
         self._arrived: dict[int, _Arrival] = {}
         self._errors: dict[int, BaseException] = {}
-        self._answers: dict[int, SimpleQueue[Any]] = {slot.index: SimpleQueue() for slot in slots}
+        self._turns: dict[int, SimpleQueue[None]] = {slot.index: SimpleQueue() for slot in slots}
         self._joins: list[Callable[[], Any]] = []
         self._verdict: BaseException | None = None
 
@@ -80,28 +83,28 @@ class Crew:
 
     def meet(self, slot: Slot, place: str, value: Any, combine: Callable[[list[Any]], Any]) -> Any:
         """Wait for every shard to reach `place`. Returns `combine` of their values, in order."""
-        with self._off_turn(slot):
+        if self._verdict:
+            raise _Dismissed
+        with self.streams.aside(slot.index):
+            self._pass_turn(slot.device)
             self._arrive(slot, place, value)
-            if threading.get_ident() == self._caller and not self._verdict:
-                self._chair(combine)
-            if self._verdict or (answer := self._answers[slot.index].get()) is _Dismissed:
-                raise _Dismissed
-        return answer
+            if threading.get_ident() == self._caller:
+                self._chair(slot, combine)
+            else:
+                self._turns[slot.index].get()
+        if self._verdict:
+            raise _Dismissed
+        return self._answer
 
     def poll(self) -> None:
         if threading.get_ident() == self._caller:
             self._poll()
 
-    @contextlib.contextmanager
-    def _off_turn(self, slot: Slot) -> Iterator[None]:
-        with self.streams.aside(slot.index):
-            if self._queues[slot.device]:
-                self._add_thread(slot.device)
-            self._turns[slot.device].release()
-            try:
-                yield
-            finally:
-                self._turns[slot.device].acquire()
+    def _pass_turn(self, device: Device) -> None:
+        if self._ready[device]:
+            self._turns[self._ready[device].popleft()].put(None)
+        elif self._queues[device]:
+            self._add_thread(device)
 
     def _add_thread(self, device: Device) -> None:
         self._joins.append(workers.start(self._elsewhere, device, self._helping(device)))
@@ -112,9 +115,8 @@ class Crew:
 
     def _serve(self, device: Device) -> None:
         queue = self._queues[device]
-        with self._turns[device]:
-            while queue:
-                self._run_shard(queue.popleft())
+        while queue:
+            self._run_shard(queue.popleft())
 
     def _run_shard(self, slot: Slot) -> None:
         report = None
@@ -128,29 +130,35 @@ class Crew:
             if threading.get_ident() == self._caller and not isinstance(error, Exception):
                 raise
             self._errors[slot.index] = error
+        if self._ready[slot.device]:
+            self._pass_turn(slot.device)
         self._arrive(slot, _END, report)
 
     def _arrive(self, slot: Slot, place: str, value: Any) -> None:
         with self._arrival:
             self._arrived[slot.index] = place, value
-            self._arrival.notify()
+            if len(self._arrived) == self._count:
+                self._arrival.notify()
 
-    def _chair(self, combine: Callable[[list[Any]], Any]) -> None:
+    def _chair(self, own: Slot, combine: Callable[[list[Any]], Any]) -> None:
         try:
-            answer = combine(list(self._round()[1].values()))
+            self._answer = combine(list(self._round()[1].values()))
         except Exception as error:
             self._verdict = error
             return
         self._arrived.clear()
-        for answers in self._answers.values():
-            answers.put(answer)
+        for slot in self._slots:
+            if slot is not own:
+                self._ready[slot.device].append(slot.index)
+        for device in self._ready.keys() - {own.device}:
+            self._pass_turn(device)
 
     def _round(self) -> tuple[str, dict[int, Any]]:
         """Once every shard waits or has ended: where, and what each brings on all ranks."""
         while len(self._arrived) < self._count:
             self._poll()
             with self._arrival:
-                self._arrival.wait_for(lambda: len(self._arrived) == self._count, _POLL_SECONDS)
+                self._arrival.wait_for(lambda: len(self._arrived) == self._count, self._nap)
         offers = self.mesh.transport.together(self._offer)
         found = sorted(item for offer in offers for item in offer.items())
         first, (expected, _) = found[0] if found else (0, (_END, None))
@@ -170,8 +178,8 @@ class Crew:
 
     def _dismiss(self) -> None:
         self._verdict = _Dismissed()
-        for answers in self._answers.values():
-            answers.put(_Dismissed)
+        for turn in self._turns.values():
+            turn.put(None)
         while self._joins:
             self._joins.pop()()
         # These refer to the pass, whose memory would otherwise wait for the garbage collector.
