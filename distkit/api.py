@@ -9,7 +9,15 @@ from distkit.declared import *  # noqa: F403
 from distkit.engine.kernels import cpu_kernel
 from distkit.engine.tape import no_grad
 from distkit.engine.tensors import Tensor
-from distkit.files import Checkpoints, load, load_checkpoint, save, save_checkpoint
+from distkit.files import (
+    Checkpoints,
+    load,
+    load_checkpoint,
+    load_table,
+    save,
+    save_checkpoint,
+    save_table,
+)
 from distkit.ops.interop.inspection import NamespaceInfo
 from distkit.ops.tensor_array import TensorArray
 from distkit.profiles import profile, profile_launched_rank
@@ -39,11 +47,13 @@ __all__ = [
     "linalg",
     "load",
     "load_checkpoint",
+    "load_table",
     "no_grad",
     "profile",
     "reduce_shards",
     "save",
     "save_checkpoint",
+    "save_table",
     "should_stop",
 ]
 __all__ += declared.__all__

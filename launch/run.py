@@ -27,6 +27,8 @@ def launch(job: Job, dry_run: bool) -> int:
     if dry_run:
         click.echo(build_command(job, variables, progress).for_a_shell(job))
         return 0
+    if progress:
+        os.environ.setdefault("DISTKIT_PROGRESS", "1")
     requests = Requests()
     with own_folders(job) as job:
         outcome = run_with_restarts(job, job_variables(job), progress, requests)

@@ -24,11 +24,26 @@ def naming(op: str, path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if hasattr(error, "is_named"):
+            raise
         if error.errno:
             raise OSError(error.errno, f"{op}: {error.strerror}", path) from None
         raise ValueError(f"{op}: '{path}': {error}") from None
     except ValueError as error:
+        if hasattr(error, "is_named"):
+            raise
         raise ValueError(f"{op}: '{path}': {error}") from None
+
+
+@contextlib.contextmanager
+def naming_for_good(op: str, path: str) -> Iterator[None]:
+    """`naming`, for a file that is read within a call on another path, such as a save."""
+    try:
+        with naming(op, path):
+            yield
+    except (OSError, ValueError) as error:
+        vars(error)["is_named"] = True
+        raise
 
 
 class Access:

@@ -13,7 +13,6 @@ from distkit.core.mesh import Mesh, get_mesh
 from distkit.core.profiling.recorder import timed
 from distkit.engine.storage.sharded import Sharded, slots
 from distkit.engine.tensors import Tensor
-from distkit.engine.toolkit.arguments import checked_dtype
 from distkit.engine.toolkit.calls import note
 from distkit.engine.toolkit.operands import as_tensor, mesh_of
 from distkit.files.access import Access, naming, path_text
@@ -21,9 +20,14 @@ from distkit.files.decoding import decoded
 from distkit.files.entries import Entry, checked_chunks, checked_dims
 from distkit.files.formats.npz import Member
 from distkit.files.formats.table import Format, format_for, open_source
+from distkit.files.formats.zarr_reading import is_url
+from distkit.files.joining import Joined, Piece, files_meant, require_fit, surveyed
 from distkit.files.meanings import require_faithful
-from distkit.files.reading import Source, Target, digest_of, fill
+from distkit.files.patterns import expanded, texts_of
+from distkit.files.progress import progress
+from distkit.files.reading import Source, Target, digest_of, fill, tensor_dtype
 from distkit.files.staging import refuse_own_writer
+from distkit.files.stamps import Stamp
 from distkit.files.versions import load_one_version, peek_one_version, recover
 from distkit.files.writing import note_save, text_digest
 
@@ -33,48 +37,108 @@ class Header(NamedTuple):
     dtype: np.dtype  # of the tensor that `load` returns
 
 
-def read_header(path: Any, dataset: str | None = None, decode: bool = True) -> Header:
+def read_header(
+    path: Any, dataset: str | None = None, decode: bool = True, stack: bool = False
+) -> Header:
     """The shape and dtype of a stored array, or `load`'s error. Needs no mesh."""
-    path = path_text("load", path)
+    paths = expanded("load", texts_of("load", path))
     _check_dataset("load", dataset)
+    if stack or len(paths) > 1:
+        pieces = []
+        for path in paths:
+            with naming("load", path):
+                pieces.append(_piece(path, dataset, decode))
+        whole = _joined(pieces, dataset, decode, stack)
+        return Header(whole.shape, whole.dtype)
+    path = paths[0]
 
     def read() -> Header:
         with naming("load", path), contextlib.ExitStack() as held:
             recover(path)
             source = _open(path, dataset, decode, held)
-            return Header(source.shape, _tensor_dtype(source))
+            return Header(source.shape, tensor_dtype(source))
 
     return peek_one_version("load", path, read)
 
 
 @timed
 def load(
-    path: Any, *, split: int | None = 0, dataset: str | None = None, decode: bool = True
+    path: Any,
+    *,
+    split: int | None = 0,
+    dataset: str | None = None,
+    decode: bool = True,
+    stack: bool = False,
+    lazy: bool = False,
 ) -> Tensor:
-    """Read an array from .npy, .npz, HDF5, netCDF or Zarr. Each rank reads only its own shards.
+    """Read an array from .npy, .npz, HDF5, netCDF, Zarr or TIFF. Each rank reads its own shards.
 
     Args:
+        path: a file; or a list or a pattern, whose files are joined along axis 0.
         split: the axis to split; None loads the array replicated, as a 0-d one always is.
         dataset: which array of the file; needed if it holds several.
         decode: unpack values and make missing ones NaN, by the CF attributes. False gives the
             stored numbers.
+        stack: make each file one row of a new axis 0.
+        lazy: leave the array on disk, and read it in tiles whenever it is used.
     """
-    mesh, path = get_mesh(), path_text("load", path)
+    mesh, texts = get_mesh(), texts_of("load", path)
     _check_dataset("load", dataset)
     if not isinstance(decode, bool | np.bool_):
         raise TypeError(f"load: decode must be True or False, not {decode!r}")
-    note(mesh, "load", path=path, split=split, dataset=dataset, decode=decode)
+    named = texts[0] if len(texts) == 1 else f"{len(texts)} files, {text_digest(texts)}"
+    options = {"dataset": dataset, "decode": decode, "stack": stack, "lazy": lazy}
+    note(mesh, "load", path=named, split=split, **options)
+    paths = files_meant(mesh, "load", texts)
+    if len(paths) > 1 or stack or lazy:
+        pieces = surveyed(mesh, "load", paths, lambda each: _piece(each, dataset, decode))
+        if len(pieces) > 1 or stack or pieces[0].shape:
+            whole = _joined(pieces, dataset, decode, stack)
+            return Tensor(shards_of(mesh, _layout(mesh, whole.shape, split, named), whole, lazy))
+    return _load_one(mesh, paths[0], split, dataset, decode)
 
+
+def _layout(mesh: Mesh, shape: Shape, split: int | None, path: str) -> Layout:
+    is_split = split is not None and shape
+    axis = normalize_axis_index(split or 0, len(shape), f"load: '{path}'") if is_split else None
+    return balanced(shape, axis, mesh.num_shards)
+
+
+def _piece(path: str, dataset: str | None, decode: bool) -> Piece:
+    recover(path)
+    path = path if is_url(path) else os.path.abspath(path)
+    stamp = Stamp.of(path)
+    with contextlib.ExitStack() as held:
+        source = _open(path, dataset, decode, held)
+        if isinstance(source, Member):
+            source.check_alone()
+        return Piece.of(stamp, source)
+
+
+def _joined(pieces: list[Piece], dataset: str | None, decode: bool, stack: bool) -> Joined:
+    axis = None if stack else 0
+    require_fit("load", pieces, axis)
+    return Joined("load", pieces, axis, lambda path, held: _open(path, dataset, decode, held))
+
+
+def shards_of(mesh: Mesh, layout: Layout, source: Joined, lazy: bool) -> Sharded:
+    """Collective."""
+    found = []
+    with contextlib.closing(source):
+        mesh.transport.together(lambda: found.append(read_shards(mesh, layout, source)))
+    return found[0]
+
+
+def _load_one(
+    mesh: Mesh, path: str, split: int | None, dataset: str | None, decode: bool
+) -> Tensor:
     def begin(access: Access) -> Callable[[], tuple[Sharded, Source]]:
         access.on_rank(0, lambda: recover(path))
         access.require_visible(path)
         source = access.keep(lambda: _open(path, dataset, decode, access.held))
         access.require_same(lambda: described(source))
         access.require_true_copies(lambda: digest_of(source))
-        axis = None
-        if split is not None and source.shape:
-            axis = normalize_axis_index(split, len(source.shape), f"load: '{path}'")
-        layout = balanced(source.shape, axis, mesh.num_shards)
+        layout = _layout(mesh, source.shape, split, path)
         if isinstance(source, Member):
             access.everywhere(lambda: source.start_check(mesh.rank, layout.is_replicated))
         return lambda: (read_shards(mesh, layout, source), source)
@@ -98,7 +162,7 @@ def save(
     chunks: Sequence[int] | None = None,
     zarr_format: int | None = None,
 ) -> None:
-    """Write `x` to .npy, HDF5, netCDF or Zarr, by the path's suffix. Each rank writes its shards.
+    """Write `x` to .npy, HDF5, netCDF, Zarr, TIFF or Parquet, by the path's suffix.
 
     The old data is replaced only once the new is whole and on the disk.
 
@@ -168,25 +232,19 @@ def _check_dataset(op: str, dataset: Any) -> None:
 
 def _open(path: str, dataset: str | None, decode: bool, held: contextlib.ExitStack) -> Source:
     source = open_source(path, dataset, held)
-    _tensor_dtype(source)
+    tensor_dtype(source)
     return decoded(source) if decode else source
-
-
-def _tensor_dtype(source: Source) -> np.dtype:
-    try:
-        # By name, which drops the byte order and the labels of an HDF5 enumeration.
-        return np.dtype(checked_dtype(source.dtype).name)
-    except TypeError as error:
-        raise ValueError(str(error)) from None
 
 
 def described(source: Source) -> str:
     archive = " in an archive" if isinstance(source, Member) else ""
-    return f"{_tensor_dtype(source)} of shape {source.shape}{archive}"
+    return f"{tensor_dtype(source)} of shape {source.shape}{archive}"
 
 
 def read_shards(mesh: Mesh, layout: Layout, source: Source) -> Sharded:
-    dtype = _tensor_dtype(source)
+    dtype = tensor_dtype(source)
     targets = [Target(slot.start, slot.device, slot.empty(dtype)) for slot in slots(mesh, layout)]
-    fill(source, layout.split, targets)
+    size = sum(target.block.size for target in targets)
+    with progress(mesh, "load", size, dtype.itemsize) as advance:
+        fill(source, layout.split, targets, advance)
     return Sharded(mesh, layout, dtype, [target.block for target in targets])

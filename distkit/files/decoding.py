@@ -168,6 +168,7 @@ class _Decoded(Source):
     def __init__(self, stored: Source, coding: Coding) -> None:
         self.stored, self.coding, self.dtype = stored, coding, coding.dtype()
         self.stored_shape, self.grain = stored.stored_shape, stored.grain
+        self.attrs, self.dims, self.zarr_array = stored.attrs, stored.dims, stored.zarr_array
 
     def read(self, tile: Tile, out: np.ndarray) -> None:
         dtype = self.stored.dtype

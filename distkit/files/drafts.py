@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 from pathlib import Path
+from typing import Any
 
 from distkit.engine.tensors import Tensor
 from distkit.files.access import Access
@@ -17,10 +18,11 @@ class Drafts(contextlib.ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._staged: dict[str, tuple[Access, Format, str]] = {}
+        self.notes: dict[Any, Any] = {}  # for a caller that must know what the drafts hold
 
-    def write(self, path: Path, x: Tensor, dataset: str | None) -> None:
+    def write(self, path: Path, x: Tensor, dataset: str | None, **options: Any) -> None:
         """Write what `save` would. One file may be given several datasets."""
-        form, entry = checked_save(str(path), x, dataset=dataset)
+        form, entry = checked_save(str(path), x, dataset=dataset, **options)
         target = os.path.realpath(path)
         if target not in self._staged:
             access = self.enter_context(Access(x.mesh, "save", str(path)))

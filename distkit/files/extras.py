@@ -6,13 +6,16 @@ from typing import Any
 _EXTRAS = {
     "h5py": "hdf5",
     "netCDF4": "netcdf",
+    "pyarrow": "parquet",
     "safetensors": "safetensors",
+    "tifffile": "tiff",
     "xarray": "xarray",
     "zarr": "zarr",
 }
 
 
 def missing(module: str, purpose: str) -> ImportError:
+    module = module.partition(".")[0]
     command = f"pip install 'distkit[{_EXTRAS[module]}]'"
     return ImportError(f"{purpose} needs {module}; install it with: {command}")
 

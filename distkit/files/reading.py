@@ -9,8 +9,10 @@ import numpy as np
 from xxhash import xxh3_64
 
 from distkit.core.devices.base import Array, Device
+from distkit.core.devices.cpu import HOST
 from distkit.core.layout.layouts import Shape, with_length
 from distkit.core.layout.plans import Tile
+from distkit.engine.toolkit.arguments import checked_dtype
 from distkit.files import tiles
 from distkit.files.tiles import as_bytes, extent, full_tile, runs_of, shifted
 
@@ -30,10 +32,16 @@ class Source(abc.ABC):
     attrs: Mapping[str, Any] = {}
     dims: tuple[str, ...] | None = None
     unwritten: Any = None  # the number that marks a gap if `attrs` name none
+    zarr_array: Any = None  # whose chunks are files that can change one by one
 
     @property
     def shape(self) -> Shape:
         return self.stored_shape[::-1] if self.transposed else self.stored_shape
+
+    def whole_chunks(self, tile: Tile) -> Tile:
+        """`tile`, widened to all that reading it would decode."""
+        sides = zip(tile, self.grain or (1,) * len(tile), self.stored_shape)
+        return tuple(slice(s.start // n * n, min(-(-s.stop // n) * n, end)) for s, n, end in sides)
 
     @abc.abstractmethod
     def read(self, tile: Tile, out: np.ndarray) -> None:
@@ -54,6 +62,14 @@ class RawSource(Source):
         return self.start + math.prod(self.stored_shape) * self.dtype.itemsize
 
     def read(self, tile: Tile, out: np.ndarray) -> None:
+        narrowed = [axis for axis, n in enumerate(extent(tile)) if n != self.stored_shape[axis]]
+        # Runs are evenly spaced only within each index of the axes before the last two of those.
+        outer = narrowed[-2] if len(narrowed) > 1 else 0
+        for index in np.ndindex(out.shape[:outer]):
+            sides = (slice(side.start + i, side.start + i + 1) for side, i in zip(tile, index))
+            self._read_runs((*sides, *tile[outer:]), out[*index, ...])
+
+    def _read_runs(self, tile: Tile, out: np.ndarray) -> None:
         first, number, size, stride = runs_of(tile, self.stored_shape, self.dtype.itemsize)
         rows = as_bytes(out).reshape(number, size)
         at_once = tiles.TILE_BYTES // stride if stride - size < _PAGE else 1
@@ -90,7 +106,12 @@ class Target(NamedTuple):
     block: Array
 
 
-def fill(source: Source, axis: int | None, targets: Sequence[Target]) -> None:
+def fill(
+    source: Source,
+    axis: int | None,
+    targets: Sequence[Target],
+    advance: Callable[[Tile], None] = lambda tile: None,
+) -> None:
     """Read the rows of `targets`, which are consecutive along `axis`, in one pass."""
     if not targets:
         return
@@ -103,6 +124,22 @@ def fill(source: Source, axis: int | None, targets: Sequence[Target]) -> None:
         region = with_length(region, axis, slice(min(max(targets[0].start, 0), stop), stop))
     for tile in tiles.tiles(region, source.dtype.itemsize, source.grain):
         _read_tile(source, tile, _places(tile, axis, targets))
+        advance(tile)
+
+
+def read_into(source: Source, tile: Tile, out: np.ndarray) -> None:
+    """Fill a host array of any dtype and strides with a tile of `source.shape`."""
+    if source.transposed:
+        tile, out = tile[::-1], out.T
+    _read_tile(source, tile, [(HOST, out, ())])
+
+
+def tensor_dtype(source: Source) -> np.dtype:
+    try:
+        # By name, which drops the byte order and the labels of an HDF5 enumeration.
+        return np.dtype(checked_dtype(source.dtype).name)
+    except TypeError as error:
+        raise ValueError(str(error)) from None
 
 
 def _places(

@@ -1,6 +1,5 @@
 """Cutting a box of an array into tiles of bounded size, and finding a tile's bytes."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,31 +8,18 @@ import numpy as np
 
 from distkit.core.layout.layouts import Shape, with_length
 from distkit.core.layout.plans import Tile
+from distkit.core.layout.tiling import cut_up
+from distkit.core.layout.tiling import extent as extent
+from distkit.core.layout.tiling import full_tile as full_tile
+from distkit.core.layout.tiling import tile_shape as tile_shape
 
 TILE_BYTES = 1 << 22
-
-
-def full_tile(shape: Shape) -> Tile:
-    return tuple(slice(0, length) for length in shape)
-
-
-def extent(box: Tile) -> Shape:
-    return tuple(side.stop - side.start for side in box)
 
 
 def shifted(box: Tile, axis: int | None, by: int) -> Tile:
     if axis is None:
         return box
     return with_length(box, axis, slice(box[axis].start + by, box[axis].stop + by))
-
-
-def tile_shape(shape: Shape, itemsize: int, limit: int, grain: Shape | None = None) -> Shape:
-    """The most whole `grain`s, and at least one, that fit in `limit` bytes; last axes first."""
-    steps = list(grain or (1,) * len(shape))
-    for axis in reversed(range(len(shape))):
-        room = limit // (itemsize * math.prod(steps))
-        steps[axis] *= max(1, min(room, -(-shape[axis] // steps[axis])))
-    return tuple(steps)
 
 
 def even_step(length: int, step: int) -> int:
@@ -45,15 +31,7 @@ def even_step(length: int, step: int) -> int:
 
 def tiles(box: Tile, itemsize: int, grain: Shape | None = None, scale: int = 1) -> Iterator[Tile]:
     """Tiles that cover `box`, cut at multiples of `grain`; without one they follow in C order."""
-    if 0 in extent(box):
-        return iter(())
-    steps = tile_shape(extent(box), itemsize, TILE_BYTES * scale, grain)
-    return itertools.product(*map(_cuts, box, steps, grain or itertools.repeat(1)))
-
-
-def _cuts(side: slice, step: int, grain: int) -> list[slice]:
-    starts = range(side.start - side.start % grain, side.stop, step)
-    return [slice(max(start, side.start), min(start + step, side.stop)) for start in starts]
+    return cut_up(box, itemsize, TILE_BYTES * scale, grain)
 
 
 class Runs(NamedTuple):

@@ -22,6 +22,7 @@ from distkit.engine.storage.sharded import Sharded, slots
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.calls import note
 from distkit.files.access import Access
+from distkit.files.progress import progress
 from distkit.files.reading import Source
 from distkit.files.tiles import as_bytes, full_tile, runs_of, shifted, tiles
 from distkit.ops.indexing.reading import getitem
@@ -128,9 +129,12 @@ def own_tiles(data: Sharded, dtype: np.dtype) -> Iterator[tuple[Tile, np.ndarray
     """What this rank writes, and where it lies in the whole. Rank 0 writes a replicated array."""
     if data.layout.is_replicated and data.mesh.rank:
         return
-    for slot, block in zip(slots(data.mesh, data.layout), data.blocks):
-        for tile, values in host_tiles(block, dtype):
-            yield shifted(tile, data.layout.split, slot.start), values
+    here = slots(data.mesh, data.layout)
+    with progress(data.mesh, "save", sum(slot.size for slot in here), dtype.itemsize) as advance:
+        for slot, block in zip(here, data.blocks):
+            for tile, values in host_tiles(block, dtype):
+                yield shifted(tile, data.layout.split, slot.start), values
+                advance(tile)
 
 
 def write_array(access: Access, path: str, start: int, data: Sharded, dtype: np.dtype) -> None:

@@ -2,7 +2,7 @@
 
 from distkit.xarray.fitting import interp, polyfit
 from distkit.xarray.gaps import bfill, ffill, interpolate_na
-from distkit.xarray.opening import open_dataset
+from distkit.xarray.opening import open_dataset, open_mfdataset
 from distkit.xarray.ordering import first, last, rank
 from distkit.xarray.saving import save
 from distkit.xarray.selecting import dropna, idxmax, idxmin, isel, sel, where
@@ -19,6 +19,7 @@ __all__ = [
     "isel",
     "last",
     "open_dataset",
+    "open_mfdataset",
     "polyfit",
     "rank",
     "save",

@@ -69,10 +69,14 @@ def note_invalid(mesh: Mesh, variable: Any) -> None:
     """What was a gap to netCDF readers in the opened file may be saved as one again."""
     if not _ranges(variable) or variable.dtype.kind not in "iuf":
         return
-    found = np.empty(0, variable.dtype)
-    for _, outside in _doubtful(variable, False):
-        found = np.union1d(found, outside)[:_MOST_INVALID]
-    found = np.unique(np.concatenate(mesh.transport.share(found)))
+
+    def own() -> np.ndarray:
+        found = np.empty(0, variable.dtype)
+        for _, outside in _doubtful(variable, False):
+            found = np.union1d(found, outside)[:_MOST_INVALID]
+        return found
+
+    found = np.unique(np.concatenate(mesh.transport.together(own)))
     if found.size:
         variable.encoding[_INVALID] = found[:_MOST_INVALID]
 

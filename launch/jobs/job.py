@@ -53,7 +53,7 @@ class Options:
 class StepsJob:
     """The `[job]` table of a job without code."""
 
-    input: Path
+    input: Path | tuple[Path, ...]  # each may be a pattern
     output: Path
     gradient: Path | None = None
     dataset: str | None = None
@@ -62,6 +62,8 @@ class StepsJob:
     dtype: str | None = None
     batch_axis: int = 0
     decode: bool = True
+    stack: bool = False
+    lazy: bool = False
     steps: list[dict[str, Any]] = field(default_factory=list)
 
 

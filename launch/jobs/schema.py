@@ -53,6 +53,10 @@ def _beside_job_file(text: str, info: core.ValidationInfo) -> Path:
     return Path(info.context or ".", os.path.expanduser(text))
 
 
+def _one_or_several(value: object, validate: core.ValidatorFunctionWrapHandler) -> Any:
+    return tuple(map(validate, value)) if isinstance(value, list) and value else validate(value)
+
+
 def _early_signal(text: str) -> str:
     """In sbatch's words. "B:" sends it to the batch script, which has become the launcher."""
     match = re.fullmatch(r"(?:(?:B:)?(?:SIG)?(USR1|TERM)@)?([0-9]{1,5})", text)
@@ -116,10 +120,11 @@ SLURM: Keys = {
 }
 CODE_JOB: Keys = {"script": _PATH, "module": _TEXT, "args": _WORDS, "workdir": _PATH}
 STEPS_JOB: Keys = {
-    **dict.fromkeys(("input", "output", "gradient"), _PATH),
+    "input": core.no_info_wrap_validator_function(_one_or_several, _PATH),
+    **dict.fromkeys(("output", "gradient"), _PATH),
     **dict.fromkeys(("dataset", "output_dataset", "gradient_dataset", "dtype"), _TEXT),
     "batch_axis": core.int_schema(),
-    "decode": core.bool_schema(),
+    **dict.fromkeys(("decode", "stack", "lazy"), core.bool_schema()),
     "steps": core.list_schema(core.dict_schema(), max_length=MAX_STEPS),
 }
 TABLES: Keys = {

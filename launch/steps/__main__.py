@@ -15,7 +15,17 @@ from distkit.files.drafts import Drafts
 from distkit.launch.errors import LaunchError
 from distkit.launch.jobs.job import StepsJob
 from distkit.launch.jobs.jobfile import read_job_file
-from distkit.launch.steps.pipeline import apply_steps, blaming, describe, parse_steps, prepare
+from distkit.launch.steps.inputs import input_files, load_input
+from distkit.launch.steps.labelled import read_labels, write_labelled
+from distkit.launch.steps.labels import after_step
+from distkit.launch.steps.pipeline import (
+    apply_steps,
+    blaming,
+    describe,
+    parse_steps,
+    prepare,
+    require_real_output,
+)
 from distkit.launch.supervision.rank import world_rank
 
 _BAR = "{desc:<20.20} {bar} {n}/{total} [{elapsed}]"
@@ -25,10 +35,18 @@ def run_steps(job: StepsJob, starting: Callable[[str], object]) -> list[str]:
     """Load, compute and save; return a line about each file."""
     starting("load")
     with blaming("job.input"):
-        x = dk.load(job.input, split=job.batch_axis, dataset=job.dataset, decode=job.decode)
-    lines = [f"input     {describe(x)}  {job.input}"]
+        files = dk.get_mesh().transport.together(lambda: input_files(job))[0]
+        x = load_input(job, files)
+        labels = read_labels(job, files, x)
+    named = files[0] if len(files) == 1 else f"{len(files)} files, from {files[0]}"
+    lines = [f"input     {describe(x)}  {named}"]
     x = prepare(job, x)
-    y = apply_steps(job, parse_steps(job), x, starting)
+    y, known = x, {"gradient": labels}
+    for step, table in zip(parse_steps(job), job.steps):
+        before, y = y.shape, apply_steps(job, [step], y, starting)
+        labels = after_step(labels, table, before, y.shape)
+    require_real_output(job, y)
+    known["output"] = labels
     results = [("output", y.detach(), job.output, job.output_dataset)]
     if job.gradient:
         starting("backward")
@@ -42,7 +60,7 @@ def run_steps(job: StepsJob, starting: Callable[[str], object]) -> list[str]:
         for key, result, path, dataset in reversed(results):
             starting(f"save {key}")
             with blaming(f"job.{key}"):
-                drafts.write(path, result, dataset)
+                write_labelled(drafts, path, result, dataset, known[key])
         with blaming("replacing the results"):
             drafts.publish()
     return lines + [f"{key:<10}{describe(result)}  {path}" for key, result, path, _ in results]

@@ -71,6 +71,9 @@ def apply_steps(
             x = step(x)
         if job.gradient and not x.requires_grad:
             raise LaunchError(f"job.gradient: {step} gives {x.dtype.name}, which has no gradient")
-    if job.gradient and x.dtype.kind == "c":
-        raise LaunchError('job.gradient: the output is complex; end with op = "abs" or "real"')
     return x
+
+
+def require_real_output(job: StepsJob, y: dk.Tensor) -> None:
+    if job.gradient and y.dtype.kind == "c":
+        raise LaunchError('job.gradient: the output is complex; end with op = "abs" or "real"')

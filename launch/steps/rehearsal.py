@@ -8,13 +8,19 @@ from pathlib import Path
 
 import distkit as dk
 from distkit.core.mesh import dry_mesh
-from distkit.files import read_header
 from distkit.files.formats.table import ZARR, format_for
 from distkit.files.versions import recover
 from distkit.launch.errors import LaunchError, shown
 from distkit.launch.jobs.job import Job, StepsJob
 from distkit.launch.jobs.paths import require_existing, require_writable_folder
-from distkit.launch.steps.pipeline import apply_steps, blaming, parse_steps, prepare
+from distkit.launch.steps.inputs import input_files, input_header, would_be_input
+from distkit.launch.steps.pipeline import (
+    apply_steps,
+    blaming,
+    parse_steps,
+    prepare,
+    require_real_output,
+)
 from distkit.launch.steps.places import Place, places_read
 
 
@@ -23,32 +29,40 @@ def rehearse(job: Job) -> None:
     # The stand-in data is zeros, so its warnings mean nothing.
     with blaming(str(job.file)), dry_mesh(), warnings.catch_warnings(action="ignore"):
         steps = parse_steps(job.steps)
-        x = prepare(job.steps, _stand_in(job.steps))
+        with blaming("job.input"):
+            files = input_files(job.steps)
+        x = prepare(job.steps, _stand_in(job.steps, files))
         # An op that needs the data to work out its result may fail here in any way.
         y = apply_steps(job.steps, steps, x, errors=(Exception,))
-        _check_outputs(job.steps, x, y)
+        require_real_output(job.steps, y)
+        _check_outputs(job.steps, files, x, y)
 
 
-def _stand_in(job: StepsJob) -> dk.Tensor:
-    recover(str(job.input))
-    require_existing(job.input, "job.input")
+def _stand_in(job: StepsJob, files: list[str]) -> dk.Tensor:
+    for file in files:
+        recover(file)
+        require_existing(Path(file), "job.input")
     with blaming("job.input"):
-        header = read_header(job.input, job.dataset, job.decode)
-    with blaming(f"job.batch_axis = {job.batch_axis}, for {job.input.name} of {header.shape}"):
+        header = input_header(job, files)
+    with blaming(f"job.batch_axis = {job.batch_axis}, for {Path(files[0]).name} of {header.shape}"):
         return dk.empty(header.shape, header.dtype, split=job.batch_axis if header.shape else None)
 
 
-def _check_outputs(job: StepsJob, x: dk.Tensor, y: dk.Tensor) -> None:
+def _check_outputs(job: StepsJob, files: list[str], x: dk.Tensor, y: dk.Tensor) -> None:
     results = {Place("output", job.output, job.output_dataset): y}
     if job.gradient:
         results[Place("gradient", job.gradient, job.gradient_dataset)] = x
     with blaming("job.input"):
-        taken = places_read(Place("input", job.input, job.dataset))
+        taken = [
+            at for file in files for at in places_read(Place("input", Path(file), job.dataset))
+        ]
     needed: Counter[int] = Counter()
     for place, result in results.items():
         _require_writable_file(place.path, str(place))
         _check_format(place, result)
         _require_apart(place, taken)
+        if would_be_input(job, place.path):
+            raise LaunchError(f"{place}: the next run would take it for input; choose another name")
         taken.append(place)
         disk = place.path.parent.stat().st_dev
         needed[disk] += result.size * result.dtype.itemsize

@@ -8,6 +8,8 @@ from xxhash import xxh3_64
 
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout, Shape, with_length
+from distkit.core.layout.plans import Tile
+from distkit.core.layout.tiling import cut_up, full_tile
 from distkit.core.mesh import Mesh
 from distkit.engine.storage.copies import identity, require_true_copies
 from distkit.engine.storage.sharded import Sharded, Slot, slots
@@ -16,7 +18,7 @@ from distkit.engine.toolkit.arguments import checked_dtype
 from distkit.engine.toolkit.hdf5_needs import require_sources
 
 _LIBRARIES = {"dask", "h5netcdf", "h5py", "netCDF4", "xarray", "zarr"}
-_PIECE_BYTES = 1 << 24
+_PIECE_BYTES = 1 << 22
 _GAP_ATTRIBUTES = {"_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"}
 
 _digests: dict[Any, str] = {}
@@ -86,8 +88,8 @@ class OnDisk:
         key = _stored_name(self.array), identity(_path_of(self.array)), self.shape, self.dtype
         if key[0] is None or key not in _digests:
             digest = xxh3_64()
-            for begin, end in self._pieces(0, 0, self.shape):
-                digest.update(self._read(0, slice(begin, end)).tobytes())
+            for tile in self._pieces(full_tile(self.shape)):
+                digest.update(self._read(tile).tobytes())
             _digests[key] = digest.hexdigest()
         return _digests[key]
 
@@ -98,9 +100,10 @@ class OnDisk:
 
         def read(slot: Slot) -> Array:
             block, start = slot.empty(self.dtype), first + slot.start
-            for begin, end in self._pieces(axis, start, slot.shape):
-                place = (slice(None),) * axis + (slice(begin - start, end - start),)
-                slot.device.copy(block[place], self._read(axis, slice(begin, end)))
+            rows = slice(start, start + slot.shape[axis])
+            for tile in self._pieces(with_length(full_tile(slot.shape), axis, rows)):
+                own = slice(tile[axis].start - start, tile[axis].stop - start)
+                slot.device.copy(block[with_length(tile, axis, own)], self._read(tile))
             return block
 
         return self._sharded(layout, read)
@@ -113,7 +116,7 @@ class OnDisk:
                 return slot.empty(self.dtype)
             # h5py takes indices in rising order only.
             rising, back = np.unique(rows_of(slot), return_inverse=True)
-            return slot.device.put(np.ascontiguousarray(self._read(0, rising)[back]))
+            return slot.device.put(np.ascontiguousarray(self._read((rising,))[back]))
 
         return self._sharded(layout, read)
 
@@ -123,15 +126,12 @@ class OnDisk:
         self.mesh.transport.together(lambda: blocks.extend(map(read, slots(self.mesh, layout))))
         return Sharded(self.mesh, layout, self.dtype, blocks)
 
-    def _pieces(self, axis: int, start: int, shape: Shape) -> Iterator[tuple[int, int]]:
-        """Stretches of a shard's rows, cut where chunks end so that none is decoded twice."""
-        if 0 in shape:
-            return
-        stop, side = start + shape[axis], self._chunk_length(axis)
-        row = int(np.prod(with_length(shape, axis, self.dtype.itemsize)))
-        step = side * max(1, _PIECE_BYTES // (row * side))
-        for begin in range(start - start % side, stop, step):
-            yield max(begin, start), min(begin + step, stop)
+    def _pieces(self, box: Tile) -> Iterator[Tile]:
+        """Cut on every axis, and where chunks end, so that none is decoded twice."""
+        stored = len(self.array.shape)
+        # The axes of HDF5's array elements are read whole.
+        grain = (*map(self._chunk_length, range(stored)), *self.shape[stored:])
+        return cut_up(box, self.dtype.itemsize, _PIECE_BYTES, grain)
 
     def _chunk_length(self, axis: int) -> int:
         array = self.array
@@ -145,11 +145,10 @@ class OnDisk:
         has_length = isinstance(chunks, list | tuple) and axis < len(chunks)
         return max(1, int(np.max(chunks[axis]))) if has_length else 1
 
-    def _read(self, axis: int, rows: slice | np.ndarray) -> np.ndarray:
-        if axis < len(self.array.shape):
-            part = self.array[(slice(None),) * axis + (rows,)]
-        else:  # an axis of HDF5's array elements, which are read whole
-            part = self.array[...][(slice(None),) * axis + (rows,)]
+    def _read(self, index: tuple[Any, ...]) -> np.ndarray:
+        stored = len(self.array.shape)
+        part = self.array[index[:stored]]
+        part = part[..., *index[stored:]] if index[stored:] else part
         # Dask's own conversion would drop a mask.
         values = np.asanyarray(part.compute() if hasattr(part, "compute") else part)
         if np.ma.is_masked(values) and _library(self.array) == "netCDF4":

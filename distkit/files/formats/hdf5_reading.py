@@ -118,6 +118,12 @@ def _netcdf_shape(dataset: Any) -> Shape:
     return tuple(shape)
 
 
+def dims_of(source: Any) -> tuple[str, ...]:
+    """The names of an HDF5 source's dimension scales, or "" for an axis that has none."""
+    with damage_reported():
+        return tuple(posixpath.basename(dim[0].name) if dim else "" for dim in source.dataset.dims)
+
+
 def is_bare_dimension(dataset: Any) -> bool:
     label = dataset.attrs.get("NAME")
     return isinstance(label, bytes) and label.startswith(BARE_DIMENSION)

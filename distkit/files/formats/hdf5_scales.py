@@ -38,10 +38,15 @@ def ties_moved(file: Any, name: str) -> Iterator[None]:
 
 def _ties_of(file: Any, old: Any) -> Iterator[_Tie]:
     """Those that both ends still know of: a program may have deleted the other end."""
-    named = [(old.ref, axis, ref) for axis, refs in _listed(old, "DIMENSION_LIST") for ref in refs]
-    named += [(ref, int(axis), old.ref) for _, (ref, axis) in _listed(old, "REFERENCE_LIST")]
+    named: list[tuple[Any, int, Any]] = []
+    # Any program can give an attribute these names. What holds no references ties nothing.
+    with contextlib.suppress(TypeError, ValueError):
+        lists = _listed(old, "DIMENSION_LIST")
+        named += [(old.ref, axis, ref) for axis, refs in lists for ref in refs]
+    with contextlib.suppress(TypeError, ValueError):
+        named += [(ref, int(axis), old.ref) for _, (ref, axis) in _listed(old, "REFERENCE_LIST")]
     for dataset, axis, scale in named:
-        with contextlib.suppress(KeyError, ValueError, RuntimeError):
+        with contextlib.suppress(KeyError, TypeError, ValueError, RuntimeError):
             tie = _Tie(file[dataset], axis, file[scale])
             if library().h5ds.is_attached(tie.dataset.id, tie.scale.id, axis):
                 yield tie

@@ -76,7 +76,7 @@ class ClassicSource(Source):
     def __init__(self, variable: Any) -> None:
         self.variable, self.attrs = variable, variable.__dict__
         self.stored_shape, self.dtype = variable.shape, variable.dtype
-        self.unwritten = netcdf_fill(self.dtype)
+        self.unwritten, self.dims = netcdf_fill(self.dtype), variable.dimensions
 
     @damage_reported()
     def read(self, tile: Tile, out: np.ndarray) -> None:

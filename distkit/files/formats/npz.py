@@ -13,7 +13,7 @@ import numpy as np
 from distkit.core.layout.plans import Tile
 from distkit.files.crc import CrcPart, combined
 from distkit.files.formats import npy
-from distkit.files.reading import RawSource, choose_dataset
+from distkit.files.reading import RawSource, choose_dataset, digest_of
 from distkit.files.tiles import as_bytes, runs_of
 
 MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # of a member, and of an empty archive
@@ -62,6 +62,12 @@ class Member(RawSource):
             first, number, size, stride = runs_of(tile, self.stored_shape, self.dtype.itemsize)
             rows = as_bytes(out).reshape(number, size)
             self.parts[0].add_rows(self.start - self.begin + first, stride, rows)
+
+    def check_alone(self) -> None:
+        """Read it all for its CRC, where the ranks will not read it together."""
+        self.start_check(0, True)
+        digest_of(self)
+        self.finish_check(lambda own: [own])
 
     def finish_check(self, share: Callable[[list[int]], list[list[int]]]) -> None:
         parts = [part for own in share([each.result() for each in self.parts]) for part in own]

@@ -24,6 +24,8 @@ from distkit.files.formats import (
     netcdf_classic,
     npy,
     npz,
+    parquet,
+    tiff,
     zarr_commits,
     zarr_folders,
     zarr_reading,
@@ -99,7 +101,27 @@ ZARR = Format(
     stage=zarr_commits.stage,
     publish=zarr_commits.publish,
 )
-FORMATS = (NPY, HDF5, NETCDF, ZARR)
+TIFF = Format(
+    "TIFF",
+    (".tif", ".tiff"),
+    ("tifffile",),
+    (),
+    lambda dtype: dtype.kind in "iu" or dtype.char in "efdFD",
+    tiff.write_draft,
+    None,
+)
+PARQUET = Format(
+    "Parquet",
+    (".parquet", ".pq"),
+    ("pyarrow",),
+    ("dataset",),
+    parquet.holds,
+    parquet.write_draft,
+    None,
+    parquet.survey,
+    lambda *_: True,
+)
+FORMATS = (NPY, HDF5, NETCDF, ZARR, TIFF, PARQUET)
 
 
 def format_for(path: str) -> Format:
@@ -126,7 +148,8 @@ def open_source(path: str, dataset: str | None, held: contextlib.ExitStack) -> S
     if stat.S_ISDIR(status.st_mode):
         raise OSError(
             errno.EISDIR,
-            "this is a folder, but no Zarr store; a checkpoint opens with load_checkpoint",
+            "this is a folder, but no Zarr store; name its files with a pattern such as "
+            "'folder/*.nc'. A checkpoint opens with load_checkpoint",
         )
     if not stat.S_ISREG(status.st_mode) or not status.st_size:
         raise ValueError("the file is empty, or is a pipe or a device")
@@ -142,4 +165,8 @@ def open_source(path: str, dataset: str | None, held: contextlib.ExitStack) -> S
         return netcdf.open_classic(file, dataset, held)
     if hdf5.superblock_of(file) is not None:
         return hdf5_reading.open_array(path, dataset, held)
-    raise ValueError(f"not a .npy, .npz, netCDF or HDF5 file; it starts with {magic!r}")
+    if magic.startswith(tiff.MAGIC):
+        return tiff.open_array(file, dataset, held)
+    if magic.startswith(parquet.MAGIC):
+        raise ValueError("a Parquet file holds a table; read it with load_table")
+    raise ValueError(f"not a .npy, .npz, netCDF, TIFF or HDF5 file; it starts with {magic!r}")

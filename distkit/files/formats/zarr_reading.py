@@ -58,7 +58,7 @@ class ZarrSource(Source):
     def __init__(self, array: Any) -> None:
         self.array, self.attrs = array, attributes_of(array)
         self.stored_shape, self.dtype, self.grain = array.shape, array.dtype, array.chunks
-        self.dims = dims_of(array)
+        self.dims, self.zarr_array = dims_of(array), array
 
     @damage_reported()
     def read(self, tile: Tile, out: np.ndarray) -> None:

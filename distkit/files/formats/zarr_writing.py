@@ -27,6 +27,7 @@ from distkit.files.formats import zarr_folders as folders
 from distkit.files.formats import zarr_reading as reading
 from distkit.files.formats.zarr_folders import library
 from distkit.files.formats.zarr_reading import DIMENSIONS, damage_reported
+from distkit.files.progress import progress
 from distkit.files.staging import require_writable
 from distkit.files.tiles import full_tile, shifted, tiles
 from distkit.files.writing import check_appendable, sync
@@ -193,15 +194,18 @@ def _own_pieces(data: Sharded, whole: Tile, grain: Shape) -> Iterator[tuple[Tile
     if axis is None and data.mesh.rank:
         return
     inner = [] if axis is None else _inner_rows(data, whole, grain)
-    for slot, block in zip(slots(data.mesh, data.layout), data.blocks):
-        box = whole
-        if axis is not None:
-            if not (rows := inner[slot.index]):
-                continue
-            box = with_length(whole, axis, slice(rows.start, rows.stop))
-        for tile in tiles(box, data.dtype.itemsize, grain):
-            local = shifted(tile, 0, -whole[0].start) if whole else ()
-            yield tile, HOST.put(block[*shifted(local, axis, -slot.start), ...])
+    here, itemsize = slots(data.mesh, data.layout), data.dtype.itemsize
+    with progress(data.mesh, "save", sum(slot.size for slot in here), itemsize) as advance:
+        for slot, block in zip(here, data.blocks):
+            box = whole
+            if axis is not None:
+                if not (rows := inner[slot.index]):
+                    continue
+                box = with_length(whole, axis, slice(rows.start, rows.stop))
+            for tile in tiles(box, itemsize, grain):
+                local = shifted(tile, 0, -whole[0].start) if whole else ()
+                yield tile, HOST.put(block[*shifted(local, axis, -slot.start), ...])
+                advance(tile)
 
 
 def _shared_tiles(data: Sharded, whole: Tile, grain: Shape) -> Iterator[Tile]:

@@ -1,0 +1,144 @@
+"""Several files as one stored array. A file is opened only when a part of it is read."""
+
+import bisect
+import contextlib
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from distkit.core.layout.layouts import Shape, with_length
+from distkit.core.layout.plans import Tile
+from distkit.core.mesh import Mesh
+from distkit.files.access import naming, naming_for_good
+from distkit.files.decoding import plain
+from distkit.files.patterns import expanded
+from distkit.files.reading import Source, read_into, tensor_dtype
+from distkit.files.stamps import Stamp
+
+T = TypeVar("T")
+Opener = Callable[[str, contextlib.ExitStack], Source]
+
+
+def files_meant(mesh: Mesh, op: str, texts: list[str]) -> list[str]:
+    """Collective. Rank 0 decides, since a folder may grow while the ranks look at it."""
+    return mesh.transport.together(lambda: [] if mesh.rank else expanded(op, texts))[0]
+
+
+def surveyed(mesh: Mesh, op: str, paths: Sequence[str], look: Callable[[str], T]) -> list[T]:
+    """Collective: `look` at each file, on one rank. The first file's error is raised on all."""
+
+    def named(path: str) -> T:
+        with naming(op, path):
+            return look(path)
+
+    first, last = (len(paths) * rank // mesh.num_ranks for rank in (mesh.rank, mesh.rank + 1))
+    found = mesh.transport.together(lambda: [named(path) for path in paths[first:last]])
+    return list(itertools.chain.from_iterable(found))
+
+
+class Piece(NamedTuple):
+    """What one file holds of the array."""
+
+    stamp: Stamp
+    shape: Shape
+    dtype: np.dtype
+    grain: Shape | None
+    meaning: dict[str, str]  # what must be equal in all files, where they state it
+
+    @classmethod
+    def of(cls, stamp: Stamp, source: Source) -> "Piece":
+        return cls(stamp, source.shape, tensor_dtype(source), source.grain, cls.meaning_of(source))
+
+    @staticmethod
+    def meaning_of(source: Source) -> dict[str, str]:
+        names = [name for name in ("units", "calendar") if name in source.attrs]
+        meaning = {name: str(plain(source.attrs[name])).strip() for name in names}
+        if source.dims:
+            meaning["dimensions"] = ", ".join(map(str, source.dims))
+        return meaning
+
+
+def require_fit(op: str, pieces: Sequence[Piece], axis: int | None, what: str = "it") -> None:
+    """The pieces must agree in everything but their lengths along `axis`."""
+    seen: dict[str, tuple[Piece, Any, Any]] = {}
+    for piece in pieces:
+        if axis is not None and not piece.shape:
+            raise ValueError(f"{op}: '{piece.stamp.path}' has no axis to join; pass stack=True")
+        others = piece.shape if axis is None else with_length(piece.shape, axis, 0)
+        facts = [("shape", others, piece.shape), ("dtype", piece.dtype, piece.dtype)]
+        facts += [(name, text, repr(text)) for name, text in piece.meaning.items()]
+        for name, value, shown in facts:
+            first, wanted, its = seen.setdefault(name, (piece, value, shown))
+            if value != wanted:
+                raise ValueError(
+                    f"{op}: '{piece.stamp.path}' does not fit: {what} has {name} {shown}, but "
+                    f"{its} in '{first.stamp.path}'; convert that file, or leave it out"
+                )
+
+
+class Joined(Source):
+    """`pieces` end to end along `axis`, or along a new first axis if that is None."""
+
+    def __init__(self, op: str, pieces: Sequence[Piece], axis: int | None, opener: Opener) -> None:
+        self.op, self.pieces, self.opener = op, pieces, opener
+        self.is_stacked, self.axis = axis is None, axis or 0
+        first, new = pieces[0], (1,) * self.is_stacked
+        lengths = [(new + piece.shape)[self.axis] for piece in pieces]
+        self.starts = [0, *itertools.accumulate(lengths)]
+        self.stored_shape = with_length(new + first.shape, self.axis, self.starts[-1])
+        self.dtype, self.grain = first.dtype, first.grain and new + first.grain
+        self.held = contextlib.ExitStack()
+        self.current: tuple[int, Source] | None = None
+        weakref.finalize(self, self.held.close)
+
+    def close(self) -> None:
+        self.current = None
+        self.held.close()
+
+    def whole_chunks(self, tile: Tile) -> Tile:
+        """Each file's chunks count from its own start."""
+        side = tile[self.axis]
+        low, high = (self._file_of(row) for row in (side.start, side.stop - 1))
+        start = side.start - (side.start - self.starts[low]) % self._chunk_length(low)
+        stop = side.stop + (self.starts[high] - side.stop) % self._chunk_length(high)
+        rows = slice(start, min(stop, self.starts[high + 1]))
+        return with_length(super().whole_chunks(tile), self.axis, rows)
+
+    def _file_of(self, row: int) -> int:
+        return bisect.bisect_right(self.starts, row) - 1
+
+    def _chunk_length(self, number: int) -> int:
+        grain = self.pieces[number].grain
+        return 1 if self.is_stacked or not grain else grain[self.axis]
+
+    def read(self, tile: Tile, out: np.ndarray) -> None:
+        axis, side = self.axis, tile[self.axis]
+        for number in range(self._file_of(side.start), self._file_of(side.stop - 1) + 1):
+            offset = self.starts[number]
+            start, stop = max(side.start, offset), min(side.stop, self.starts[number + 1])
+            place = out[(slice(None),) * axis + (slice(start - side.start, stop - side.start),)]
+            if self.is_stacked:
+                self._read(number, tile[1:], place[0, ...])
+            elif start < stop:
+                rows = slice(start - offset, stop - offset)
+                self._read(number, with_length(tile, axis, rows), place)
+
+    def _read(self, number: int, tile: Tile, out: np.ndarray) -> None:
+        stamp = self.pieces[number].stamp
+        with naming_for_good(self.op, stamp.path):
+            try:
+                source = self._opened(number)
+                read_into(source, tile, out)
+            except Exception:
+                stamp.require_current()  # a change would be the cause
+                raise
+            stamp.require_current(source.zarr_array, tile)
+
+    def _opened(self, number: int) -> Source:
+        if self.current is None or self.current[0] != number:
+            self.close()
+            self.current = number, self.opener(self.pieces[number].stamp.path, self.held)
+        return self.current[1]

@@ -1,0 +1,130 @@
+"""Several files as one array, tables and TIFF stacks, against each format's own library."""
+
+import os
+
+import h5py
+import numpy as np
+import pytest
+
+import distkit as dk
+from support.arrays import assert_same
+
+CUBE = np.arange(11 * 4 * 5, dtype=np.float32).reshape(11, 4, 5)
+
+
+@pytest.fixture(autouse=True)
+def unsynced(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda fd: None)
+
+
+def once(action):
+    mesh = dk.get_mesh()
+    mesh.barrier()
+    if mesh.rank == 0:
+        action()
+    mesh.barrier()
+
+
+@pytest.mark.parametrize("split", [0, 2, None])
+def test_files_join_in_the_order_of_their_numbers(shared_tmp, split):
+    parts = {
+        2: CUBE[:3],
+        9: CUBE[3:3],
+        10: np.asfortranarray(CUBE[3:7]),
+        100: CUBE[7:].astype(">f4"),
+    }
+    folder = shared_tmp / "run[1]"
+    once(lambda: [folder.mkdir(), *(np.save(folder / f"d{n}.npy", x) for n, x in parts.items())])
+    assert_same(dk.load(folder / "d*.npy", split=split), CUBE)
+    listed = [folder / "d100.npy", folder / "d10.npy"]
+    assert_same(dk.load(listed, split=split, stack=True), np.stack([CUBE[7:], CUBE[3:7]]))
+
+
+def test_a_path_that_exists_is_no_pattern(shared_tmp):
+    once(lambda: [np.save(shared_tmp / name, [len(name)]) for name in ("a[1].npy", "a1.npy")])
+    assert dk.load(shared_tmp / "a[1].npy").tolist() == [8]
+    with pytest.raises(FileNotFoundError, match=r"no file matches.*b\*\.npy"):
+        dk.load(shared_tmp / "b*.npy")
+
+
+def write_packed(path, numbers, **attrs):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("t", data=np.array(numbers, "i2")).attrs.update(attrs)
+
+
+def test_each_file_is_decoded_by_its_own_attributes(shared_tmp):
+    once(lambda: write_packed(shared_tmp / "1.h5", [2, 4], scale_factor=0.5, units="K"))
+    once(lambda: write_packed(shared_tmp / "2.h5", [1, 9], scale_factor=3.0, _FillValue=9))
+    assert_same(dk.load(shared_tmp / "*.h5"), np.array([1, 2, 3, np.nan]))
+
+
+@pytest.mark.parametrize(
+    ("write", "words"),
+    [
+        (lambda path: write_packed(path, [[1]], scale_factor=1.0), "shape"),
+        (lambda path: write_packed(path, [1]), "dtype int16"),
+        (lambda path: write_packed(path, [1], scale_factor=1.0, units="degC"), "units 'degC'"),
+        (lambda path: os.truncate(path, 900), "HDF5 cannot use"),
+    ],
+)
+def test_the_file_that_does_not_fit_is_named(shared_tmp, write, words):
+    paths = [shared_tmp / f"{n}.h5" for n in range(4)]
+    once(lambda: [write_packed(path, [1], scale_factor=1.0, units="K") for path in paths])
+    once(lambda: write(paths[2]))
+    with pytest.raises(ValueError, match=rf"2\.h5.*{words}"):
+        dk.load(paths)
+
+
+def test_junk_under_the_names_of_dimension_scales_does_not_stop_a_save(shared_tmp):
+    path = shared_tmp / "x.h5"
+    once(lambda: write_packed(path, [1], REFERENCE_LIST="junk", DIMENSION_LIST=[1, 2]))
+    dk.save(path, CUBE, dataset="t")
+    assert_same(dk.load(path), CUBE)
+
+
+def test_tables_make_a_round_trip(shared_tmp):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    lists = [None, *CUBE[1:, 0].tolist()]
+    table = arrow.table({"n": range(11), "gaps": [None, 1.5] * 5 + [2], "lists": lists})
+    folder = shared_tmp / "table"
+    once(lambda: [folder.mkdir(), (folder / "_SUCCESS").touch()])
+    once(lambda: parquet.write_table(table[:7], folder / "p9.parquet", row_group_size=3))
+    once(lambda: parquet.write_table(table[7:], folder / "p10.parquet"))
+    found = dk.load_table(folder)
+    assert_same(found["n"], np.arange(11))
+    assert_same(found["gaps"], np.array([np.nan, 1.5] * 5 + [2]))
+    assert_same(found["lists"], np.array([[np.nan] * 5, *lists[1:]]))
+    assert len({x.counts for x in found.values()}) == 1
+
+    path = shared_tmp / "out.parquet"
+    dk.save_table(path, {"cube": dk.split_data(CUBE, batch_axis=1), "odd": found["n"] % 2 == 1})
+    stored = parquet.read_table(path).to_pydict()
+    assert stored == {"cube": CUBE.tolist(), "odd": [n % 2 == 1 for n in range(11)]}
+    assert_same(dk.load_table(path, ["cube"])["cube"], CUBE)
+    with pytest.raises(ValueError, match="'cube', which this save would delete"):
+        dk.save_table(path, {"odd": found["n"]})
+
+
+def test_columns_that_no_tensor_holds_are_refused_by_name(shared_tmp):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    columns = {"text": ["a", "b"], "holes": [1, None], "ragged": [[1], [2, 3]]}
+    once(lambda: parquet.write_table(arrow.table(columns), shared_tmp / "t.parquet"))
+    for name in [*columns, "absent"]:
+        with pytest.raises(ValueError, match=rf"t\.parquet.*column '{name}'"):
+            dk.load_table(shared_tmp / "t.parquet", [name])
+    once(lambda: (shared_tmp / "t.csv").write_text("a,b\n1,2\n"))
+    with pytest.raises(ValueError, match="read_csv"):
+        dk.load_table(shared_tmp / "t.csv")
+
+
+@pytest.mark.parametrize("options", [{"byteorder": ">"}, {"compression": "zlib"}, {"append": True}])
+def test_tiff_stacks_make_a_round_trip(shared_tmp, options):
+    tifffile, path = pytest.importorskip("tifffile"), shared_tmp / "stack.tif"
+    frames = CUBE if "append" in options else [CUBE]
+    once(lambda: [tifffile.imwrite(path, x, photometric="minisblack", **options) for x in frames])
+    assert_same(dk.load(path), CUBE)
+    dk.save(shared_tmp / "out.tif", dk.load(path, split=2))
+    np.testing.assert_array_equal(tifffile.imread(shared_tmp / "out.tif"), CUBE)
+    once(lambda: os.truncate(path, path.stat().st_size // 4))
+    with pytest.raises(ValueError, match=r"stack\.tif"):
+        dk.load(path)
