@@ -69,6 +69,7 @@ class Mesh:
         # and how many more bytes they may come to hold before it looks at them.
         self.pending: list[Callable[[], Any]] = []
         self.room = 0
+        self.has_streams = False  # so that arrays in memory never look for one
 
     @functools.cached_property
     def twin(self) -> "Mesh":

@@ -28,6 +28,7 @@ from distkit.files.progress import progress
 from distkit.files.reading import Source, Target, digest_of, fill, tensor_dtype
 from distkit.files.staging import refuse_own_writer
 from distkit.files.stamps import Stamp
+from distkit.files.streaming import stream_of
 from distkit.files.versions import load_one_version, peek_one_version, recover
 from distkit.files.writing import note_save, text_digest
 
@@ -122,7 +123,9 @@ def _joined(pieces: list[Piece], dataset: str | None, decode: bool, stack: bool)
 
 
 def shards_of(mesh: Mesh, layout: Layout, source: Joined, lazy: bool) -> Sharded:
-    """Collective."""
+    """Collective. A replicated array is read at once."""
+    if lazy and layout.split is not None:
+        return stream_of(mesh, layout, source)
     found = []
     with contextlib.closing(source):
         mesh.transport.together(lambda: found.append(read_shards(mesh, layout, source)))

@@ -19,6 +19,7 @@ from distkit.core.layout.plans import Tile
 from distkit.core.mesh import Mesh
 from distkit.engine.storage.exchange import relaid
 from distkit.engine.storage.sharded import Sharded, slots
+from distkit.engine.storage.streams import parts, values_of
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.calls import note
 from distkit.files.access import Access
@@ -84,7 +85,7 @@ def check_appendable(old: Source, data: Sharded) -> None:
 def host_tiles(block: Array, dtype: np.dtype) -> Iterator[tuple[Tile, np.ndarray]]:
     """`block`, of any strides and on any device, as C-ordered host arrays of bounded size."""
     for tile in tiles(full_tile(block.shape), dtype.itemsize):
-        yield tile, np.asarray(HOST.put(block[*tile, ...]), dtype, order="C")
+        yield tile, np.asarray(HOST.put(values_of(block[*tile, ...])), dtype, order="C")
 
 
 def replica_digest(mesh: Mesh, array: Array | Tensor) -> str | None:
@@ -131,7 +132,7 @@ def own_tiles(data: Sharded, dtype: np.dtype) -> Iterator[tuple[Tile, np.ndarray
         return
     here = slots(data.mesh, data.layout)
     with progress(data.mesh, "save", sum(slot.size for slot in here), dtype.itemsize) as advance:
-        for slot, block in zip(here, data.blocks):
+        for slot, block in zip(here, parts(data).blocks):
             for tile, values in host_tiles(block, dtype):
                 yield shifted(tile, data.layout.split, slot.start), values
                 advance(tile)

@@ -11,6 +11,7 @@ from distkit.core.errors import warn
 from distkit.core.layout.layouts import replicated
 from distkit.engine.storage.blockwise import blockwise
 from distkit.engine.storage.sharded import Slot
+from distkit.engine.storage.streams import parts, tiles_of
 from distkit.engine.storage.terms import settle
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.recording import gradient_form
@@ -36,7 +37,10 @@ class Bins(NamedTuple):
     def counts(self, x: Tensor) -> Tensor:
         """How many elements of the vector `x` lie in each bin."""
         form = gradient_form(replicated((len(self.edges) - 1,)), INDEX, x._data.layout)
-        return Tensor(settle(blockwise(x.mesh, *form, self._count, x._data)))
+        return Tensor(settle(blockwise(x.mesh, *form, self._count_all, parts(x._data))))
+
+    def _count_all(self, slot: Slot, block: Any) -> Array:
+        return sum(self._count(slot, values) for _, values in tiles_of(block))
 
     def _count(self, slot: Slot, block: Array) -> Array:
         if slot.device.kind == "cpu":

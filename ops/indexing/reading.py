@@ -20,6 +20,7 @@ from distkit.engine.storage.blockwise import later
 from distkit.engine.storage.exchange import local_views
 from distkit.engine.storage.formulas import Formula
 from distkit.engine.storage.sharded import Sharded, Slot, accumulator, compute, copied
+from distkit.engine.storage.stream_views import picked_stream
 from distkit.engine.storage.summing import add_at
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Indices, Operand
@@ -144,9 +145,21 @@ def _picked(x: Tensor, selection: Selection) -> Tensor:
         order, indices = point_indices(selection)
         if _repeats_a_table(result, indices, order[0]) and selection.place == order[0]:
             return _looked_up(result, indices[0], order[0])
+        if x.mesh.has_streams and (found := _streamed(result, indices, order[0], selection.place)):
+            return Tensor(found)
         result = pick(permuted(result, order), indices)
         result = permuted(result, final_order(selection, len(points_shape(indices)), result.ndim))
     return result
+
+
+def _streamed(x: Tensor, indices: list[Tensor], axis: int, place: int) -> Sharded | None:
+    """Rows that one replicated vector picks, as a stream, where they can be one."""
+    rows, *others = indices
+    if others or rows.ndim != 1 or rows.split is not None or place != axis:
+        return None
+    if x._node is not None or x.split is None or not (x.size and rows.size):
+        return None
+    return picked_stream(x._data, axis, HOST.put(rows._data.blocks[0]))
 
 
 def _keeps_all(x: Tensor, selection: Selection) -> bool:
@@ -177,7 +190,8 @@ def _looked_up(table: Tensor, rows: Tensor, axis: int) -> Tensor:
 
 def boxed(x: Tensor, selection: Selection) -> Tensor:
     """The first step of a selection. An integer on the split axis gives a replicated result."""
-    if x._data.in_parts and _keeps_all(x, selection):
+    data = x._data
+    if data.rule and (data.in_parts or data.rule.file) and _keeps_all(x, selection):
         return snapshot(x)  # xarray indexes one axis at a time, also those that it keeps whole
     layout = x._data.layout
     keeps_split = layout.split is not None and layout.split in selection.sources

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from distkit.core.devices.base import Array
 from distkit.core.layout.choice import grown
 from distkit.core.layout.layouts import Layout, replicated, split_layout, terms
 from distkit.core.layout.spans import Spans, even_spans
+from distkit.engine.storage import streams
 from distkit.engine.storage.blockwise import blockwise, later
 from distkit.engine.storage.formulas import Formula
 from distkit.engine.storage.sharded import Slot, accumulator, compute, per_block
+from distkit.engine.storage.streams import parts, values_of
 from distkit.engine.storage.terms import settle
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.movement import gathered, relayout
@@ -182,15 +184,38 @@ def _kernel(slot: Slot, product: _Product, a: Array, b: Array) -> Array:
     return window_product(slot.device, Factor(a, of_a), Factor(b, of_b), of_result, dtype)
 
 
+def _in_pieces(slot: Slot, product: _Product, a: Any, b: Any, label: Hashable) -> Array:
+    """`_kernel` for parts of streams, which are read some rows of the split axis at a time."""
+    operands, is_summed = [(a, product.of_a), (b, product.of_b)], label not in product.of_result
+    cut = [(x, labels.index(label)) for x, labels in operands if label in labels]
+    length, size = cut[0][0].shape[cut[0][1]], max(x.size for x, _ in cut)
+    step = max(max(streams.TILE, slot.size * is_summed) * length // max(size, 1), 1)
+    is_rounded = is_summed and product.dtype.kind in "fc"
+    total = slot.zeros(np.promote_types(product.dtype, float) if is_rounded else product.dtype)
+
+    def rows(labels: Labels, start: int) -> tuple[slice, ...]:
+        return tuple(slice(start, start + step) if own == label else slice(None) for own in labels)
+
+    for start in range(0, length, step):
+        pieces = [values_of(x[*rows(labels, start), ...]) for x, labels in operands]
+        total[*rows(product.of_result, start), ...] += _kernel(slot, product, *pieces)
+    return total.astype(product.dtype, copy=False)
+
+
 def _formula(slot: Slot, product: _Product, a: Array, b: Array) -> Formula:
     factors = Factor(a, product.of_a), Factor(b, product.of_b)
     return product_formula(slot.device, *factors, product.of_result, product.dtype)
 
 
 def _multiplied(product: _Product, a: Tensor, b: Tensor, unexpanded: bool = False) -> Tensor:
+    kernel: Any
     make, kernel = (_in_parts, _formula) if unexpanded else (blockwise, _kernel)
     form = a._data.mesh, product.layout, product.dtype
-    result = make(*form, kernel, product, a._data, b._data, heavy=product.heavy, uses_blas=True)
+    operands: tuple[Any, ...] = a._data, b._data
+    if form[0].has_streams and not unexpanded and (a._data.is_streamed or b._data.is_streamed):
+        label = product.of_b[b.split or 0] if a.split is None else product.of_a[a.split]
+        kernel, operands = _in_pieces, (*map(parts, operands), label)
+    result = make(*form, kernel, product, *operands, heavy=product.heavy, uses_blas=True)
     if a._node is None and b._node is None:
         return Tensor(result)
     of_a, of_b = product.of_a, product.of_b

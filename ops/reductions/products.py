@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from distkit.core.devices.base import Array
+from distkit.engine.fusion.reducing import reduced
+from distkit.engine.fusion.scheduler import recipes
 from distkit.engine.storage.sharded import Sharded, Slot, accumulator
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import DType, Ints, Operand
@@ -26,9 +28,12 @@ def combined(name: str, data: Sharded, over: Reduction) -> Sharded:
     def kernel(slot: Slot, block: Array) -> Array:
         if not block.size:
             return slot.xp.full(slot.shape, neutral_of(name, dtype), dtype)
-        return getattr(slot.xp, name).reduce(block, axis=over.axes, dtype=dtype)
+        ufunc = getattr(slot.xp, name)
+        return reduced(
+            block, over.axes, lambda a: ufunc.reduce(a, axis=over.axes, dtype=dtype), ufunc
+        )
 
-    return over.run(dtype, name, kernel, data)
+    return over.run(dtype, name, kernel, recipes(data) if data.is_streamed else data)
 
 
 def _product(x: Tensor, axis: Any, keepdims: bool) -> Tensor:

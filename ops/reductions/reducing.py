@@ -9,12 +9,18 @@ import numpy as np
 
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout, replicated, terms
+from distkit.core.layout.plans import Tile
+from distkit.core.layout.tiling import extent
+from distkit.engine.fusion.recipes import Recipe
 from distkit.engine.storage.blockwise import later
 from distkit.engine.storage.sharded import Kernel, Sharded, Slot, compute
+from distkit.engine.storage.streams import Stream, streamed
 from distkit.engine.storage.terms import settle
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import checked_axes
 from distkit.engine.toolkit.planning import planned
+
+LARGEST_KEPT = 1 << 22  # elements in a block of a stream's reduction
 
 
 class Reduction:
@@ -44,9 +50,31 @@ class Reduction:
     ) -> Sharded:
         """The `local` results, combined over shards by the ufunc named `combine`."""
         if not self.partial.is_terms:
+            if data.mesh.has_streams and self._stays_streamed(data, others):
+                rule = Stream(self._read)
+                return streamed(
+                    data.mesh, self.partial, dtype, rule, dtype, kernel, data.stored, others
+                )
             return compute(data.mesh, self.partial, dtype, _shaped, kernel, data, *others)
         each = later(data.mesh, self.partial, dtype, _shaped, kernel, data, *others)
         return settle(each, combine)
+
+    def _stays_streamed(self, data: Sharded, others: Sequence[Any]) -> bool:
+        """The result of a stream of windows, or one too large to keep, is read in tiles too."""
+        found = [block for block in data.stored or () if type(block) is Recipe and block.streams]
+        is_large = self.partial.mean_block > LARGEST_KEPT or any(map(Recipe.is_windows, found))
+        return bool(found) and is_large and Sharded not in map(type, others)
+
+    def _read(
+        self, slot: Slot, tile: Tile, dtype: np.dtype, kernel: Kernel, recipes: Any, others: Any
+    ) -> Array:
+        whole, under = recipes[slot.position], list(tile)
+        for axis in sorted(self.axes):
+            kept_as_one = len(tile) == self.source.ndim
+            under[axis : axis + kept_as_one] = [slice(0, whole.shape[axis])]
+        recipe = whole.tile(under)
+        result = kernel(slot, recipe.array() if recipe.is_windows() else recipe, *others)
+        return slot.xp.asarray(result, dtype).reshape(extent(tile))
 
     def widened(self, reduced: Array, shape: tuple[int, ...]) -> Array:
         """A block of a result, with the axes that let it broadcast against a block of `shape`."""

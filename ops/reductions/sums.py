@@ -14,6 +14,7 @@ from distkit.engine.fusion.recipes import Recipe
 from distkit.engine.fusion.reducing import large_sum
 from distkit.engine.fusion.scheduler import recipes
 from distkit.engine.storage.sharded import Sharded, Slot, accumulator, compute, copied
+from distkit.engine.storage.streams import Stream, read_tile, streamed
 from distkit.engine.storage.summing import block_sum
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import DType, Ints, Operand, checked_dtype
@@ -38,6 +39,10 @@ def divided(total: Sharded, divisor: Any, dtype: np.dtype) -> Sharded:
 
     As in NumPy, a large count is not rounded first.
     """
+    if total.is_streamed:
+        return streamed(
+            total.mesh, total.layout, dtype, Stream(_read_divided), total, divisor, dtype
+        )
     if divisor == 1:
         return total if total.dtype == dtype else copied(total, dtype)
     by = _exactly(divisor, total.dtype)
@@ -46,6 +51,11 @@ def divided(total: Sharded, divisor: Any, dtype: np.dtype) -> Sharded:
         return slot.xp.divide(block, by, out=block, casting="unsafe")
 
     return compute(total.mesh, total.layout, dtype, kernel, total)
+
+
+def _read_divided(slot: Slot, tile: Any, total: Sharded, divisor: Any, dtype: np.dtype) -> Array:
+    sums = read_tile(total, slot, tile)
+    return (sums / _exactly(divisor, sums.dtype)).astype(sums.dtype).astype(dtype, copy=False)
 
 
 def _exactly(divisor: Any, dtype: np.dtype) -> Any:

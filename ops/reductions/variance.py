@@ -9,6 +9,9 @@ import numpy as np
 from distkit.core.devices.base import Array
 from distkit.core.devices.dtypes import INEXACT
 from distkit.core.errors import warn
+from distkit.engine.fusion import reducing
+from distkit.engine.fusion.recipes import Recipe
+from distkit.engine.fusion.scheduler import recipes
 from distkit.engine.storage.sharded import Sharded, Slot, accumulator, copied, per_block
 from distkit.engine.storage.summing import SHORT, block_sum
 from distkit.engine.tensors import Tensor
@@ -88,8 +91,15 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
     center_dtype = np.result_type(wide, np.complex64) if own.kind == "c" else wide
     mean = summed(x, over, center_dtype, over.count)
 
+    # A large block is taken in the tiles that a stream is, so both have the same bits.
+    in_tiles = x._data.layout.mean_block > reducing.PIECE and own.kind != "c"
+
     def squares(slot: Slot, block: Array, middle: Array) -> Array:
         xp, middle = slot.xp, over.widened(middle, block.shape)
+        if type(block) is Recipe or (in_tiles and xp is np and block.flags.c_contiguous):
+            return reducing.squares_in_tiles(
+                Recipe.of(slot.device, block), over.axes, middle
+            ).astype(wide)
         if overlaps(block):
             return window_squares(slot.device, block, over.axes, middle)
         gaps = xp.subtract(block, middle, out=slot.device.empty(block.shape, center_dtype))
@@ -97,7 +107,8 @@ def _variance(x: Tensor, axis: Any, dtype: Any, ddof: float, keepdims: bool, roo
         return block_sum(slot.xp, gaps, over.axes, gaps.dtype)
 
     def squares_about(middle: Sharded) -> Sharded:
-        return over.run(wide, "add", squares, x._data, middle)
+        data = recipes(x._data) if in_tiles and x._data.is_streamed else x._data
+        return over.run(wide, "add", squares, data, middle)
 
     center, total = _exact_where_flat(x, over, mean._data, squares_about)
     saved, middle, of_windows = frozen(x), Tensor(center, mean._node), is_windows(x)

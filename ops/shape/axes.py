@@ -7,6 +7,7 @@ from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout, Shape
 from distkit.engine.storage.blockwise import blockwise, transposed
 from distkit.engine.storage.sharded import Slot
+from distkit.engine.storage.stream_views import reshaped_stream
 from distkit.engine.tape import Takes
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Ints, Operand, checked_shape
@@ -26,7 +27,11 @@ def _reshape_block(slot: Slot, block: Array) -> Array:
 def reblocked(x: Tensor, layout: Layout) -> Tensor:
     """`x` in a `layout` whose blocks hold the same elements, in the same order."""
     data = x._data
-    source, result = data.layout, blockwise(data.mesh, layout, data.dtype, _reshape_block, data)
+    source = data.layout
+    if data.is_streamed and layout.split is not None:
+        result = reshaped_stream(data, layout)
+    else:
+        result = blockwise(data.mesh, layout, data.dtype, _reshape_block, data)
     if x._node is None:
         return Tensor(result)
     if source.split is not None:

@@ -16,12 +16,13 @@ from distkit.core.layout.layouts import (
     split_layout,
     with_length,
 )
-from distkit.core.layout.plans import copy_plan
+from distkit.core.layout.plans import Tile, copy_plan
 from distkit.core.layout.spans import spans_within, window_spans
 from distkit.engine.kernels.window import Window
 from distkit.engine.storage.blockwise import later, made
 from distkit.engine.storage.formulas import Formula
-from distkit.engine.storage.sharded import Slot, accumulator, compute
+from distkit.engine.storage.sharded import Sharded, Slot, accumulator, compute
+from distkit.engine.storage.stream_views import stream_view
 from distkit.engine.tape import Takes
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Ints, Operand
@@ -63,11 +64,28 @@ def _view(slot: Slot, block: Array, windows: Windows) -> Array:
     return windows_of(slot.xp, block, slot.shape, windows)
 
 
+def _streamed(data: Sharded, layout: Layout, windows: Windows) -> Sharded:
+    def under(tile: Tile) -> Tile:
+        sides = list(tile[: -len(windows)])
+        for (axis, _, step), taps in zip(windows, tile[-len(windows) :]):
+            first, last = tile[axis].start, tile[axis].stop - 1
+            sides[axis] = slice(first * step + taps.start, last * step + taps.stop)
+        return tuple(sides)
+
+    def view(slot: Slot, values: Array, shape: Shape) -> Array:
+        return windows_of(slot.xp, values, shape, windows)
+
+    return stream_view(data, layout, under, view, overlaps=True)
+
+
 def _viewed(x: Tensor, layout: Layout, windows: Windows) -> Tensor:
     """The windows, in `layout`, of a tensor whose shards have all the rows under them."""
     data = x._data
     source, dtype = data.layout, data.dtype
-    result = compute(data.mesh, layout, dtype, _view, data, windows)
+    if data.is_streamed:
+        result = _streamed(data, layout, windows)
+    else:
+        result = compute(data.mesh, layout, dtype, _view, data, windows)
     edge = x, lambda grad: _overlap_added(grad, source, dtype, windows)
     return record(result, edge, takes=Takes.UNEXPANDED)
 

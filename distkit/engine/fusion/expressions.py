@@ -6,6 +6,7 @@ from distkit.core.layout.plans import Box
 from distkit.engine.fusion.recipes import Recipe
 from distkit.engine.fusion.tracing import BUFFER, GHOSTS, NUMBER, stretches
 from distkit.engine.storage.sharded import Sharded, Slot
+from distkit.engine.storage.streams import Part
 
 _NUMBER = (NUMBER,)
 
@@ -53,16 +54,18 @@ class Expression:
 
     def recipe(self, slot: Slot, box: Box | None = None) -> Recipe:
         """For `box` of the whole array, all of whose rows the shard must reach; or its block."""
-        entries, values, parts = self.entries, self.values, []
+        entries, values, parts, streams = self.entries, self.values, [], False
         for stretch in stretches(entries, slot.index, box):
             inputs = []
             for number, index in stretch.inputs:
                 x, kind = values[number], entries[number][0]
-                if kind is BUFFER:
+                if kind is BUFFER and x.stored is None:
+                    x, streams = Part(x, slot.position), True
+                elif kind is BUFFER:
                     x = x.stored[slot.position] if x.layout.num_shards else x.whole_on(slot.device)
                 elif kind is GHOSTS:
                     x = x.ghosts[slot.position]
                 inputs.append(x if index is None else x[index])
             parts.append((stretch, inputs))
         shape = slot.shape if box is None else tuple(map(len, box))
-        return Recipe(slot.device, shape, self.root.dtype, parts, values)
+        return Recipe(slot.device, shape, self.root.dtype, parts, values, streams)

@@ -136,7 +136,7 @@ def fetch(data: Sharded, held: Spans) -> None:
     """Collective: give each shard the rows `held`. Of a pending array only they are computed."""
     mesh, dtype = data.mesh, data.dtype
     job, here = _fetch(data.layout, held, mesh.placement), slots(mesh, data.layout)
-    expression = Expression(data) if data.steps else None
+    expression = Expression(data) if data.steps or data.is_streamed else None
 
     def rows(position: int, box: Box, index: Index) -> Array:
         if expression is None:

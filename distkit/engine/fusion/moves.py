@@ -16,6 +16,7 @@ from distkit.engine.fusion import ghosts, sizes
 from distkit.engine.fusion.scheduler import Traced, enter, traits_of
 from distkit.engine.storage.exchange import exchange, local_views
 from distkit.engine.storage.sharded import Sharded
+from distkit.engine.storage.streams import finish_unless_streamed
 
 
 class Move(Traced):
@@ -39,7 +40,7 @@ class Slice(Move):
 
     def finish(self, data: Sharded) -> None:
         (source,) = data.operands
-        if views := local_views(self.plan, data.mesh.placement):
+        if not source.is_streamed and (views := local_views(self.plan, data.mesh.placement)):
             data.keep(list(map(operator.getitem, source.blocks, views)))
         else:
             data.keep(exchange(self.plan, [source]).blocks)
@@ -68,7 +69,7 @@ def sliced(rule: Slice, data: Sharded) -> Sharded:
     if type(data.reach) is Slice:
         rule, data = _composed(rule, data.rule), data.operands[0]
     elif data.stored is None:
-        data.finish()
+        finish_unless_streamed(data)
     result = Sharded(data.mesh, rule.layout, data.dtype, None, rule, (data,))
     result.reach = rule
     return result
@@ -146,7 +147,7 @@ def rolled(plan: Plan, data: Sharded, axis: int, by: int) -> Sharded:
     if way is None or not (is_across or sizes.is_worth_waiting(data.mesh, data.layout)):
         return exchange(plan, [data])
     if data.steps and data.rule.step:
-        data.finish()  # as for a slice
+        finish_unless_streamed(data)  # as for a slice
     if way.held is not None:
         ghosts.fetch(data, way.held)
     return _pending(way.rule, data, None)

@@ -8,24 +8,35 @@ import numpy as np
 
 from distkit.core.devices.base import Array, Device
 from distkit.core.layout.layouts import Shape, with_length
-from distkit.core.layout.plans import full_box
+from distkit.core.layout.plans import Tile, full_box
+from distkit.core.layout.tiling import cut_up, full_tile
 from distkit.engine.fusion import cpu, gpu
 from distkit.engine.fusion.origins import ALL_ERRORS, raise_in_sum
 from distkit.engine.fusion.tracing import Stretch
+from distkit.engine.storage import streams
 
 Part = tuple[Stretch, list[Array]]  # with its inputs
 
 
 class Recipe:
-    """How to compute a box, in one part for each program. `nodes` made the programs' steps."""
+    """How to compute a box, in one part for each program. `nodes` made the programs' steps.
 
-    __slots__ = ("device", "dtype", "nodes", "parts", "shape")
+    If it `streams`, some inputs are parts of streams, which are read a tile at a time.
+    """
+
+    __slots__ = ("device", "dtype", "nodes", "parts", "shape", "streams")
 
     def __init__(
-        self, device: Device, shape: Shape, dtype: np.dtype, parts: list[Part], nodes: Sequence[Any]
+        self,
+        device: Device,
+        shape: Shape,
+        dtype: np.dtype,
+        parts: list[Part],
+        nodes: Sequence[Any],
+        streams: bool = False,
     ) -> None:
         self.device, self.shape, self.dtype = device, shape, dtype
-        self.parts, self.nodes = parts, nodes
+        self.parts, self.nodes, self.streams = parts, nodes, streams
 
     @classmethod
     def of(cls, device: Device, block: Any) -> "Recipe":
@@ -41,6 +52,10 @@ class Recipe:
 
     def fill(self, out: Array) -> Array:
         """Write the values to `out`, which may be an input, but overlap none in any other way."""
+        if self.streams:
+            for tile in cut_up(full_tile(self.shape), 1, streams.TILE):
+                self.tile(tile).loaded().fill(out[tile])
+            return out
         for stretch, inputs in self.parts:
             target = out if stretch.place is None else out[stretch.place]
             if not stretch.program:
@@ -54,7 +69,7 @@ class Recipe:
     def array(self) -> Array:
         """The values, for reading."""
         if len(self.parts) == 1 and not self.parts[0][0].program:
-            return self.parts[0][1][0]
+            return streams.values_of(self.parts[0][1][0])
         return self.fill(self.device.empty(self.shape, self.dtype))
 
     def sum_into(self, out: Array, axes: Sequence[int], is_along: bool) -> Array:
@@ -78,7 +93,29 @@ class Recipe:
                 cut = [_rows(x, back, first - own.start, last - own.start) for x in inputs]
                 kept.append((stretch.within(box), cut))
         shape = with_length(self.shape, axis, stop - start)
-        return Recipe(self.device, shape, self.dtype, kept, self.nodes)
+        return Recipe(self.device, shape, self.dtype, kept, self.nodes, self.streams)
+
+    def tile(self, tile: Tile) -> "Recipe":
+        """The recipe of a range along each of the first axes."""
+        recipe = self
+        for axis, side in enumerate(tile):
+            if side.stop - side.start < self.shape[axis]:
+                recipe = recipe.rows(axis, side.start, side.stop)
+        return recipe
+
+    def loaded(self) -> "Recipe":
+        """With its inputs read from their streams."""
+        if not self.streams:
+            return self
+        parts = [(stretch, list(map(streams.values_of, own))) for stretch, own in self.parts]
+        return Recipe(self.device, self.shape, self.dtype, parts, self.nodes)
+
+    def is_windows(self) -> bool:
+        """Whether it is no more than a part of a stream of windows."""
+        if not self.streams or len(self.parts) != 1 or self.parts[0][0].program:
+            return False
+        (part,) = self.parts[0][1]
+        return type(part) is streams.Part and part.data.rule.overlaps
 
     def grouped(self, axis: int, length: int) -> "Recipe":
         """With `axis` as two, of which the second has `length`, which divides it."""

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from distkit.core.devices.base import Array
+from distkit.core.layout.layouts import with_length
+from distkit.core.layout.plans import Box, as_slice
 from distkit.core.mesh import Mesh
 from distkit.core.profiling.recorder import Recorder, own_recorders, recorders
 from distkit.engine.fusion import sizes
@@ -30,6 +32,25 @@ class Traced(Rule):
 
     __slots__ = ()
     is_traced = True
+
+    def streams(self, data: Sharded) -> bool:
+        found, seen = [data], {data}
+        for each in found:
+            if not each.rule.is_traced:
+                if each.rule.streams(each):
+                    return True
+                continue
+            new = {x for x in each.operands if type(x) is Sharded and x.stored is None} - seen
+            seen |= new
+            found += new
+        return False
+
+    def read(self, data: Sharded, slot: Slot, box: Box) -> Array:
+        axis = data.layout.split or 0
+        rows = range(slot.start, slot.start + slot.shape[axis])[as_slice(box[axis], 0)]
+        rising = tuple(r if r.step > 0 else r[::-1] for r in with_length(box, axis, rows))
+        values = Expression(data).recipe(slot, rising).array()
+        return values[tuple(slice(None, None, 1 if r.step > 0 else -1) for r in box)]
 
     def finish(self, data: Sharded) -> None:
         expression = _to_run(data, is_kept=True)
@@ -71,10 +92,10 @@ def is_pending(data: Any) -> bool:
 
 def recipes(data: Any) -> Any:
     """`data` for a kernel that takes a block or its recipe. It then stays pending."""
-    if type(data) is not Sharded or not data.steps:
+    if type(data) is not Sharded or not (data.steps or data.is_streamed):
         return data
     expression = _to_run(data, is_kept=False)
-    if not data.steps:
+    if data.stored is not None:
         return data
     if recorders:
         _tell_profiles(expression)
@@ -155,7 +176,9 @@ class Traits(NamedTuple):
 def traits_of(data: Sharded) -> Traits:
     """Of a buffer, or of the one under a slice. Pending work is about to read it."""
     if data.traits is None:
-        if data.operands and data.rule.is_traced and data.rule.is_kept:
+        if not data.steps and data.is_streamed:
+            data.traits = Traits({}, False, False)
+        elif data.operands and data.rule.is_traced and data.rule.is_kept:
             data.traits = traits_of(data.operands[0])
         else:
             data.traits = _examined(data.blocks)
@@ -229,6 +252,8 @@ def _bytes(buffers: Sequence[Traits]) -> int:
 
 def _expands(data: Sharded) -> bool:
     """Whether it takes much more memory finished than pending, as an op on windows does."""
+    if data.is_streamed:
+        return True
     size = sum(slot.size for slot in slots(data.mesh, data.layout))
     return size * data.dtype.itemsize > 2 * _bytes(_buffers([data]))
 

@@ -21,6 +21,7 @@ from distkit.engine.storage.sharded import (
     per_block,
     slots,
 )
+from distkit.engine.storage.stream_views import transposed_stream
 
 # Each call within another takes Python frames, so a longer chain of them is cut.
 MAX_DEPTH = 32
@@ -116,6 +117,8 @@ def made(data: Sharded) -> Sharded:
 
 def transposed(data: Sharded, order: tuple[int, ...]) -> Sharded:
     """Views of the blocks, or formulas for them, with their axes in `order`."""
+    if data.is_streamed:
+        return transposed_stream(data, order)
     form = data.mesh, data.layout.transposed(order), data.dtype
     if data.in_parts and not data.rule.is_kept:
         return later(*form, _transpose, data, order, in_parts=True, takes_parts=True)

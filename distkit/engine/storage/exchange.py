@@ -5,15 +5,29 @@ import math
 import operator
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout
 from distkit.core.layout.placement import Placement
-from distkit.core.layout.plans import Index, Move, Plan, Schedule, copy_plan, schedule
+from distkit.core.layout.plans import (
+    Index,
+    Move,
+    Plan,
+    Schedule,
+    Tile,
+    as_slice,
+    copy_plan,
+    full_box,
+    schedule,
+)
 from distkit.core.transports.tally import tally
+from distkit.engine.storage.formulas import Formula
+from distkit.engine.storage.patchwork import Patch, patchwork
 from distkit.engine.storage.sharded import PARALLEL_SIZE, Sharded, Slot, slots
+from distkit.engine.storage.streams import Part
 from distkit.engine.storage.summing import unify_nans
 
 
@@ -26,12 +40,13 @@ def exchange(plan: Plan, sources: Sequence[Sharded]) -> Sharded:
     """
     first = sources[0]
     mesh = first.mesh
-    if plan.stays and (views := local_views(plan, mesh.placement)):
+    kind = _job_for_streams(plan, sources) if mesh.has_streams else _Job
+    if kind is _Job and plan.stays and (views := local_views(plan, mesh.placement)):
         blocks = list(map(operator.getitem, first.blocks, views))
         return Sharded(mesh, plan.target, first.dtype, blocks)
     work = schedule(plan, mesh.placement)
     try:
-        job = _Job(plan, work, sources)
+        job = kind(plan, work, sources)
         if not work.communicates:
             job.copy_local()
     except Exception as error:
@@ -44,7 +59,7 @@ def exchange(plan: Plan, sources: Sequence[Sharded]) -> Sharded:
         job.communicate()
     if plan.adds:
         job.add_up()
-    return Sharded(mesh, plan.target, job.dtype, job.blocks)
+    return job.result()
 
 
 @functools.lru_cache(maxsize=256)
@@ -76,6 +91,9 @@ class _Job:
         self.receives: dict[int, list[Array]] = {}
         self.parts: list[tuple[Slot, Array, list[tuple[Move, Array]]]] = []
         self.blocks = list(map(self._prepare, self.slots, work.incoming, work.has_gaps))
+
+    def result(self) -> Sharded:
+        return Sharded(self.mesh, self.plan.target, self.dtype, self.blocks)
 
     def _taken(self, move: Move, slot: Slot | None = None) -> Array:
         source = self.sources[move.source]
@@ -152,6 +170,71 @@ class _Job:
         length, row = source.shape[source.split], math.prod(source.shape[source.split + 1 :])
         edges = [*(offsets[first] if first < len(offsets) else length for first in firsts), length]
         return [(stop - start) * row for start, stop in pairwise(edges)]
+
+
+def _is_lookup(source: Sharded) -> bool:
+    return source.in_parts and source.rule.is_kept and source.layout.is_replicated
+
+
+def _job_for_streams(plan: Plan, sources: Sequence[Sharded]) -> type[_Job]:
+    """All three send the same messages."""
+    is_streamed = any(source.is_streamed for source in sources)
+    if is_streamed and plan.stays and sources[0].rule.overlaps:
+        return _Job  # a slice of windows is a view of them, and a copy would expand them
+    if plan.target.split is None or plan.adds:
+        return _ReadingJob if is_streamed else _Job
+    return _StreamingJob if is_streamed or any(map(_is_lookup, sources)) else _Job
+
+
+class _ReadingJob(_Job):
+    """Of a streamed source, only what the plan takes is read."""
+
+    def __init__(self, plan: Plan, work: Schedule, sources: Sequence[Sharded]) -> None:
+        self.sent: dict[int, Array] = {}
+        super().__init__(plan, work, sources)
+        if not (plan.target.is_replicated and self._all_gather_counts()):
+            # Now, so that the other ranks hear of a file that cannot be read.
+            self.sent = {id(move): self._taken(move) for move in work.outgoing}
+
+    def _part(self, move: Move) -> Part:
+        source = self.sources[move.source]
+        return Part(source, move.from_block - slots(self.mesh, source.layout)[0].index)[move.taken]
+
+    def _taken(self, move: Move, slot: Slot | None = None) -> Array:
+        if not self.sources[move.source].is_streamed:
+            return super()._taken(move, slot)
+        return self.sent[id(move)] if id(move) in self.sent else self._part(move).read()
+
+
+class _StreamingJob(_ReadingJob):
+    """What stays on this rank is not even read: the result is a stream."""
+
+    def _prepare(self, slot: Slot, moves: list[Move], has_gaps: bool) -> list[Patch]:
+        whole = full_box(slot.shape)
+        places = [tuple(map(operator.getitem, whole, move.given)) for move in moves]
+        return [(place, self._patch(slot, move)) for place, move in zip(places, moves)]
+
+    def _patch(self, slot: Slot, move: Move) -> Any:
+        source = self.sources[move.source]
+        if move.peer != self.mesh.rank:
+            landing = slot.device.empty(move.shape, self.dtype)
+            self.receives.setdefault(move.peer, []).append(landing)
+            return landing
+        if source.is_streamed:
+            return self._part(move)
+        if not _is_lookup(source):
+            return slot.device.clone(self._taken(move, slot), self.dtype)
+        formula = slot.device.call(source.part, slot)
+        taken = tuple(map(operator.getitem, full_box(source.layout.shape), move.taken))
+
+        def part(tile: Tile) -> Array:
+            return formula.part(tuple(as_slice(rows[at], 0) for rows, at in zip(taken, tile)))
+
+        return Formula(move.shape, self.dtype, part)
+
+    def result(self) -> Sharded:
+        streams = [source for source in self.sources if source.is_streamed]
+        return patchwork(self.mesh, self.plan.target, self.dtype, self.blocks, streams)
 
 
 def _add_parts(slot: Slot, block: Array, parts: list[tuple[Move, Array]]) -> None:

@@ -12,6 +12,7 @@ from distkit.core.devices import blas
 from distkit.core.devices.base import Array, Device
 from distkit.core.devices.dtypes import is_bfloat16
 from distkit.core.layout.layouts import Layout, terms
+from distkit.core.layout.plans import Box
 from distkit.core.mesh import Mesh
 from distkit.engine.storage.formulas import Formula
 
@@ -60,6 +61,17 @@ class Rule(abc.ABC):
     is_traced = False  # a map or a move, which the evaluator sees through
     is_kept = False  # the array keeps its rule and its operands once it is finished
     in_parts = False  # `part` gives a Formula, so that nobody has to make a whole block
+    # Of streams, which streams.py describes.
+    overlaps = False  # its tiles are windows, which take more memory as copies
+    file: Any = None
+
+    def streams(self, data: "Sharded") -> bool:
+        """Whether a pending split array is a stream, or is computed from one tile by tile."""
+        return False
+
+    def read(self, data: "Sharded", slot: Slot, box: Box) -> Array:
+        """A box of a streamed array's block, for reading."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def finish(self, data: "Sharded") -> None:
@@ -137,6 +149,10 @@ class Sharded:
     @property
     def in_parts(self) -> bool:
         return bool(self.operands) and self.rule.in_parts
+
+    @property
+    def is_streamed(self) -> bool:
+        return self.stored is None and self.mesh.has_streams and self.rule.streams(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         # numpy.ma takes any operand's `_data` for its values, and a tensor's is this object.

@@ -30,6 +30,8 @@ def damage_reported() -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:
+        if hasattr(error, "is_named"):
+            raise
         if isinstance(error, ImportError) or (isinstance(error, OSError) and error.errno):
             raise
         raise ValueError(f"Zarr cannot use the store: {error or type(error).__name__}") from None

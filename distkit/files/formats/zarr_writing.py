@@ -16,6 +16,7 @@ import numpy as np
 from distkit.core.devices.cpu import HOST
 from distkit.core.layout.layouts import Shape, with_length
 from distkit.core.layout.plans import Tile
+from distkit.engine.storage import streams
 from distkit.engine.storage.sharded import Sharded, slots
 from distkit.engine.tensors import Tensor
 from distkit.files.access import Access
@@ -196,7 +197,7 @@ def _own_pieces(data: Sharded, whole: Tile, grain: Shape) -> Iterator[tuple[Tile
     inner = [] if axis is None else _inner_rows(data, whole, grain)
     here, itemsize = slots(data.mesh, data.layout), data.dtype.itemsize
     with progress(data.mesh, "save", sum(slot.size for slot in here), itemsize) as advance:
-        for slot, block in zip(here, data.blocks):
+        for slot, block in zip(here, streams.parts(data).blocks):
             box = whole
             if axis is not None:
                 if not (rows := inner[slot.index]):
@@ -204,7 +205,10 @@ def _own_pieces(data: Sharded, whole: Tile, grain: Shape) -> Iterator[tuple[Tile
                 box = with_length(whole, axis, slice(rows.start, rows.stop))
             for tile in tiles(box, itemsize, grain):
                 local = shifted(tile, 0, -whole[0].start) if whole else ()
-                yield tile, HOST.put(block[*shifted(local, axis, -slot.start), ...])
+                yield (
+                    tile,
+                    HOST.put(streams.values_of(block[*shifted(local, axis, -slot.start), ...])),
+                )
                 advance(tile)
 
 
