@@ -11,6 +11,8 @@ array. `--all` adds the last axis, HDF5 (against h5py) and checkpoints (against 
 For Zarr, Dask has a thread for each rank, and saves from and loads into chunks in memory
 (`persist`), without joining them. Both sides store the same values, which have two decimals, with
 Zarr's default compression and the same chunks.
+
+`--cube` measures an array that stays on disk instead, as cube.py describes.
 """
 
 import argparse
@@ -193,7 +195,9 @@ def run_rank(options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--mib", type=int, default=1024)
+    parser.add_argument("--mib", type=int, help="1024, or 4096 for the cube")
+    parser.add_argument("--cube", action="store_true")
+    parser.add_argument("--files", type=int, default=100, help="of the cube")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--folder", type=Path, help="on the disk to measure")
@@ -201,6 +205,12 @@ def main():
     parser.add_argument("--only", help="one case, such as Zarr")
     parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    options.mib = options.mib or (4096 if options.cube else 1024)
+    if options.cube:
+        from cube import compare
+
+        with tempfile.TemporaryDirectory() as folder:
+            return compare(options, options.folder or Path(folder))
     if options.as_rank:
         return run_rank(options)
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:

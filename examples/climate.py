@@ -1,8 +1,9 @@
 """Anomalies, trends and EOFs of a (time, lat, lon) cube with gaps, through xarray.
 
 The cube is synthetic: seasons, a warming trend and two known patterns, under noise. It is stored
-as a packed netCDF file, as such data is published, and the results go to a Zarr store. It is split
-along latitude, and no rank ever holds all of it. Needs the extras [examples,netcdf,zarr].
+as a folder with a packed netCDF file for each year, as such data is published, and the results go
+to a Zarr store. It is split along latitude, and no rank ever holds all of it. Needs the extras
+[examples,netcdf,zarr].
 """
 
 import argparse
@@ -41,11 +42,15 @@ def make_cube(years, rows):
     return xr.DataArray(dk.where(is_lost, np.nan, values), {"time": time, "lat": lat, "lon": lon})
 
 
-def write_packed(path, cube):
+def write_packed(folder, cube):
     """Store the cube in 16 bits a value: hundredths of a kelvin, with a number for the gaps."""
     cube = cube.assign_attrs(units="K").rename("temperature")
     cube.encoding = {"dtype": "i2", "scale_factor": 0.01, "add_offset": 273.0, "_FillValue": -32767}
-    dk.xarray.save(path, cube)
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"{year}.nc" for year in np.unique(cube.time.dt.year)]
+    for number, path in enumerate(paths):
+        dk.xarray.save(path, cube.isel(time=slice(12 * number, 12 * number + 12)))
+    return paths
 
 
 def anomalies(cube):
@@ -86,11 +91,10 @@ def main():
     parser.add_argument("--rows", type=int, default=48, help="of latitude")
     options = parser.parse_args()
 
-    source, store = display.OUT / "climate.nc", display.OUT / "climate.zarr"
-    display.OUT.mkdir(exist_ok=True)
-    write_packed(source, make_cube(options.years, options.rows))
+    source, store = display.OUT / "climate", display.OUT / "climate.zarr"
+    paths = write_packed(source, make_cube(options.years, options.rows))
 
-    cube = dk.xarray.open_dataset(source, split="lat").temperature
+    cube = dk.xarray.open_mfdataset(paths, split="lat").temperature
     missing = float(cube.isnull().mean().data)
     display.say(f"synthetic cube {cube.shape} in shards of {cube.data.counts}, {missing:.0%} gaps")
     anomaly, area = anomalies(cube), np.cos(np.deg2rad(cube.lat))
@@ -108,7 +112,7 @@ def main():
 
     results = {"anomaly": anomaly, "trend": slope, "patterns": patterns, "world": world}
     dk.xarray.save(store, xr.Dataset(results).drop_encoding())
-    display.say(f"read {source}, wrote {store}")
+    display.say(f"read {len(paths)} files in {source}, wrote {store}")
 
     years = (cube.time.dt.year + (cube.time.dt.month - 0.5) / 12).values
     fields = anomaly[len(years) // 8].data, slope.data, patterns.data

@@ -33,8 +33,8 @@ def test_job_finds_what_was_planted(launch, tmp_path):
     assert output.numbers("EOF 1:")[1] > 0.95
     assert output.numbers("EOF 2:")[1] > 0.95
 
-    with xr.open_dataset(tmp_path / "out/climate.nc") as source:
-        assert source.temperature.encoding["dtype"] == np.int16
-        months = source.temperature.groupby("time.month")
-        expected = months - months.mean()
+    years = [xr.load_dataset(path) for path in sorted(tmp_path.glob("out/climate/*.nc"))]
+    assert [year.temperature.encoding["dtype"] for year in years] == [np.int16] * 20
+    months = xr.concat(years, "time").temperature.groupby("time.month")
+    expected = months - months.mean()
     xr.testing.assert_allclose(xr.open_zarr(tmp_path / "out/climate.zarr").anomaly, expected)

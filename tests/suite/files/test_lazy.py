@@ -99,7 +99,7 @@ def test_a_save_reads_a_tile_at_a_time(path, mesh, monkeypatch):
 def test_other_ops_load_it_on_whichever_ranks_need_to(path, mesh):
     x = dk.load(path, lazy=True)
     if mesh.rank == 0:
-        assert len(x.shards) > 0
+        assert len(x.local_shards) > 0
     assert_same(x[::-1][3:] + x[np.arange(147)], CUBE[::-1][3:] + CUBE[:147])
     assert_same(dk.sort(x, axis=0), np.sort(CUBE, 0))
     x[5] = 0
