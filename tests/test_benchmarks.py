@@ -54,6 +54,7 @@ def test_side_by_side_times_every_row(harness, tmp_path):
         ("scale.py --tiny", "the memory"),
         ("planning.py --tiny", "concat([x, x])"),
         ("files.py --mib 1 --repeats 1", "load, cold"),
+        ("files.py --cube --mib 1 --files 3 --only lazy", "stored bytes"),
         ("launch_overhead.py --repeats 1", "distkit --version"),
     ],
 )

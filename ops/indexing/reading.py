@@ -68,7 +68,7 @@ def read(x: Tensor, index: Any) -> Tensor:
     else:
         key = data.mesh, data.layout, data.dtype, given is index, *words
         entry, take, stage = _repeats.get(key) or _repeats.keep(key, _repeat(x, index, given))
-        if take is None:
+        if take is None or (data.stored is None and data.is_streamed):
             result, stage = getitem(x, index), _stage_for(x, given, words)
         else:
             entry.note(user_frame(frame) if is_inner else frame)
@@ -190,8 +190,7 @@ def _looked_up(table: Tensor, rows: Tensor, axis: int) -> Tensor:
 
 def boxed(x: Tensor, selection: Selection) -> Tensor:
     """The first step of a selection. An integer on the split axis gives a replicated result."""
-    data = x._data
-    if data.rule and (data.in_parts or data.rule.file) and _keeps_all(x, selection):
+    if x._data.in_parts and _keeps_all(x, selection):
         return snapshot(x)  # xarray indexes one axis at a time, also those that it keeps whole
     layout = x._data.layout
     keeps_split = layout.split is not None and layout.split in selection.sources

@@ -184,7 +184,7 @@ def _kernel(slot: Slot, product: _Product, a: Array, b: Array) -> Array:
     return window_product(slot.device, Factor(a, of_a), Factor(b, of_b), of_result, dtype)
 
 
-def _in_pieces(slot: Slot, product: _Product, a: Any, b: Any, label: Hashable) -> Array:
+def _streamed_kernel(slot: Slot, product: _Product, a: Any, b: Any, label: Hashable) -> Array:
     """`_kernel` for parts of streams, which are read some rows of the split axis at a time."""
     operands, is_summed = [(a, product.of_a), (b, product.of_b)], label not in product.of_result
     cut = [(x, labels.index(label)) for x, labels in operands if label in labels]
@@ -214,7 +214,7 @@ def _multiplied(product: _Product, a: Tensor, b: Tensor, unexpanded: bool = Fals
     operands: tuple[Any, ...] = a._data, b._data
     if form[0].has_streams and not unexpanded and (a._data.is_streamed or b._data.is_streamed):
         label = product.of_b[b.split or 0] if a.split is None else product.of_a[a.split]
-        kernel, operands = _in_pieces, (*map(parts, operands), label)
+        kernel, operands = _streamed_kernel, (*map(parts, operands), label)
     result = make(*form, kernel, product, *operands, heavy=product.heavy, uses_blas=True)
     if a._node is None and b._node is None:
         return Tensor(result)

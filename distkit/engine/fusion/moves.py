@@ -5,12 +5,13 @@ Rows of other shards are ghosts, and travel at the call. Nothing else is copied 
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distkit.core.layout.layouts import Layout
-from distkit.core.layout.plans import Piece, Plan, copy_plan, full_box
+from distkit.core.layout.plans import Piece, Plan, Tile, as_slice, copy_plan, full_box
 from distkit.core.layout.spans import Spans, spans_between, spans_within
 from distkit.engine.fusion import ghosts, sizes
 from distkit.engine.fusion.scheduler import Traced, enter, traits_of
@@ -37,6 +38,13 @@ class Slice(Move):
 
     __slots__ = ()
     is_kept = True
+
+    def file(self, data: Sharded) -> Callable[[Tile], np.ndarray] | None:
+        (source,), box = data.operands, self.plan.pieces[0].taken
+        whole = source.rule and source.rule.file(source)
+        if not whole or any(rows.step != 1 for rows in box):
+            return None
+        return lambda tile: whole(tuple(as_slice(rows[at], 0) for rows, at in zip(box, tile)))
 
     def finish(self, data: Sharded) -> None:
         (source,) = data.operands
@@ -65,7 +73,7 @@ def _composed(outer: Slice, inner: Slice) -> Any:
 
 
 def sliced(rule: Slice, data: Sharded) -> Sharded:
-    """A slice of `data`, which is finished for it: a stencil would compute it once for each."""
+    """A slice of `data`, which is finished for it if it fits: a stencil has several slices."""
     if type(data.reach) is Slice:
         rule, data = _composed(rule, data.rule), data.operands[0]
     elif data.stored is None:

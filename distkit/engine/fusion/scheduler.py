@@ -176,9 +176,10 @@ class Traits(NamedTuple):
 def traits_of(data: Sharded) -> Traits:
     """Of a buffer, or of the one under a slice. Pending work is about to read it."""
     if data.traits is None:
-        if not data.steps and data.is_streamed:
+        is_slice = data.operands and data.rule.is_traced and data.rule.is_kept
+        if not data.steps and (data.operands[0] if is_slice else data).is_streamed:
             data.traits = Traits({}, False, False)
-        elif data.operands and data.rule.is_traced and data.rule.is_kept:
+        elif is_slice:
             data.traits = traits_of(data.operands[0])
         else:
             data.traits = _examined(data.blocks)

@@ -12,7 +12,7 @@ from distkit.core.devices import blas
 from distkit.core.devices.base import Array, Device
 from distkit.core.devices.dtypes import is_bfloat16
 from distkit.core.layout.layouts import Layout, terms
-from distkit.core.layout.plans import Box
+from distkit.core.layout.plans import Box, Tile
 from distkit.core.mesh import Mesh
 from distkit.engine.storage.formulas import Formula
 
@@ -63,7 +63,10 @@ class Rule(abc.ABC):
     in_parts = False  # `part` gives a Formula, so that nobody has to make a whole block
     # Of streams, which streams.py describes.
     overlaps = False  # its tiles are windows, which take more memory as copies
-    file: Any = None
+
+    def file(self, data: "Sharded") -> Callable[[Tile], np.ndarray] | None:
+        """For a file, a function that gives any rank any tile of the whole, finished or not."""
+        return None
 
     def streams(self, data: "Sharded") -> bool:
         """Whether a pending split array is a stream, or is computed from one tile by tile."""
@@ -184,6 +187,7 @@ class Sharded:
 
     def changed(self) -> None:
         """Forget what was derived from the values; they were overwritten in place."""
+        self.rule, self.operands = None, ()
         self.copies = self.summary = self.reach = self.held = self.ghosts = None
 
 

@@ -116,7 +116,7 @@ def picked_stream(data: Sharded, axis: int, rows: np.ndarray) -> Sharded | None:
     count = np.count_nonzero(np.diff(rows) != 1) + 1
     has_long_runs = count <= max(_FEW_RUNS, math.prod(shape) // _SHORTEST_RUN)
     if axis == layout.split:
-        if not (has_long_runs and (file := data.rule and data.rule.file)):
+        if not (has_long_runs and (file := data.rule and data.rule.file(data))):
             return None
         cut = balanced(shape, axis, layout.num_shards)
         return from_file(data.mesh, cut, data.dtype, lambda at: _in_runs(np, file, at, axis, rows))

@@ -25,7 +25,7 @@ _MOST_READS = 48  # nodes that are visited for one tile; an array with more is l
 class Stream(Rule):
     """`reader(slot, tile, *operands)` gives a tile of the slot's block, for reading."""
 
-    __slots__ = ("file", "loader", "overlaps", "reader")
+    __slots__ = ("loader", "overlaps", "reader", "source")
 
     def __init__(
         self,
@@ -36,7 +36,10 @@ class Stream(Rule):
     ) -> None:
         self.reader, self.overlaps = reader, overlaps
         self.loader = loader  # a kernel for a whole block, where there is a better way than tiles
-        self.file = file  # a function that gives any rank any tile of the whole, on the host
+        self.source = file
+
+    def file(self, data: Sharded) -> Any:
+        return self.source
 
     def streams(self, data: Sharded) -> bool:
         return True
