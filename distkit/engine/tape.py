@@ -18,7 +18,7 @@ Adjoint = Callable[["Node", Any, Container["Node"]], Flow]
 recording: ContextVar[bool] = ContextVar("distkit_recording", default=True)
 # Nodes are replayed by age. Ranks may skip numbers, but they agree on the order.
 # The gaps are for views that are read again: see toolkit/views.py.
-next_number = itertools.count(0, 1 << 64).__next__
+next_number = itertools.count(0, 1 << 128).__next__
 
 
 class Takes(enum.IntEnum):

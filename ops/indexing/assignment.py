@@ -13,7 +13,7 @@ from distkit.core.mesh import Mesh
 from distkit.engine.fusion.recipes import write
 from distkit.engine.fusion.scheduler import recipes
 from distkit.engine.fusion.sizes import is_worth_waiting
-from distkit.engine.storage.sharded import Kernel, Sharded, Slot, copied
+from distkit.engine.storage.sharded import Kernel, Sharded, Slot
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.broadcasting import aligned, aligned_for_chain, check_broadcast, spread
 from distkit.engine.toolkit.calls import collective
@@ -75,7 +75,7 @@ def _value_for(x: Tensor, value: Any) -> Tensor:
         mesh_of([x, value])
     if view is not None and view.cell is getattr(own, "cell", None) and view.path:
         # In `x[1] = x[0]` the value views `x`, which would then be copied whole.
-        data = copied(data) if 2 * data.layout.size < view.cell.layout.size else data
+        data = view.apart(data)
     value = Tensor(data, value._node)
     return value if data.dtype == own.dtype else cast(value, own.dtype)
 

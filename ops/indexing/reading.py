@@ -32,7 +32,7 @@ from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
 from distkit.engine.toolkit.planning import Plans, plain_words, planned
 from distkit.engine.toolkit.recording import linear_per_block, record, snapshot, unchanged
 from distkit.engine.toolkit.stages import Picked, with_axes
-from distkit.engine.toolkit.views import make_view, wants_view
+from distkit.engine.toolkit.views import is_scalar, make_view, wants_view
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import clip
 from distkit.ops.indexing.masks import lone_mask, masked, moved_axis
@@ -100,10 +100,17 @@ def _views(layout: Layout, places: list[Any], data: Sharded) -> Sharded:
 
 def _stage_for(x: Tensor, given: tuple[Any, ...], words: list[Any] | None) -> Picked | None:
     """None unless NumPy makes `x[given]`, which is a valid index, a view."""
-    if words is None and any(map(is_array_index, given)):
+    if words is None and any(map(_copies, given)):
         return None
     selection = parse(x, given, words)
     return None if _is_element(selection, given) else stage_of(x.shape, selection)
+
+
+def _copies(entry: Any) -> bool:
+    """An array without axes selects as an integer does, but NumPy still copies for it."""
+    if type(entry) is Tensor and not is_scalar(entry):
+        return True
+    return isinstance(entry, np.ndarray) or is_array_index(entry)
 
 
 def _is_element(selection: Selection, index: Any) -> bool:

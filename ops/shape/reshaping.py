@@ -15,6 +15,7 @@ from distkit.engine.toolkit.movement import gathered, move, relayout
 from distkit.engine.toolkit.operands import as_tensor
 from distkit.engine.toolkit.ordering import checked_order, either_order, reading_order
 from distkit.engine.toolkit.planning import planned
+from distkit.engine.toolkit.recording import snapshot
 from distkit.engine.toolkit.stages import Reshaped, is_dense, reshaped_strides
 from distkit.engine.toolkit.views import as_array, is_scalar, strides_of, viewed
 from distkit.ops.shape.axes import reblocked, regrouped, transpose
@@ -35,11 +36,10 @@ def reshape(x: Operand, shape: Ints, order: str = "C", *, copy: bool | None = No
     is_view = x._view is None or reshaped_strides(x.shape, strides_of(x), shape) is not None
     if copy is False and not is_view:
         raise ValueError(f"reshape: these strides cannot give shape {shape} without a copy")
-    result = _reshaped(x, shape)
     if copy or not is_view:
-        return as_array(result)
+        return as_array(_reshaped(snapshot(x), shape))
     stays = x.split is None or (bool(shape and x.size) and not _plan(x._data.layout, shape)[1])
-    return viewed(result, x, Reshaped(x.shape, shape, stays))
+    return viewed(_reshaped(x, shape), x, Reshaped(x.shape, shape, stays))
 
 
 def _reshaped(x: Tensor, shape: Shape) -> Tensor:

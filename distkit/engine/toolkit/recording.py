@@ -64,7 +64,7 @@ def frozen(x: Tensor) -> Tensor:
 
 def snapshot(x: Tensor) -> Tensor:
     """Another tensor with `x`'s present value, through which gradients reach `x`."""
-    return record_view(x._data, x, unchanged)
+    return record_view(x._data if x._view is None else x._view.apart(x._data), x, unchanged)
 
 
 def fresh(result: Tensor, x: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ use reads them again. That follows from the calls alone, so it may involve a mes
 Only the user's calls make views. distkit's own code always works on values.
 """
 
+import collections
 import functools
 import itertools
 import sys
@@ -21,17 +22,18 @@ import numpy as np
 
 from distkit.core.frames import is_own
 from distkit.core.layout.layouts import Layout, Shape
-from distkit.engine.storage.sharded import Slot, compute
+from distkit.engine.storage.sharded import Sharded, Slot, compute, copied
 from distkit.engine.tape import Node, recording, set_recording
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.calls import note, unnoted
 from distkit.engine.toolkit.movement import relayout
-from distkit.engine.toolkit.stages import Path, Stage, dense_strides, simplified
+from distkit.engine.toolkit.operands import as_tensor
+from distkit.engine.toolkit.stages import Path, Picked, Stage, dense_strides, simplified
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _for_the_user: ContextVar[bool] = ContextVar("distkit_makes_views", default=False)
-_serial = itertools.count(1 << 20, 1 << 20).__next__  # leaves room for a long path's nodes
+_serial = itertools.count(1 << 64, 1 << 64).__next__  # leaves room for the nodes of every read
 _NO_INDEX = object()
 _LONG_PATH = 8  # stages are merged at multiples of this
 # The modules that only pass the user's calls on.
@@ -129,6 +131,10 @@ class View:
         """Whether every rank holds what lies in the shards of some."""
         return self.layout.is_replicated and not self.cell.layout.is_replicated
 
+    def apart(self, data: Sharded) -> Sharded:
+        """This view's `data`, to keep. A small part must not hold on to all of its base."""
+        return copied(data) if 2 * self.layout.size < self.cell.layout.size else data
+
     def is_of(self, x: Tensor, index: Any) -> bool:
         """Whether this is the view that `x[index]` gave, for this very object `index`."""
         base = x._view
@@ -169,8 +175,9 @@ class View:
         while node is not base:
             made.append(node)
             (node,) = node.parents
-        for depth, each in enumerate(reversed(made)):
-            each.number = base.number + self.serial + depth
+        for each in reversed(made):
+            self.serial += 1  # a write under `no_grad` leaves the base its number
+            each.number = base.number + self.serial
 
     def strides(self) -> Shape:
         strides = dense_strides(self.cell.layout.shape, self.cell.order)
@@ -258,10 +265,10 @@ def as_array(x: Tensor) -> Tensor:
     return x
 
 
-def make_view(result: Tensor, x: Any, stage: Stage, index: Any = _NO_INDEX) -> Tensor:
+def make_view(result: Tensor, x: Tensor, stage: Stage, index: Any = _NO_INDEX) -> Tensor:
     """Make the new tensor `result`, which `stage` gives, a view of `x`."""
-    if type(x) is not Tensor or ((base := x._view) is None and is_scalar(x)):
-        return as_array(result)
+    if (base := x._view) is None and is_scalar(x):
+        return result if index is _NO_INDEX else as_array(result)  # as `s.T` and `s[...]` are
     base = base or shared(x)
     history, path = base.history, (*base.path, stage)
     if not len(path) % _LONG_PATH:
@@ -272,7 +279,7 @@ def make_view(result: Tensor, x: Any, stage: Stage, index: Any = _NO_INDEX) -> T
     return result
 
 
-def viewed(result: Tensor, x: Any, stage: Stage) -> Tensor:
+def viewed(result: Tensor, x: Tensor, stage: Stage) -> Tensor:
     """For an op that is declared with `view=True`: `make_view`, if the call is the user's."""
     return make_view(result, x, stage) if _for_the_user.get() else result
 
@@ -320,6 +327,20 @@ def detached(x: Tensor) -> Tensor:
         base = shared(x)
         View(result, base.cell, History(None, base.history.path + base.path), (), base.is_turned)
     return result
+
+
+def counted_once(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Their values, with zeros for the elements that an earlier one of them shows too."""
+    uses = collections.Counter(x._view.cell for x in tensors if x._view is not None)
+    left = {cell: Tensor(cell.whole()._data) for cell, count in uses.items() if count > 1}
+    parts = []
+    for x in tensors:
+        if x._view is not None and (rest := left.get(x._view.cell)) is not None:
+            path = (*x._view.history.path, *x._view.path, Picked(x.shape, (...,)))
+            x = Tensor(copied(_along(rest, path)._data))
+            _write(rest, path, as_tensor(np.zeros((), x.dtype), x.mesh))
+        parts.append(x)
+    return parts
 
 
 def making_views(fn: F) -> F:
