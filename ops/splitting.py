@@ -27,6 +27,7 @@ from distkit.engine.toolkit.movement import gathered, relayout
 from distkit.engine.toolkit.on_disk import OnDisk, for_the_check, is_on_disk
 from distkit.engine.toolkit.operands import as_tensor, holds_tensors, mesh_of
 from distkit.engine.toolkit.recording import fresh, snapshot
+from distkit.engine.toolkit.views import as_array, is_scalar
 
 
 @op(check=False)
@@ -238,4 +239,4 @@ def gather(x: Operand) -> Tensor:
     if type(x) is not Tensor and is_record(x):
         return map_arrays("x", lambda _, leaf: gather(leaf), x)
     x = as_tensor(x)
-    return fresh(gathered(x), x)
+    return snapshot(x) if is_scalar(x) else as_array(fresh(gathered(x), x))

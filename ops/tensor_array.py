@@ -11,6 +11,7 @@ from distkit.engine.toolkit.arguments import DType, Operand, checked_dtype
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensor
 from distkit.engine.toolkit.recording import snapshot
+from distkit.engine.toolkit.views import copy_of
 from distkit.ops.shape.joining import concat, stack
 
 
@@ -46,14 +47,14 @@ class TensorArray:
             raise IndexError(
                 f"element {position} of this TensorArray of length {self._length} was never written"
             )
-        return snapshot(self._elements[position])
+        return copy_of(snapshot(self._elements[position]), self._elements[position])
 
     def __setitem__(self, i: Any, x: Any) -> None:
         position, x = self._position(i), as_tensor(x)
         if self.dtype is not None and x.dtype != self.dtype:
             raise TypeError(f"this TensorArray holds {self.dtype}, not {x.dtype}; use astype")
         self.dtype = x.dtype
-        self._elements[position] = snapshot(x)
+        self._elements[position] = copy_of(snapshot(x), x)
         self._length = max(self._length, position + 1)
 
     def append(self, x: Any) -> None:

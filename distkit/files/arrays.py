@@ -15,6 +15,7 @@ from distkit.engine.storage.sharded import Sharded, slots
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.calls import note
 from distkit.engine.toolkit.operands import as_tensor, mesh_of
+from distkit.engine.toolkit.views import as_array
 from distkit.files.access import Access, naming, path_text
 from distkit.files.decoding import decoded
 from distkit.files.entries import Entry, checked_chunks, checked_dims
@@ -150,7 +151,7 @@ def _load_one(
     if isinstance(source, Member):
         with naming("load", path):
             source.finish_check(mesh.transport.share)
-    return Tensor(data)
+    return as_array(Tensor(data))
 
 
 @timed

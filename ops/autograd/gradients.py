@@ -81,7 +81,7 @@ def grad(
     _require(wanted, found, allow_unused)
     for total in found.values():
         total._data.finish()
-    return tuple(frozen(found[node]) if node in found else None for node in wanted)
+    return tuple(as_array(frozen(found[node])) if node in found else None for node in wanted)
 
 
 def _listed(name: str, given: Any) -> list[Tensor]:

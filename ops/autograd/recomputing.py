@@ -12,6 +12,7 @@ from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.calls import refuse_inside_shard, trace
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.recording import frozen
+from distkit.engine.toolkit.views import copy_of
 from distkit.ops.autograd.fingerprints import Fingerprint, Trace
 from distkit.ops.autograd.graph import Graph, oldest_first
 from distkit.ops.autograd.replay import Replay
@@ -87,7 +88,7 @@ class _Segment:
             self.grads[position] = grad
             return [(hub, None)]
 
-        return Tensor(y._data, Node(y.dtype, (hub,), collect))
+        return copy_of(Tensor(y._data, Node(y.dtype, (hub,), collect)), y)
 
     def adjoint(self, hub: Node, _: None, wanted: Container[Node]) -> Flow:
         seeds, since = self._rebuild()
@@ -128,7 +129,7 @@ def _fingerprint(outputs: tuple[Any, ...], run: Trace) -> Fingerprint:
 def _frozen(value: Any) -> Any:
     """`value` as it is now, whatever `fn` or its caller write to it later."""
     if type(value) is Tensor:
-        return frozen(value)
+        return copy_of(frozen(value), value)
     if type(value) is dict:
         return {key: _frozen(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):

@@ -24,6 +24,7 @@ from distkit.engine.toolkit.broadcasting import (
 from distkit.engine.toolkit.calls import note
 from distkit.engine.toolkit.operands import as_tensor, mesh_of
 from distkit.engine.toolkit.recording import Edge, needs_grad, record
+from distkit.engine.toolkit.views import as_array
 from distkit.engine.toolkit.writing import check_writable, overwrite
 from distkit.ops.creation import new_layout
 from distkit.ops.random.samplers import working_dtype
@@ -64,7 +65,7 @@ class Draw:
             x if isinstance(x, _SCALARS) else as_tensor(x, self.mesh, borrow=True)
             for x in parameters
         ]
-        self.given_out = out
+        self.given_out, self.has_shape = out, shape is not None or size is not None
         self.out = None if out is None else self._target(out)
         layouts = [x._data.layout for x in self.parameters if type(x) is Tensor]
         full_shape = self._shape(size if shape is None else shape, layouts)
@@ -149,7 +150,8 @@ class Draw:
 
         if self.out is None:
             operands = [x._data if type(x) is Tensor else x for x in values]
-            return record(compute(self.mesh, layout, dtype, create, *operands), *edges)
+            drawn = record(compute(self.mesh, layout, dtype, create, *operands), *edges)
+            return as_array(drawn) if self.has_shape else drawn
         overwrite(self.out, write, *values, edges=edges)
         if self.given_out is not self.out:
             on_host = isinstance(self.given_out, np.ndarray)

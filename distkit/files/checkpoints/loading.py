@@ -18,6 +18,7 @@ from distkit.engine.storage.sharded import Sharded, slots
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import checked_dtype
 from distkit.engine.toolkit.calls import note
+from distkit.engine.toolkit.views import as_array
 from distkit.files.access import Access, path_text
 from distkit.files.checkpoints import manifest
 from distkit.files.checkpoints.background import finish_saving
@@ -102,7 +103,9 @@ def _read(mesh: Mesh, read_at: ReadAt, entry: Entry, num_shards: int | None) -> 
     ]
     _fill(read_at, entry, targets)
     tensor = Tensor(Sharded(mesh, layout, dtype, [target.block for target in targets]))
-    return tensor.requires_grad_() if entry.requires_grad else tensor
+    if entry.requires_grad:
+        return tensor.requires_grad_()
+    return tensor if entry.is_scalar else as_array(tensor)
 
 
 def read_whole(read_at: ReadAt, entry: Entry, order: list[int] | None = None) -> np.ndarray:

@@ -15,6 +15,7 @@ from distkit.core.profiling.recorder import timed
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.calls import note
 from distkit.engine.toolkit.operands import mesh_of
+from distkit.engine.toolkit.views import is_scalar
 from distkit.files.access import Access, path_text
 from distkit.files.checkpoints import manifest
 from distkit.files.checkpoints.background import Saving, finish_saving
@@ -101,6 +102,7 @@ def _entries(arrays: list[Any]) -> list[Entry]:
         start = entries[-1].stop if entries else 0
         if type(array) is Tensor:
             entries.append(Entry(True, array.requires_grad, array.dtype, array._data.layout, start))
+            entries[-1].is_scalar = is_scalar(array)
         else:
             entries.append(Entry(False, False, array.dtype, replicated(array.shape), start))
     return entries
