@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.calls import note
 from distkit.engine.toolkit.operands import mesh_of
 from distkit.engine.toolkit.recording import needs_grad
+from distkit.engine.toolkit.views import counted_once
 from distkit.engine.toolkit.writing import check_writable
 from distkit.ops.reductions.reducing import reduction
 from distkit.training.buffers import Buffer, buffer_of
@@ -45,7 +47,7 @@ def clip_global_norm(tensors: Any, max_norm: float, check_isfinite: bool = True)
     """
     single = type(tensors) is Tensor or is_array(tensors) or hasattr(tensors, "__dlpack__")
     own, buffers = _operands([tensors] if single else list(tensors), max_norm)
-    norm, unit = _norm(own, buffers)
+    norm, unit = _norm(counted_once(own), buffers)
     if math.isfinite(norm):
         _scale(own, buffers, _factors(float(max_norm), norm, unit))
     elif check_isfinite:
@@ -111,14 +113,24 @@ def _factors(max_norm: float, norm: float, unit: float) -> list[float]:
 
 def _scale(tensors: list[Tensor], buffers: list[Buffer], factors: list[float]) -> None:
     separate = apart(buffers) if factors else buffers
+    cells = Counter(filter(None, map(_cell, tensors)))
     with Uninterrupted():
         # As a Python float, a factor would be rounded to each array's dtype, perhaps to zero.
         for factor in map(np.float64, factors):
+            # Tensors that may overlap are all read before any is written.
+            scaled = [(x, x * factor) for x in tensors if cells[_cell(x)] > 1]
             for x in tensors:
-                x *= factor
+                if cells[_cell(x)] < 2:
+                    x *= factor
+            for x, values in scaled:
+                x[...] = values
             for array, device in separate:
                 device.call(array.__imul__, factor)
         write_back(buffers, separate)
+
+
+def _cell(x: Tensor) -> Any:
+    return x._view and x._view.cell
 
 
 def _squares(xp: Any, array: Array, unit: float) -> Array:

@@ -285,3 +285,107 @@ def test_a_tensor_made_without_axes_can_change(make):
         x += 1
     assert x is alias
     assert x.item() == 1
+
+
+def changes_in_place(x):
+    alias = x
+    with dk.no_grad():
+        x += 1
+    return x is alias
+
+
+@pytest.mark.parametrize("is_array", [False, True])
+def test_a_scalar_and_an_array_without_axes_stay_what_they_are(is_array, shared_tmp):
+    x = dk.tensor(2.0) if is_array else dk.ones(2).sum()
+    dk.save_checkpoint(shared_tmp / "state", {"x": x})
+    results = [
+        dk.load_checkpoint(shared_tmp / "state")["x"],
+        x.gather(),
+        x.T,
+        x.squeeze(),
+        x.reshape(()),
+        dk.TensorArray(None, [x])[0],
+        dk.recompute(lambda y: y, x),
+        dk.normal(0, 1, () if is_array else None),
+    ]
+    assert list(map(changes_in_place, results)) == [is_array] * len(results)
+
+
+def test_loaded_arrays_and_gradients_without_axes_can_change(shared_tmp):
+    x = dk.tensor(2.0, requires_grad=True)
+    dk.save(shared_tmp / "x.npy", x.detach())
+    assert changes_in_place(dk.load(shared_tmp / "x.npy"))
+    slopes = dk.grad(x * x, x)
+    assert dk.clip_global_norm(slopes, 1.0) == 4.0
+    assert slopes[0].item() == pytest.approx(1.0)
+
+
+def test_recompute_keeps_the_order_that_decides_views():
+    def marked(x):
+        y = x * 2
+        y.reshape(-1)[0] = -1  # a copy, since `y` lies as `x` does
+        return y
+
+    assert_same(dk.recompute(marked, dk.split_data(A).T), marked(A.T))
+
+
+@pytest.mark.parametrize("index", [np.array, dk.array])
+def test_an_array_without_axes_as_an_index_copies(index):
+    x = dk.split_data(A)
+    row = x[index(1)]
+    row += 1
+    assert_same(x, A)
+
+
+@pytest.mark.parametrize("subscripts", ["iij->ji", "ijk->kij", "iii->i"])
+@pytest.mark.parametrize("split", [None, 0, 2])
+def test_einsum_without_a_sum_is_a_view(subscripts, split):
+    def run(xp, x):
+        part = xp.einsum(subscripts, x)
+        x *= 2
+        part[1:] += 100
+        part -= 1
+        return x, part
+
+    cube = np.arange(27.0).reshape(3, 3, 3)
+    x = dk.tensor(cube) if split is None else dk.split_data(cube, None, split)
+    for ours, theirs in zip(run(dk, x), run(np, cube.copy())):
+        assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [dk.array, copy.copy, dk.gather, dk.Tensor.flatten, lambda x: dk.TensorArray(None, [x])],
+)
+def test_a_copy_of_a_small_view_does_not_hold_its_base(keep):
+    x = dk.tensor(A)
+    kept, before = keep(x[:1]), x.data_ptr()
+    x[0] = -1
+    assert x.data_ptr() == before
+    assert_same(dk.ravel(list(kept)), A[0])
+
+
+def test_a_view_that_is_read_after_each_update_has_a_gradient_for_each_read():
+    w = dk.split_data(A).requires_grad_()
+    part, loss = w[1:], 0
+    for _ in range(3):
+        with dk.no_grad():
+            w += 1
+        loss = loss + part
+    loss.sum().backward()
+    assert_same(w.grad, np.r_[np.zeros((1, 3)), np.full((7, 3), 3.0)])
+
+
+@pytest.mark.parametrize(
+    ("views", "rows"),
+    [
+        (lambda x: [x, x.detach(), x.T], 8),
+        (lambda x: [x[:3], x[1:5], x[2], x.reshape(-1)[:9], x[0, 0, ...]], 5),
+    ],
+)
+def test_clipping_counts_and_scales_shared_elements_once(views, rows):
+    x, expected = dk.split_data(A), A.copy()
+    norm = np.linalg.norm(A[:rows])
+    expected[:rows] /= norm + 1e-8
+    assert dk.clip_global_norm(views(x), 1.0) == pytest.approx(norm)
+    assert_close(x, expected)
