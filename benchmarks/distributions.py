@@ -15,7 +15,7 @@ import distkit.numpy as dnp
 CALLS = [
     *(("exponential", scale) for scale in (1.0, 2.5)),
     *(("gamma", *given) for given in [(0.5,), (1.0,), (2.0, 3.0), (50.0,)]),
-    *(("poisson", rate) for rate in (0.5, 4.0, 12.0, 1000.0)),
+    *(("poisson", rate) for rate in (0.5, 4.0, 12.0, 25.0, 1000.0)),
     *[("binomial", 20, 0.3), ("binomial", 1000, 0.3), ("beta", 2.0, 3.0), ("lognormal",)],
 ]
 

@@ -35,7 +35,7 @@ FITS = [
     ("noncentral_f", (3, 9, 2), stats.ncf(3, 9, 2)),
     ("normal", (1, 2), stats.norm(1, 2)),
     ("pareto", (2.5,), stats.lomax(2.5)),
-    *(("poisson", (rate,), stats.poisson(rate)) for rate in (0.2, 9.9, 10, 17, 500, 1e14)),
+    *(("poisson", (rate,), stats.poisson(rate)) for rate in (0.2, 4, 19.9, 20, 500, 1e14)),
     ("power", (2.5,), stats.powerlaw(2.5)),
     ("random", (), stats.uniform()),
     ("rayleigh", (2,), stats.rayleigh(0, 2)),

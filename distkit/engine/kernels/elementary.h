@@ -74,10 +74,12 @@ VARIATE_FN double stirling_rest(double k) {
 
 VARIATE_FN double ln_factorial(double k) {
     if (k >= FEW_FACTORS) return (k + 0.5) * ln(k) - k + HALF_LOG_2_PI + stirling_rest(k);
-    const double factorials[FEW_FACTORS] = {
-        1, 1, 2, 6, 24, 120, 720, 5040, 40320, 362880, 3628800, 39916800, 479001600,
-        6227020800., 87178291200., 1307674368000.};
-    return ln(factorials[(int)k]);
+    static const double logarithms[FEW_FACTORS] = {
+        0, 0, 0x1.62e42fefa39efp-1, 0x1.cab0bfa2a2002p+0,
+        0x1.96ca77c922cf9p+1, 0x1.326643c4479c9p+2, 0x1.a51273acf01cap+2, 0x1.10ce1f32dcc30p+3,
+        0x1.5358e82fcb70dp+3, 0x1.99a8921a7f7cfp+3, 0x1.e357590954d15p+3, 0x1.180973f3a8d74p+4,
+        0x1.3fcba16d50143p+4, 0x1.68d5a9c3b32cep+4, 0x1.930f3df162a42p+4, 0x1.be636a63fd346p+4};
+    return logarithms[(int)k];
 }
 
 /* log((m + more)! / m!), without the cancellation of two large logarithms. */

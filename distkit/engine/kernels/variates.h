@@ -23,6 +23,10 @@ typedef enum {
 #define KEY_STEP 0x9E3779B97F4A7C15ull
 #define LARGEST_COUNT 0x1.fffffffffffffp62
 
+#define BROAD_RATE 20 /* below this, counting up is quicker than rejection */
+
+typedef struct { double rate, chance_of_none, a, b, squeeze; } poisson_hat;
+
 typedef struct {
     u64 key, draw, index; /* block k is philox(seed + k * KEY_STEP, draw, index), from k = 1 */
     random_block bits;
@@ -30,7 +34,8 @@ typedef struct {
     int has_normal;
     double normal; /* at first, the element of the draw's normal stream */
     /* What the last parameters led to. Neighbours mostly share theirs; 0 stands for none. */
-    double shape, spread, rate, chance_of_none;
+    double shape, spread;
+    poisson_hat hat;
 } supply;
 
 VARIATE_FN void begin(supply *from, u64 seed, u64 index, random_block first, double normal) {
@@ -118,30 +123,37 @@ STREAM_FN double counted(supply *from, double chance_of_none, double over, doubl
     }
 }
 
-VARIATE_FN double ln_poisson(double k, double rate) {
-    if (k < FEW_FACTORS) return k * ln(rate) - rate - ln_factorial(k);
-    double deviance = k * ln_1_plus((k - rate) / rate) - (k - rate);
-    return -deviance - 0.5 * ln(k) - HALF_LOG_2_PI - stirling_rest(k);
+VARIATE_FN void prepare_poisson(poisson_hat *hat, double rate) {
+    hat->rate = rate;
+    if (rate < BROAD_RATE) {
+        hat->chance_of_none = e_to(-rate);
+        return;
+    }
+    double b = hat->b = 0.931 + 2.53 * sqrt64(rate);
+    hat->a = 0.02483 * b - 0.059, hat->squeeze = 0.9277 - 3.6224 / (b - 2);
 }
 
-/* Hörmann's transformed rejection with a squeeze (1993), for rate >= 10. */
-VARIATE_FN double broad_poisson(supply *from, double rate) {
-    const double b = 0.931 + 2.53 * sqrt64(rate), a = 0.02483 * b - 0.059;
+/* Whether a candidate `k` outside the squeeze lies under the density. */
+VARIATE_FN int is_under(const poisson_hat *hat, double k, double v, double margin) {
+    const double rate = hat->rate, square = margin * margin;
+    double height = v * (1.1239 + 1.1328 / (hat->b - 3.4)) * square / (hat->a + hat->b * square);
+    if (k < FEW_FACTORS) return ln(height) <= k * ln(rate) - rate - ln_factorial(k);
+    double deviance = k * ln_1_plus((k - rate) / rate) - (k - rate);
+    return 0.5 * ln(height * height * k) <= -deviance - HALF_LOG_2_PI - stirling_rest(k);
+}
+
+/* Inversion, or Hörmann's transformed rejection with a squeeze (1993). */
+STREAM_FN double poisson_of(supply *from, double rate) {
+    poisson_hat *hat = &from->hat;
+    if (rate == 0) return 0;
+    if (rate != hat->rate) prepare_poisson(hat, rate);
+    if (rate < BROAD_RATE) return counted(from, hat->chance_of_none, rate, 0);
     for (;;) {
         double u = unit(from) - 0.5, v = unit(from), margin = 0.5 - magnitude(u);
-        double k = round_down((2 * a / margin + b) * u + rate + 0.43);
-        if ((margin >= 0.07) & (v <= 0.9277 - 3.6224 / (b - 2))) return k;
-        if (k < 0 || (margin < 0.013 && v > margin)) continue;
-        double height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b);
-        if (ln(height) <= ln_poisson(k, rate)) return k;
+        double k = round_down((2 * hat->a / margin + hat->b) * u + rate + 0.43);
+        if ((margin >= 0.07) & (v <= hat->squeeze)) return k;
+        if (k >= 0 && (margin >= 0.013 || v <= margin) && is_under(hat, k, v, margin)) return k;
     }
-}
-
-STREAM_FN double poisson_of(supply *from, double rate) {
-    if (rate >= 10) return broad_poisson(from, rate);
-    if (rate == 0) return 0;
-    if (rate != from->rate) from->rate = rate, from->chance_of_none = e_to(-rate);
-    return counted(from, from->chance_of_none, rate, 0);
 }
 
 /* Stadlober's ratio of uniforms (1990): a candidate, to keep if `*level` <= log(P(k) / P(mode)). */
