@@ -20,7 +20,7 @@ from distkit.engine.toolkit.calls import collective
 from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
 from distkit.engine.toolkit.planning import plain_words
 from distkit.engine.toolkit.recording import frozen, linear, needs_grad, unchanged
-from distkit.engine.toolkit.stages import Stage, with_axes
+from distkit.engine.toolkit.stages import Picked, Stage, with_axes
 from distkit.engine.toolkit.writing import check_writable, overwrite, owned_blocks, reclaim
 from distkit.ops.elementwise.functions import select
 from distkit.ops.indexing.masks import (
@@ -50,7 +50,7 @@ def setitem(x: Tensor, index: Any, value: Any) -> None:
     if view is None:
         _assign(x, given, words, selection, value)
     elif view.is_whole or (selection and selection.arrays):
-        view.write(x, value, _Assigned(given, words, selection))
+        view.write(x, value, _Assigned(x.shape, given, words, selection))
     else:
         selection = selection or parse(x, given, words)
         _fitted(value, selection.shape)
@@ -83,10 +83,19 @@ def _value_for(x: Tensor, value: Any) -> Tensor:
 class _Assigned(Stage):
     """The last step of a write through a view: an index as it was given."""
 
-    __slots__ = ("index",)
+    __slots__ = ("index", "shape")
 
-    def __init__(self, *index: Any) -> None:
-        self.index = index
+    def __init__(self, shape: Shape, *index: Any) -> None:
+        self.shape, self.index = shape, index
+
+    def within(self, before: Picked) -> Stage | None:
+        """Points of a slice are points of its base, so the slice need not be copied for them."""
+        selection = self.index[-1]
+        both = stage_of(self.shape, selection).within(before)
+        if both is None or both.turns:
+            return None
+        box, sources = both.parsed()
+        return _Assigned(before.shape, (), None, selection._replace(box=box, sources=sources))
 
     def write(self, x: Tensor, value: Tensor) -> None:
         given, words, selection = self.index

@@ -35,6 +35,10 @@ class Stage:
         """The two as one stage, if there is such a one."""
         return None
 
+    def within(self, before: "Picked") -> "Stage | None":
+        """`before.then(self)`."""
+        return None
+
 
 Sources = tuple[int | None, ...]  # for each axis of a view, its array's; None for a new one
 
@@ -66,14 +70,15 @@ class Picked(Stage):
         x[self.index] = value
 
     def strides(self, before: Shape) -> Shape:
-        box, sources = self._parsed()
+        box, sources = self.parsed()
         return tuple(0 if axis is None else before[axis] * box[axis].step for axis in sources)
 
-    @functools.lru_cache(maxsize=1024)  # noqa: B019 (stages are small, and come again)
     def then(self, after: Stage) -> Stage | None:
-        if type(after) is not Picked:
-            return None
-        (box, sources), (within, later) = self._parsed(), after._parsed()
+        return after.within(self)
+
+    @functools.lru_cache(maxsize=1024)  # noqa: B019 (these stages are small, and come again)
+    def within(self, before: "Picked") -> "Picked | None":
+        (box, sources), (within, later) = before.parsed(), self.parsed()
         if not all(within):
             return None
         rows = list(box)
@@ -81,10 +86,10 @@ class Picked(Stage):
             if axis is not None:
                 rows[axis] = rows[axis][as_slice(some, 0)]
         return Picked.of(
-            self.shape, tuple(rows), tuple(a if a is None else sources[a] for a in later)
+            before.shape, tuple(rows), tuple(a if a is None else sources[a] for a in later)
         )
 
-    def _parsed(self) -> tuple[Box, Sources]:
+    def parsed(self) -> tuple[Box, Sources]:
         """The op that made this stage has checked the index."""
         entries = list(self.index)
         box: list[range] = []

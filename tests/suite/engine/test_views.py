@@ -2,6 +2,7 @@
 
 import copy
 import os
+import weakref
 
 import numpy as np
 import pytest
@@ -389,3 +390,36 @@ def test_clipping_counts_and_scales_shared_elements_once(views, rows):
     expected[:rows] /= norm + 1e-8
     assert dk.clip_global_norm(views(x), 1.0) == pytest.approx(norm)
     assert_close(x, expected)
+
+
+@pytest.mark.parametrize("split", [None, 0, 1, 2])
+def test_points_written_through_a_view(split):
+    cube = np.arange(120.0).reshape(6, 5, 4)
+    s_, rng = np.s_, np.random.default_rng(0)
+    views = s_[1:, ::2], s_[::-2, :, 1], s_[2], s_[None, 3, ::-1], s_[:, None, 1:4, ::-1]
+    for view in views:
+        shape = cube[view].shape
+        mask = rng.random(shape) < 0.5
+        for index in [0], s_[..., [2, 0]], s_[::-1, [0]], ([0], -1), mask, s_[None, 0, mask[0]]:
+            values = -1 - rng.random(cube[view][index].shape)
+            expected, weights = cube.copy(), cube + 1
+            expected[view][index] = values
+            for tracked in False, True:
+                x = dk.tensor(cube) if split is None else dk.split_data(cube, None, split)
+                y, given = x.requires_grad_(tracked) * 1, dk.tensor(values, requires_grad=tracked)
+                y[view][index] = given
+                assert_same(y.detach(), expected)
+            (y * weights).sum().backward()
+            assert_same(x.grad, weights * (expected >= 0))
+            assert_same(given.grad, weights[view][index])
+
+
+def test_a_mask_through_a_view_writes_in_place_and_is_not_kept():
+    x = dk.split_data(A, 1)
+    before, mask = x.data_ptr(), x[1:] > 7
+    kept = weakref.ref(mask._data)
+    x[1:][mask] = 0
+    x.T[:, 1:][mask.T] = 0
+    del mask
+    assert kept() is None
+    assert x.data_ptr() == before
