@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from distkit.core.devices.base import Array
-from distkit.core.layout.layouts import Layout, Shape, split_layout
+from distkit.core.layout.layouts import Shape, split_layout
 from distkit.core.layout.plans import Piece, Plan
 from distkit.core.layout.spans import spans_of
 from distkit.engine.storage.exchange import exchange
-from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block
+from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block, ragged
 
 WIDTH = 256
 
@@ -32,20 +32,38 @@ class Panels:
         self.mesh, self.dtype = data.mesh, data.dtype
         self.order, self.count = data.layout.shape[0], data.layout.num_shards
         self.rows = [range(i, min(i + WIDTH, self.order)) for i in range(0, self.order, WIDTH)]
-        spans = spans_of([sum(map(len, self.rows[i :: self.count])) for i in range(self.count)])
-        self.layout: Layout = split_layout(data.layout.shape, 0, spans)
-        pieces = []
-        for number, rows in enumerate(self.rows):
-            first = spans.starts[number % self.count] + number // self.count * WIDTH
+        self.layout, self._source = ragged(self.count), data.layout
+        # An array for each round of dealing, so that a lower triangle takes half of the memory.
+        self._plans = [
+            self._dealing(self.rows[first : first + self.count], columns)
+            for first in range(0, len(self.rows), self.count)
+        ]
+        self._rounds = [
+            compute(self.mesh, plan.target, self.dtype, _own_copy, exchange(plan, [data]))
+            for plan in self._plans
+        ]
+
+    def _dealing(self, panels: list[range], columns: Columns | None) -> Plan:
+        """One panel to each shard."""
+        first, pieces = panels[0].start, []
+        for rows in panels:
             kept = columns(rows) if columns else range(self.order)
-            pieces.append(Piece(0, (rows, kept), (range(first, first + len(rows)), kept)))
-        self._plan = Plan((data.layout,), self.layout, tuple(pieces))
-        dealt = exchange(self._plan, [data])
-        self._data = compute(self.mesh, self.layout, self.dtype, _own_copy, dealt)
+            pieces.append(
+                Piece(0, (rows, kept), (range(rows.start - first, rows.stop - first), kept))
+            )
+        shape = panels[-1].stop - first, max(piece.given[1].stop for piece in pieces)
+        spans = spans_of([*map(len, panels), *[0] * (self.count - len(panels))])
+        return Plan((self._source,), split_layout(shape, 0, spans), tuple(pieces))
 
     def collected(self) -> Sharded:
         """The matrix in the layout that it came in."""
-        return exchange(self._plan.reversed()[0], [self._data])
+        pieces = tuple(
+            Piece(number, piece.given, piece.taken)
+            for number, plan in enumerate(self._plans)
+            for piece in plan.pieces
+        )
+        sources = tuple(plan.target for plan in self._plans)
+        return exchange(Plan(sources, self._source, pieces), self._rounds)
 
     def each(self, numbers: Sequence[int], kernel: Callable[..., Any], *common: Array) -> Any:
         """`kernel(slot, rows, panel, *common)` for those of these panels that this rank holds.
@@ -53,16 +71,16 @@ class Panels:
         Returns the results by the panels' numbers.
         """
 
-        def on_shard(slot: Slot, block: Array) -> dict[int, Any]:
+        def on_shard(slot: Slot) -> dict[int, Any]:
             own, found = [i for i in numbers if i % self.count == slot.index], {}
             here = [slot.device.put(array) for array in common] if own else []
             for number in own:
-                first = number // self.count * WIDTH
-                found[number] = kernel(slot, self.rows[number], block[first : first + WIDTH], *here)
+                panel = self._rounds[number // self.count].blocks[slot.position]
+                found[number] = kernel(slot, self.rows[number], panel, *here)
             return found
 
         heavy = len(numbers) > 1
-        found = per_block(self.mesh, self.layout, on_shard, self._data, heavy=heavy, uses_blas=True)
+        found = per_block(self.mesh, self.layout, on_shard, heavy=heavy, uses_blas=True)
         return {number: value for own in found for number, value in own.items()}
 
     def told(self, found: dict[int, Any]) -> dict[int, Any]:

@@ -3,6 +3,7 @@
 Every number that steers a loop is a sum over shards, so all ranks take the same turns.
 """
 
+import importlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import distkit as dk
+from distkit.core.devices.arrays import is_unshared
+from distkit.core.devices.base import Array
+from distkit.core.devices.dense import add_multiple
+from distkit.engine.storage.sharded import Sharded, Slot, per_block
 from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.operands import cast
 from distkit.ops.linalg.vectors import conjugated
 
 
@@ -30,6 +36,29 @@ def dot(a: Tensor, b: Tensor) -> Any:
 
 def norm(x: Tensor) -> float:
     return math.sqrt(dot(x, x).real)
+
+
+class _Running:
+    """A vector to which multiples of others are added, in place unless something still reads it.
+
+    A step of `cg` is bound by memory, and an expression would write each sum to new memory.
+    """
+
+    def __init__(self, x: Tensor) -> None:
+        self.form, self.blocks = (x.mesh, x._data.layout, x.dtype), list(x._data.blocks)
+        importlib.import_module("scipy.linalg")  # its BLAS must be there to be held to one thread
+
+    @property
+    def tensor(self) -> Tensor:
+        return Tensor(Sharded(*self.form, list(self.blocks)))
+
+    def add(self, scale: Any, x: Tensor) -> None:
+        def kernel(slot: Slot, block: Array) -> None:
+            if not is_unshared(self.blocks, slot.position):
+                self.blocks[slot.position] = slot.device.clone(self.blocks[slot.position])
+            add_multiple(self.blocks[slot.position], scale, block)
+
+        per_block(*self.form[:2], kernel, cast(x, self.form[2])._data, uses_blas=True)
 
 
 class Basis:
@@ -55,21 +84,23 @@ class Basis:
 
 def conjugate_gradients(system: System, x: Tensor) -> tuple[Tensor, int]:
     A, M, b, goal, maxiter, callback = system
-    r, p, before = b - A(x), x, None
+    solution, residual, p, before = _Running(x), _Running(b - A(x)), x, None
     for _ in range(maxiter):
+        r = residual.tensor
         squares = dot(r, r)
         if math.sqrt(squares.real) <= goal:
-            return x, 0
+            return solution.tensor, 0
         z = M(r)
         rho = squares if z is r else dot(r, z)
-        p = z if before is None else z + (rho / before) * p
+        p = z.copy() if before is None else z + (rho / before).item() * p
+        del r, z  # or the residual would have to be copied
         q = A(p)
         alpha, before = rho / dot(p, q), rho
-        x, r = x + alpha * p, r - alpha * q
-        x._data.finish()  # or it would keep every direction
+        solution.add(alpha, p)
+        residual.add(-alpha, q)
         if callback:
-            callback(x.copy())
-    return x, maxiter
+            callback(solution.tensor)
+    return solution.tensor, maxiter
 
 
 def stabilised_biconjugate_gradients(system: System, x: Tensor) -> tuple[Tensor, int]:

@@ -1,4 +1,4 @@
-"""The steps of a blocked factorisation, on one device: BLAS and LAPACK, or CuPy's calls."""
+"""The steps of factorisations and solvers, on one device: BLAS and LAPACK, or CuPy's calls."""
 
 import ctypes
 import functools
@@ -67,3 +67,11 @@ def pivoted_lu(a: Array) -> tuple[Array, list[int]]:
         warnings.simplefilter("ignore")  # the caller looks for zeros on the diagonal
         factors, pivots = _library(a).lu_factor(a, check_finite=False)
     return factors, pivots.tolist()
+
+
+def add_multiple(y: Array, scale: Any, x: Array) -> None:
+    """`y += scale * x` in one pass, for vectors of one dtype of which `y` is contiguous."""
+    if not isinstance(y, np.ndarray):
+        y += scale * x
+    elif y.size:
+        _library(y).get_blas_funcs("axpy", dtype=y.dtype)(x, y, a=scale)
