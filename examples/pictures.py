@@ -110,3 +110,28 @@ def climate(figure, month, trend, patterns, years, world, smooth, series, shares
         bottom[2].plot(years, series[:, mode], linewidth=1, label=f"EOF {mode + 1}")
     bottom[2].set(title="The EOFs' time series", ylim=(-2, 2.6))
     bottom[2].legend(ncols=2, loc="upper center")
+
+
+def plate(figure, measured, hidden, found, misfits):
+    warmth, *fields, curve = figure.subplots(1, 4)
+    figure.colorbar(warmth.imshow(measured, "inferno"), ax=warmth, pad=0.02)
+    for axes, field in zip(fields, (hidden, found)):
+        image = axes.imshow(field, "RdBu_r", vmin=-1, vmax=1)
+    figure.colorbar(image, ax=fields, label="log conductivity", pad=0.02)
+    titles = "Synthetic temperatures", "Hidden conductivity", "Recovered conductivity"
+    for axes, title in zip((warmth, *fields), titles):
+        axes.set(title=title, xticks=[], yticks=[])
+    curve.semilogy(misfits)
+    curve.set(title="Misfit; noise alone gives 1", xlabel="evaluation", box_aspect=1)
+
+
+def cells(figure, image, labels, seams, radii, measured):
+    raw, objects, sizes = figure.subplots(1, 3)
+    raw.imshow(image, "gray", vmin=-1, vmax=2)
+    objects.imshow(np.ma.masked_where(labels == 0, labels % 10), "tab10", interpolation="nearest")
+    for axes, title in ((raw, "A slice of the synthetic image"), (objects, "Labels, and seams")):
+        axes.set(title=title, xticks=[], yticks=[])
+    for seam in seams:
+        objects.axhline(seam - 0.5, color="k", linestyle=":", linewidth=1)
+    sizes.plot([2.5, 4.5], [2.5, 4.5], "0.7", radii, measured, "C0.")
+    sizes.set(title="Radii, in voxels", xlabel="drawn", ylabel="measured", box_aspect=1)
