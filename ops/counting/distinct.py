@@ -107,6 +107,10 @@ def _flat_places(x: Tensor) -> Tensor:
     return spread(places, x._data.layout)
 
 
+def _is_same(a: Tensor, b: Tensor) -> Tensor:
+    return (a == b) | (isnan(a) & isnan(b))
+
+
 def _describe(x: Tensor, equal_nan: bool, wanted: tuple[bool, bool, bool]) -> list[Tensor]:
     """The distinct values, and as `wanted` their first places, the inverse and their counts."""
     values, nans = distinct(x, equal_nan)
@@ -114,7 +118,11 @@ def _describe(x: Tensor, equal_nan: bool, wanted: tuple[bool, bool, bool]) -> li
         return [values]
     labels, layout, found = _labels(x, values, nans), values._data.layout, [values]
     if wanted[0]:
-        found.append(combined_at("minimum", layout, [labels], _flat_places(x)))
+        places = _flat_places(x)
+        if nans == 1 and x.dtype.kind == "c":  # one kind of NaN stands for all, and gives its place
+            is_kept = _is_same(x.real, values[-1].real) & _is_same(x.imag, values[-1].imag)
+            places = select(isnan(x) & ~is_kept, x.size, places)
+        found.append(combined_at("minimum", layout, [labels], places))
     if wanted[1]:
         found.append(labels)
     if wanted[2]:

@@ -6,6 +6,7 @@ from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Operand
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensor, cast
+from distkit.engine.toolkit.views import as_array
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import select
 
@@ -29,4 +30,4 @@ def i0(x: Operand) -> Tensor:
     for k in range(_FAR_TERMS - 1, 0, -1):
         far = 1 + far * inverse * ((2 * k - 1) ** 2 / k)
     result = select(is_far, ufuncs.exp(large) * (far / ufuncs.sqrt(2 * np.pi * large)), near)
-    return result if x.dtype.kind in "biu" else cast(result, x.dtype)
+    return as_array(result if x.dtype.kind in "biu" else cast(result, x.dtype))

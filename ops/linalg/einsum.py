@@ -1,6 +1,7 @@
 """`einsum`: diagonals and sums of single operands, then one contraction for each pair."""
 
 import string
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,9 +13,9 @@ from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Casting, DType, checked_dtype
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensors, cast
-from distkit.engine.toolkit.recording import snapshot
-from distkit.engine.toolkit.stages import Stage
-from distkit.engine.toolkit.views import viewed
+from distkit.engine.toolkit.recording import frozen, snapshot
+from distkit.engine.toolkit.stages import Picked, Stage
+from distkit.engine.toolkit.views import make_view, wants_view
 from distkit.ops.creation import positions
 from distkit.ops.linalg.contraction import contract
 from distkit.ops.linalg.factors import Labels
@@ -28,7 +29,7 @@ class _Term(NamedTuple):
     labels: Labels  # letters; the axes under "..." are numbered from the right
 
 
-@op(step=False, view=True)
+@op(step=False)
 def einsum(
     *operands: Any,
     out: Tensor | None = None,
@@ -53,7 +54,10 @@ def einsum(
     inputs, wanted = _labels(subscripts, [x.ndim for x in tensors])
     lengths = _lengths(inputs, tensors)
     if len(tensors) == 1 and out is None and wanted and set(inputs[0]) == set(wanted):
-        return _rearranged(tensors[0], inputs[0], wanted)
+        (x,), stage = tensors, _Rearranged(inputs[0], wanted)
+        result = stage.read(frozen(x))  # NumPy ignores `dtype` here too
+        # Asked here, since with `view=True` the products' own reshapes would be views as well.
+        return make_view(result, x, stage) if wants_view(sys._getframe(1)) else result
     terms = [_simplified(cast(x, dtype), labels, lengths) for x, labels in zip(tensors, inputs)]
     for step in _path(subscripts, tensors, optimize):
         product, *chosen = (terms.pop(place) for place in sorted(step, reverse=True))
@@ -66,16 +70,8 @@ def einsum(
     return delivered("einsum", snapshot(x.transpose([labels.index(own) for own in wanted])), out)
 
 
-def _rearranged(x: Tensor, labels: Labels, wanted: Labels) -> Tensor:
-    """A view, whatever the `dtype`, as in NumPy."""
-    if len(labels) == len(wanted):
-        return dk.transpose(x, [labels.index(own) for own in wanted])
-    stage = _Diagonals(labels, wanted)
-    return viewed(stage.read(Tensor(x._data, x._node)), x, stage)
-
-
-class _Diagonals(Stage):
-    """Unlike `diagonal`, these can be written to."""
+class _Rearranged(Stage):
+    """Axes in another order, and diagonals, which unlike `diagonal`'s can be written to."""
 
     __slots__ = ("labels", "wanted")
     turns = True
@@ -88,6 +84,10 @@ class _Diagonals(Stage):
         return x.transpose([labels.index(own) for own in self.wanted])
 
     def write(self, x: Tensor, value: Tensor) -> None:
+        if len(self.labels) == len(self.wanted):
+            order = tuple(map(self.labels.index, self.wanted))
+            Picked(x.shape, (...,), order).write(x, value)
+            return
         lines = dk.ix_(*(positions(x, self.labels.index(own)) for own in self.wanted))
         x[tuple(lines[self.wanted.index(label)] for label in self.labels)] = value
 

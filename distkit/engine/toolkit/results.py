@@ -62,10 +62,10 @@ def with_option(fn: Callable[..., Any], out: Out | None, order: str | None) -> A
 
 
 def _wider(x: Any, out: Any) -> Any:
-    """NumPy accumulates in `out`'s float dtype if that holds the operand's."""
+    """NumPy accumulates in `out`'s float dtype if that holds the operand's floats."""
     dtypes: Any = getattr(x, "dtype", None), getattr(out, "dtype", None)
-    is_known = dtypes[0] is not None and dtypes[1] is not None
-    return dtypes[1] if is_known and dtypes[1].kind in "fc" and np.can_cast(*dtypes) else None
+    are_floats = all(dtype is not None and dtype.kind in "fc" for dtype in dtypes)
+    return dtypes[1] if are_floats and np.can_cast(*dtypes) else None
 
 
 def _like_reduction(result: Tensor, x: Tensor, given: Arguments) -> Tensor:

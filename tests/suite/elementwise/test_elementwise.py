@@ -160,6 +160,6 @@ def test_numpy_functions_dispatch_here():
         True,
         (4, 3),
     )
-    for call in (np.packbits, lambda v: np.add.reduceat(v, [0])):
+    for call in (np.emath.sqrt, np.is_busday):
         with pytest.raises(TypeError):
             call(x)

@@ -126,7 +126,7 @@ def test_one_rank_may_probe_attributes(mesh):
     assert_same(x.grad, np.full((2, 2), 1j))
 
 
-@pytest.mark.parametrize("call", [np.packbits, lambda x: np.add.reduceat(x, [0, 2])])
+@pytest.mark.parametrize("call", [np.emath.sqrt, np.is_busday])
 def test_advice_for_a_missing_function_gives_numpys_answer(call):
     values = np.array([3.0, 1, 4, 1, 0])
     x = dk.split_data(values, 2)

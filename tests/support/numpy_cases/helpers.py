@@ -20,6 +20,7 @@ CASES = [
     Case(lambda a: (np.sort(np.roots(a)), np.poly(a)), np.array([0, 1.0, -3, 2, 0])),
     Case(lambda a: (np.packbits(a), np.packbits(a, 0, bitorder="little")), bools(11, 2)),
     Case(lambda a: (np.unpackbits(a, 0, -3), np.unpackbits(a, count=50)), BYTES),
+    Case(lambda a: np.unique(a, True), np.array([2, complex(np.nan, 0), complex(0, np.nan)])),
     Case(lambda a: np.i0(a), np.array([0, -1.5, 3])),
     Case(lambda a: (np.angle(a, deg=True), np.real_if_close(a)), cplx(3), grad=True),
     Case(lambda a: np.real_if_close(a + 1e-18j), V),
