@@ -92,10 +92,21 @@ def _closeness(rtol: float, atol: float, equal_nan: bool) -> Elementwise:
 
 @op
 def isclose(
-    a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
 ) -> Tensor:
-    """Whether `abs(a - b) <= atol + rtol * abs(b)`, element by element."""
-    return apply(_closeness(float(rtol), float(atol), bool(equal_nan)), a, b)
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`, element by element. All four broadcast."""
+    if type(rtol) in (int, float) and type(atol) in (int, float):
+        return apply(_closeness(float(rtol), float(atol), bool(equal_nan)), a, b)
+    # Other tolerances have a shape and a dtype of their own. Python's numbers promote nothing.
+    given = a, b, rtol, atol
+    x, y, relative, least = (
+        value if type(value) in (int, float, complex) else tensor.detach()
+        for value, tensor in zip(given, as_tensors(*given))
+    )
+    x, y = (as_tensor(x) if type(y) is not Tensor else x), y * 1.0
+    with np.errstate(invalid="ignore"):
+        is_close = (abs(x - y) <= least + relative * abs(y)) & np.isfinite(y) | (x == y)
+    return is_close | ((x != x) & (y != y)) if equal_nan else is_close
 
 
 @op
@@ -117,13 +128,18 @@ class _Component(Stage):
         return real(x) if self.is_real else imag(x)
 
     def write(self, x: Tensor, value: Tensor) -> None:
-        data, value = x._data, spread(value, x._data.layout)
-        parts = (value, imag(x)) if self.is_real else (real(x), value)
-        both = compute(data.mesh, data.layout, data.dtype, _joined, *(y._data for y in parts))
-        replace_value(x, record(both, *zip(parts, (real, imag))))
+        value = spread(value, x._data.layout)
+        replace_value(x, from_parts(value, imag(x)) if self.is_real else from_parts(real(x), value))
 
     def strides(self, before: Shape) -> Shape:
         return tuple(2 * stride for stride in before)
+
+
+def from_parts(first: Tensor, second: Tensor) -> Tensor:
+    """The complex tensor with this real and this imaginary part, which have one layout."""
+    data, dtype = first._data, np.result_type(first.dtype, np.complex64)
+    both = compute(data.mesh, data.layout, dtype, _joined, data, second._data)
+    return record(both, (first, real), (second, imag))
 
 
 def _joined(slot: Slot, first: Array, second: Array) -> Array:

@@ -11,6 +11,7 @@ from distkit.engine.toolkit.broadcasting import broadcast_layout, spread
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensors, cast, mesh_of
 from distkit.engine.toolkit.recording import snapshot
+from distkit.ops.elementwise.functions import from_parts, imag, real
 
 
 @op(step=False)
@@ -78,6 +79,8 @@ def _one_period(xp: Tensor, fp: Tensor, period: float) -> tuple[Tensor, Tensor]:
 
 def _between(x: Tensor, x0: Tensor, x1: Tensor, f0: Tensor, f1: Tensor) -> Tensor:
     """As in NumPy, a point's own value is exact, whatever gap or infinity lies beside it."""
+    if f0.dtype.kind == "c":
+        return from_parts(*(_between(x, x0, x1, part(f0), part(f1)) for part in (real, imag)))
     with np.errstate(all="ignore"):
         slope = (f1 - f0) / dk.where(x1 == x0, 1, x1 - x0)
         value = (x - x0) * slope + f0

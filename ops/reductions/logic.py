@@ -59,7 +59,7 @@ def array_equal(x: Operand, y: Operand, equal_nan: bool = False) -> bool:
 
 @op
 def allclose(
-    a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
 ) -> bool:
     """Whether `isclose` holds everywhere: one Python bool, the same on every rank."""
     return bool(all(isclose(a, b, rtol, atol, equal_nan)))
