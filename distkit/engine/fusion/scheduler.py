@@ -112,7 +112,9 @@ def _to_run(root: Sharded, is_kept: bool) -> Expression:
     Costly ones go first, from the oldest, so that none of them runs again for each later one.
     """
     expression, worn = Expression(root), []
-    if not sizes.is_large(root.layout) and (named := _named(expression)):
+    is_large = sizes.is_large(root.layout)
+    may_keep = not is_large or (is_kept and root.mesh.is_on_cpus)
+    if may_keep and (named := _named(expression, is_large)):
         del expression  # whose references would look like names
         while named:
             named.pop().finish()
@@ -135,17 +137,20 @@ def _to_run(root: Sharded, is_kept: bool) -> Expression:
     return expression
 
 
-def _named(expression: Expression) -> list[Sharded]:
+def _named(expression: Expression, is_large: bool) -> list[Sharded]:
     """The steps that the program has a name for, and so will use again; the oldest last.
 
     To keep them pays where they fit in the cache. The last step's operands are left out, since
-    Python's stack still holds them.
+    Python's stack still holds them. Of large steps only the slow ones are worth their memory.
     """
     named = []
     for data in expression.maps[-2::-1]:
-        if sys.getrefcount(data) > _UNNAMED and not any(
-            data is x for x in expression.maps[-1].operands
-        ):
+        if sys.getrefcount(data) <= _UNNAMED:
+            continue
+        if is_large:
+            if data.rule.step.is_slow and not _expands(data):
+                named.append(data)
+        elif not any(data is x for x in expression.maps[-1].operands):
             named.append(data)
     return named
 
