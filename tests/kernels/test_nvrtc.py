@@ -43,6 +43,7 @@ def random_ptx():
 
 def test_random_kernels_round_every_operation_correctly(random_ptx):
     """An operation marked .rn is correctly rounded, and the assembler may not fuse it."""
+    random_ptx += compile_file("variates.cu", "compute_80", nvrtc.getPTX).decode()
     arithmetic = re.findall(r"\b(?:add|sub|mul|mad|fma|div|sqrt|rcp)\.[\w.]*f(?:32|64)", random_ptx)
     assert {"fma.rn.f64", "sqrt.rn.f64", "div.rn.f64"} <= set(arithmetic)
     assert [op for op in arithmetic if ".rn." not in op] == []

@@ -4,7 +4,8 @@
 #define DISTKIT_ELEMENTARY_H
 
 #ifdef __CUDACC__
-#define VARIATE_FN static __device__
+/* Inlined into every distribution, these take NVRTC many seconds. */
+#define VARIATE_FN static __device__ __attribute__((noinline))
 #else
 #define VARIATE_FN static inline
 #endif

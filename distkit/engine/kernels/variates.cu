@@ -1,5 +1,8 @@
 // The kernel for variates.h: a thread makes one element at a time. The arguments are those of
 // `variates` in _random.pyi; a parameter's step is 0 if all elements share it, and else 1.
+#ifdef __CUDACC_RTC__
+#pragma nv_diag_suppress 177  // some of random.h goes unused here
+#endif
 #include "random.h"
 #include "variates.h"
 
