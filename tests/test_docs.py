@@ -41,8 +41,9 @@ def test_examples_on_the_pytorch_page(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-def test_example_on_the_numpy_page(tmp_path):
-    done = run_page(ROOT / "docs/numpy.md", tmp_path)
+@pytest.mark.parametrize("page", ["docs/numpy.md", "docs/drop-in.md"])
+def test_example_on_a_numpy_page(page, tmp_path):
+    done = run_page(ROOT / page, tmp_path)
     assert done.returncode == 0, done.stderr
 
 
