@@ -272,7 +272,7 @@ def make_view(result: Tensor, x: Tensor, stage: Stage, index: Any = _NO_INDEX) -
     base = base or shared(x)
     history, path = base.history, (*base.path, stage)
     if not len(path) % _LONG_PATH:
-        path = simplified(path)
+        path, index = simplified(path), _NO_INDEX  # its last stage is no longer that index
     if history.node is not None and result._node is None:
         history, path = History(None, history.path + path, history), ()
     View(result, base.cell, history, path, base.is_turned or stage.turns).index = index

@@ -423,3 +423,12 @@ def test_a_mask_through_a_view_writes_in_place_and_is_not_kept():
     del mask
     assert kept() is None
     assert x.data_ptr() == before
+
+
+@pytest.mark.parametrize("turns", range(1, 18, 2))
+def test_a_view_at_the_end_of_a_long_path_is_assigned(turns):
+    x = part = dk.tensor(A)
+    for _ in range(turns):
+        part = part[::-1]
+    x[0] = part[0]
+    assert_same(x[0], A[-1])
