@@ -12,7 +12,7 @@ without `lazy`, whose store must have the same bytes. A `--folder` keeps the fil
 
 import math
 import os
-import resource
+import re
 import shutil
 import subprocess
 import sys
@@ -37,6 +37,7 @@ def make_files(folder, mib, count):
         hundredths = rng.integers(26000, 30000, (len(days), rows, 2 * rows), np.int16)
         values = xr.DataArray(hundredths / np.float32(100), {"time": days, **grid}, name="t")
         values.to_netcdf(folder / f"month{number}.nc")
+    os.sync()  # or the first side would pay for writing them
 
 
 def anomalies(cube):
@@ -69,7 +70,8 @@ def run_side(side, folder, store, threads):
     else:
         cube = dk.xarray.open_mfdataset(folder / "*.nc", lazy=side == "lazy")
         dk.xarray.save(store, anomalies(cube))
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    seconds = time.perf_counter() - start
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     peak = max(mesh.comm.allgather(peak)) if mesh.comm else peak
     if mesh.rank == 0:
         print(f"{side:8}{seconds:7.2f} s, peak {peak / 1024:6.0f} MiB", end="", flush=True)

@@ -68,7 +68,7 @@ def require_fit(op: str, pieces: Sequence[Piece], axis: int | None, what: str = 
         if axis is not None and not piece.shape:
             raise ValueError(f"{op}: '{piece.stamp.path}' has no axis to join; pass stack=True")
         others = piece.shape if axis is None else with_length(piece.shape, axis, 0)
-        facts = [("shape", others, piece.shape), ("dtype", piece.dtype, piece.dtype)]
+        facts: list[Any] = [("shape", others, piece.shape), ("dtype", piece.dtype, piece.dtype)]
         facts += [(name, text, repr(text)) for name, text in piece.meaning.items()]
         for name, value, shown in facts:
             first, wanted, its = seen.setdefault(name, (piece, value, shown))

@@ -211,7 +211,7 @@ class _StreamingJob(_ReadingJob):
 
     def _prepare(self, slot: Slot, moves: list[Move], has_gaps: bool) -> list[Patch]:
         whole = full_box(slot.shape)
-        places = [tuple(map(operator.getitem, whole, move.given)) for move in moves]
+        places = [tuple(rows[at] for rows, at in zip(whole, move.given)) for move in moves]
         return [(place, self._patch(slot, move)) for place, move in zip(places, moves)]
 
     def _patch(self, slot: Slot, move: Move) -> Any:
@@ -225,7 +225,7 @@ class _StreamingJob(_ReadingJob):
         if not _is_lookup(source):
             return slot.device.clone(self._taken(move, slot), self.dtype)
         formula = slot.device.call(source.part, slot)
-        taken = tuple(map(operator.getitem, full_box(source.layout.shape), move.taken))
+        taken = [rows[at] for rows, at in zip(full_box(source.layout.shape), move.taken)]
 
         def part(tile: Tile) -> Array:
             return formula.part(tuple(as_slice(rows[at], 0) for rows, at in zip(taken, tile)))

@@ -90,7 +90,7 @@ def _column(file: Any, name: str, kind: Any) -> Column:
 
 def _first_lengths(file: Any, name: str, depth: int) -> list[Any]:
     for batch in file.iter_batches(1024, columns=[name], use_threads=False):
-        lengths, values = [], batch.column(name)
+        lengths, values = list[int](), batch.column(name)
         while len(lengths) < depth and len(values := values.drop_null()):
             lengths.append(len(values[0]))
             values = values.flatten()
@@ -158,7 +158,7 @@ def _as_arrow(values: np.ndarray) -> Any:
 
 def write_columns(access: Access, draft: str, columns: Mapping[str, Sharded]) -> None:
     """A file has one writer, so the ranks send their rows to rank 0, a row group at a time."""
-    arrow, writers = library(), []
+    arrow, writers = library(), list[Any]()
     length = next(iter(columns.values())).layout.shape[0]
     row_bytes = sum(x.dtype.itemsize * math.prod(x.layout.shape[1:]) for x in columns.values())
     step = max(_GROUP_BYTES // row_bytes, 1)
