@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import distkit as dk
+from distkit.files.extras import needed
 from distkit.xarray.variables import along, by_xarray, each_array, latest, next_set, places
 
 
@@ -71,8 +72,7 @@ def _coordinate(array: Any, dim: Hashable, name: Any, max_gap: Any) -> tuple[np.
         raise ValueError(f"interpolate_na: the coordinate of {dim!r} must have one axis, and rise")
     if values.dtype.kind not in "MO":
         return values.astype(float), max_gap
-    import pandas  # which xarray needs
-
+    pandas = needed("pandas", "distkit.xarray")
     steps = (values - values[:1]).astype("timedelta64[ns]")
     return steps.astype(float), None if max_gap is None else pandas.Timedelta(max_gap).value
 

@@ -128,7 +128,8 @@ def where(obj: Any, cond: Any, other: Any = ..., drop: bool = False) -> Any:
         if not isinstance(cond, xr.DataArray | xr.Dataset):
             raise TypeError(f"where: with drop, cond must be labelled, not {type(cond).__name__}")
         obj, cond = xr.align(obj, cond)
-        masks, kept = [cond] if isinstance(cond, xr.DataArray) else list(cond.values()), {}
+        masks = [cond] if isinstance(cond, xr.DataArray) else list(cond.values())
+        kept: dict[Hashable, Any] = {}
         for mask in masks:
             for dim in mask.dims:
                 found = whole(mask.any([own for own in mask.dims if own != dim]).data)

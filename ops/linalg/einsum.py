@@ -67,7 +67,10 @@ def einsum(
             product = _product(factor, product, (*wanted, *later))
         terms.append(product)
     x, labels = _summed(terms[0], wanted)
-    return delivered("einsum", snapshot(x.transpose([labels.index(own) for own in wanted])), out)
+    result = snapshot(x.transpose([labels.index(own) for own in wanted]))
+    if type(out) is Tensor and casting == "unsafe":
+        result = cast(result, out.dtype)
+    return delivered("einsum", result, out)
 
 
 class _Rearranged(Stage):

@@ -23,14 +23,19 @@ def needs_keys(slot: Slot, dtype: np.dtype) -> bool:
 
 def comparable(slot: Slot, block: Array) -> Array:
     """What the device can sort and compare in place of `block`."""
-    return keys_of(slot.xp, block) if needs_keys(slot, block.dtype) else block
+    return keys_of(slot.xp, block) if needs_keys(slot, block.dtype) else _canonical(block)
+
+
+def _canonical(block: Array) -> Array:
+    """NumPy sorts bools by their bytes, and in a view of `uint8` data True is any byte but 0."""
+    return block.view(np.uint8) != 0 if type(block) is np.ndarray and block.dtype == bool else block
 
 
 def sorted_block(slot: Slot, block: Array, stable: bool = False) -> Array:
     """A kernel: a copy, sorted along the last axis."""
     if block.size and needs_keys(slot, block.dtype):
         return slot.xp.take_along_axis(block, block_order(slot, block), -1)
-    result = slot.device.clone(block)
+    result = slot.device.clone(_canonical(block))
     if result.size:
         result.sort()
     if stable and block.dtype.kind == "f":

@@ -8,7 +8,12 @@ from distkit.engine.toolkit.operands import cast
 from distkit.ops.shape.joining import concat
 from distkit.ops.slicing import rows_of
 
-STATISTICS = {"maximum": "max", "minimum": "min", "mean": "mean", "median": "median"}
+STATISTICS: dict[str, str] = {
+    "maximum": "max",
+    "minimum": "min",
+    "mean": "mean",
+    "median": "median",
+}
 
 
 def statistics(x: Tensor, axis: int, mode: str, lengths: Any) -> list[Tensor]:

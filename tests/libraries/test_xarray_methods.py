@@ -133,3 +133,10 @@ def test_filled_values_pass_gradients():
         dk.xarray.ffill(series, "t").sum() + dk.xarray.interpolate_na(series, "t").sum()
     ).data.backward()
     assert_close(x.grad, np.array([0, 5.0, 0, 0, 4, 0]))
+
+
+def test_a_gap_in_time_is_measured_in_time():
+    days = np.array([0, 1, 2, 5, 6], "datetime64[D]").astype("datetime64[ns]")
+    series = xr.DataArray(dk.split_data(np.array([0, np.nan, 4, np.nan, 8])), {"time": days})
+    filled = dk.xarray.interpolate_na(series, "time", max_gap="3D")
+    assert_close(filled.data, np.array([0, 2, 4, np.nan, 8]))

@@ -42,7 +42,7 @@ def with_option(fn: Callable[..., Any], out: Out | None, order: str | None) -> A
         if option is None and not (out == "reduction" and args and is_turned(args[0])):
             return fn(*args, **kwargs)
         given = signature.bind(*args, **kwargs).arguments
-        x = given.get(parameters[0].name)
+        x: Any = given.get(parameters[0].name)
         if not out:
             return _ordered(fn, given, x, option, order or "C")
         if option is None:
@@ -73,7 +73,7 @@ def _like_reduction(result: Tensor, x: Tensor, given: Arguments) -> Tensor:
         return result
     axis = given.get("axis")
     axes = axis if axis is None else tuple(np.ravel(axis).tolist())
-    return like_model(result, miniature(x).any(axes, keepdims=result.ndim == x.ndim))
+    return like_model(result, np.asarray(miniature(x).any(axes, keepdims=result.ndim == x.ndim)))
 
 
 def _ordered(fn: Callable[..., Any], given: Arguments, x: Any, order: Any, default: str) -> Tensor:

@@ -21,7 +21,7 @@ CASES = [
     Case(lambda a: (np.packbits(a), np.packbits(a, 0, bitorder="little")), bools(11, 2)),
     Case(lambda a: (np.unpackbits(a, 0, -3), np.unpackbits(a, count=50)), BYTES),
     Case(lambda a: np.unique(a, True), np.array([2, complex(np.nan, 0), complex(0, np.nan)])),
-    Case(lambda a: np.unique(a, axis=0), np.array([[0, 1], [1, 1], [1, 1], [1, 1], [1, 1]], bool)),
+    Case(lambda a: np.unique(a, axis=0), np.arange(10, dtype="u1").reshape(5, 2).view(bool)),
     Case(lambda a, t: np.isclose(a, 1, t, [0, 1, 0, 0, 1], True), V, positive(5)),
     Case(lambda a: np.isclose(a, 0, atol=np.float64(1 - 1e-12)), np.ones(2, "f4")),
     Case(lambda a: np.interp([0.5, 1], [0, 1], a), np.array([1j, complex(-np.inf, 2)])),
