@@ -11,7 +11,7 @@ from distkit.engine.toolkit.broadcasting import broadcast_layout, spread
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensors, cast, mesh_of
 from distkit.engine.toolkit.recording import snapshot
-from distkit.ops.elementwise.functions import from_parts, imag, real
+from distkit.ops.elementwise.functions import from_parts, imag, real, select
 
 
 @op(step=False)
@@ -66,7 +66,7 @@ def interp(
         lower = (dk.searchsorted(xp.detach(), x.detach(), side="right") - 1).clip(0, len(xp) - 2)
         inside = _between(x, xp[lower], xp[lower + 1], fp[lower], fp[lower + 1])
     inside = dk.where(x > xp[-1], fp[-1] if right is None else right, inside)
-    return dk.where(x < xp[0], fp[0] if left is None else left, inside)
+    return select(x < xp[0], fp[0] if left is None else left, inside)
 
 
 def _one_period(xp: Tensor, fp: Tensor, period: float) -> tuple[Tensor, Tensor]:
