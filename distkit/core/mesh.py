@@ -96,7 +96,7 @@ class Mesh:
         """Finish deferred work, wait for this rank's devices, and then for every rank."""
         while self.pending:
             # The newest first: that frees the steps before it which nothing else needs.
-            if (data := self.pending.pop()()) is not None:
+            if (data := self.pending.pop()()) is not None and not data.is_streamed:
                 data.finish()
         for device in self.devices:
             device.synchronize()

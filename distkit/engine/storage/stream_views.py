@@ -126,7 +126,7 @@ def picked_stream(data: Sharded, axis: int, rows: np.ndarray) -> Sharded | None:
 
     def from_table(slot: Slot, tile: Tile, source: Sharded) -> Array:
         table = read_tile(source, slot, with_length(tile, axis, slice(None)))
-        return slot.xp.take(table, slot.device.put(rows[tile[axis]]), axis)
+        return table[(slice(None),) * axis + (slot.device.put(rows[tile[axis]]),)]
 
     if not (has_long_runs if data.is_streamed else len(rows) > 2 * length):
         return None

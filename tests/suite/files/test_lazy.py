@@ -91,7 +91,10 @@ def test_a_save_reads_a_tile_at_a_time(path, mesh, monkeypatch):
         read(self, tile, out)
 
     monkeypatch.setattr(Joined, "read", counted)
-    dk.save(path.with_name("out.npy"), dk.load(path, lazy=True) * 2)
+    doubled = dk.load(path, lazy=True) * 2
+    mesh.barrier()
+    dk.save(path.with_name("out.npy"), doubled)
+    assert doubled._data.stored is None or not (mesh.fuse and mesh.is_on_cpus)
     assert max(sizes_read) <= 3000
     np.testing.assert_array_equal(np.load(path.with_name("out.npy")), CUBE * 2)
 
