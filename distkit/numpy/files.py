@@ -128,4 +128,4 @@ def _reading(read: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-loadtxt, genfromtxt, fromfile = map(_reading, (np.loadtxt, np.genfromtxt, np.fromfile))
+loadtxt, genfromtxt, fromfile = _reading(np.loadtxt), _reading(np.genfromtxt), _reading(np.fromfile)

@@ -102,7 +102,7 @@ class Picking(Drawer):
             result = self.permutation(x.ravel()).reshape(x.shape)
         else:
             keys = dk.integers(2**63, size=x.shape, generator=self._state)
-            order = dk.argsort(keys, axis)
+            order: Any = dk.argsort(keys, axis)
             result = np.take_along_axis(x, order if type(x) is Tensor else order.numpy(), axis)
         if out is None:
             return result

@@ -21,7 +21,7 @@ from distkit.ops.random.variates import (
 
 def _bound(x: Any) -> Any:
     """NumPy takes a float, such as 1e6, as a bound for integers."""
-    return int(x) if np.isscalar(x) else x
+    return int(x) if isinstance(x, int | float | np.integer | np.floating) else x
 
 
 def _delivered(values: Any, dtype: Any, out: Any) -> Any:
