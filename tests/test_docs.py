@@ -47,6 +47,12 @@ def test_example_on_a_numpy_page(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.parametrize("page", ["sparse.md", "images.md"])
+def test_examples_on_the_scipy_pages(page, tmp_path):
+    done = run_page(ROOT / "docs" / page, tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
 def test_wrong_output_is_noticed(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("```python\nprint(1 + 1)\n```\n\n```output\n3\n```\n")

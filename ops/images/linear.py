@@ -197,7 +197,8 @@ def gaussian_filter1d(
         raise ValueError(
             f"gaussian_filter1d: sigma={sigma}, radius={reach} or order={order} is out of range"
         )
-    options: Any = {"sigma": float(sigma), "order": order, "radius": reach}
+    # CuPy takes no radius.
+    options: Any = {"sigma": float(sigma), "order": order, "truncate": reach / float(sigma)}
     return _pass("gaussian_filter1d", input, axis, reach, output, mode, cval, **options)
 
 

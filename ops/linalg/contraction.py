@@ -78,7 +78,7 @@ def _in_pieces(product: _Product, a: Tensor, b: Tensor, label: Hashable) -> Tens
     axis = of_result.index(label) if label in of_result else None
     for start, stop in even_spans(length, min(2 * layout.num_shards, length)).bounds.T.tolist():
         pieces = (_piece(x, labels, label, start, stop) for x, labels in ((a, of_a), (b, of_b)))
-        part = _whole_product(*pieces, product)._data
+        part = _whole_product(product, *pieces)._data
         per_block(mesh, layout, _put_piece, result, part, layout, axis, start, stop)
 
     def edge(x: Tensor, of_x: Labels, other: Tensor, of_other: Labels) -> Edge:
@@ -105,7 +105,7 @@ def _piece(x: Tensor, labels: Labels, label: Hashable, start: int, stop: int) ->
     return gathered(piece) if x.split == axis else piece
 
 
-def _whole_product(a: Tensor, b: Tensor, product: _Product) -> Tensor:
+def _whole_product(product: _Product, a: Tensor, b: Tensor) -> Tensor:
     """In the product's own dtype, and with its shards if it keeps an operand's split axis."""
     a, b = cast(a, product.dtype), cast(b, product.dtype)
     part = contract(a, b, product.of_a, product.of_b, product.of_result)

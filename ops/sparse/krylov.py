@@ -167,7 +167,8 @@ def _arnoldi(apply: Callable[[Tensor], Tensor], z: Tensor, basis: Basis) -> Any:
 
     count, length = len(basis.rows) - 1, norm(z)
     # The Hessenberg matrix, and the right-hand side as its last column, rotated to a triangle.
-    table, rotations = np.zeros((count + 1, count + 1), z.dtype), []
+    table = np.zeros((count + 1, count + 1), z.dtype)
+    rotations: list[tuple[Any, Any]] = []
     table[0, -1], lartg = length, get_lapack_funcs("lartg", dtype=z.dtype)
 
     def rotate(pair: np.ndarray, c: Any, s: Any) -> None:

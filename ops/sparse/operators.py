@@ -63,10 +63,10 @@ class LinearOperator:
         if x.ndim == 2 and self._matmat is None:
             return dk.stack([self @ x[:, i] for i in range(x.shape[1])], 1)
         function: Any = self._matvec if x.ndim == 1 else self._matmat
-        y, shape = as_tensor(function(x), x.mesh), (self.shape[0], *x.shape[1:])
-        if y.size != np.prod(shape):
-            raise ValueError(f"LinearOperator: the function returned shape {y.shape}, not {shape}")
-        return y if y.shape == shape else y.reshape(shape)
+        y, wanted = as_tensor(function(x), x.mesh), (self.shape[0], *x.shape[1:])
+        if y.size != np.prod(wanted):
+            raise ValueError(f"LinearOperator: the function returned shape {y.shape}, not {wanted}")
+        return y if y.shape == wanted else y.reshape(wanted)
 
     __call__ = dot = matvec = matmat = __matmul__
 

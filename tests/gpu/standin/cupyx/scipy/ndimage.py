@@ -20,6 +20,8 @@ def __getattr__(name):
 
     def function(input, *args, **options):
         _require_array(input, *(a for a in (*args, *options.values()) if type(a) is _np.ndarray))
+        if "radius" in options:
+            raise TypeError(f"{name}() got an unexpected keyword argument 'radius'")
         if options.get("brute_force") is False:
             raise NotImplementedError("only brute_force iteration has been implemented")
         return _launch(kernel, input, *args, **options)
