@@ -13,6 +13,7 @@ from distkit.engine.toolkit.arguments import Ints, Operand, checked_axes
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensor, cast
 from distkit.engine.toolkit.recording import needs_grad
+from distkit.ops.elementwise.functions import select
 from distkit.ops.linalg.stacks import matrices, squares
 
 Axes = tuple[int, ...]
@@ -106,9 +107,9 @@ def cond(x: Operand, p: float | str | None = None) -> Tensor:
     if p is None or p in (2, -2):
         s = dk.linalg.svdvals(x)
         top, bottom = (s[..., -1], s[..., 0]) if p == -2 else (s[..., 0], s[..., -1])
-        return dk.where(bottom == 0, math.inf, top / dk.where(bottom == 0, 1, bottom))
+        return select(bottom == 0, math.inf, top / dk.where(bottom == 0, 1, bottom))
     x = squares("cond", x)
     singular = dk.linalg.slogdet(x.detach()).sign == 0
     x = dk.where(singular[..., None, None], np.eye(x.shape[-1], dtype=x.dtype), x)
     ratio = matrix_norm(x, ord=p) * matrix_norm(dk.linalg.inv(x), ord=p)
-    return dk.where(singular, math.inf, ratio)
+    return select(singular, math.inf, ratio)

@@ -28,7 +28,7 @@ def comparable(slot: Slot, block: Array) -> Array:
 
 def _canonical(block: Array) -> Array:
     """NumPy sorts bools by their bytes, and in a view of `uint8` data True is any byte but 0."""
-    return block.view(np.uint8) != 0 if type(block) is np.ndarray and block.dtype == bool else block
+    return block.view(np.uint8) != 0 if block.dtype == bool else block
 
 
 def sorted_block(slot: Slot, block: Array, stable: bool = False) -> Array:
