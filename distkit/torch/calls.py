@@ -10,6 +10,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
+from distkit.core import nests
 from distkit.engine.storage.sharded import Slot
 from distkit.torch.buffers import Copies
 from distkit.torch.comparing import digest
@@ -53,6 +54,12 @@ class Calls(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        result = self._call(func, args, kwargs)
+        if self.job.origins:
+            self.job.origins.follow(getattr(func, "__name__", ""), args, kwargs, result)
+        return result
+
+    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
         # Checkpointing sets such hooks, and repeats a part of the forward pass in them.
         if torch._C._autograd._top_saved_tensors_default_hooks(False):
             self.runs_python = True
@@ -137,22 +144,35 @@ class Calls(TorchFunctionMode):
         with self:  # a call without tensors does not come back here
             return func(edges, *args[1:], **kwargs)
 
+    def take_rows(self, piece: Any) -> None:
+        if self.job.origins:
+            self.job.origins.mark(nests.leaves(piece, True).values(), 1 << self.slot.index)
+
+    def refuse_others_rows(self, results: Iterable[Any]) -> None:
+        if self.job.origins:
+            self.job.origins.require_own(self.job.op, self.slot.index, results)
+
     def written_parameters(self) -> list[str]:
         return [self.job.names[i] for i, (p, seen) in self._exposed.items() if digest(p) != seen]
 
-    def inspect_graph(self, roots: Iterable[torch.Tensor]) -> set[str]:
-        """The parameters that `roots` depend on. Refuses any other tensor that is being trained."""
+    def inspect_graph(self, roots: Iterable[torch.Tensor], guard: Any = None) -> set[str]:
+        """The parameters that `roots` depend on. Refuses any other tensor that is being trained.
+
+        `guard` becomes a hook of every node but those of the leaves.
+        """
         roots = list(roots)
         leaves, nodes = [x for x in roots if x.is_leaf], set()
-        pending = [x.grad_fn for x in roots]
+        pending: list[Any] = [x.grad_fn for x in roots]
         while pending:
             if (node := pending.pop()) is not None and node not in nodes:
                 nodes.add(node)
                 pending += [parent for parent, _ in node.next_functions]
                 if isinstance(node, BackwardCFunction):
                     self.runs_python |= not isinstance(node, WholeBatchNorm._backward_cls)
-                elif hasattr(node, "variable"):
+                if node.name() == "torch::autograd::AccumulateGrad":
                     leaves.append(node.variable)
+                elif guard:
+                    node.register_prehook(guard)
         for leaf in leaves:
             if not (id(leaf) in self.job.names or id(leaf) in self.own_leaves or self.job.is_alone):
                 raise RuntimeError(

@@ -15,6 +15,7 @@ from distkit.torch.comparing import require_equal
 from distkit.torch.gathering import joined
 from distkit.torch.gradients import Gradients
 from distkit.torch.inputs import Inputs
+from distkit.torch.origins import require_shard
 from distkit.torch.passes import Model, Pass
 from distkit.torch.trials import tried
 
@@ -59,7 +60,8 @@ class Forward:
         job.compare_weights()
         inputs.compare()
         flags = [x for x in inputs.leaves.values() if x is None or isinstance(x, bool)]
-        key = job.modes(), *inputs.axes, *flags
+        # Single rows get a trial of their own, since `squeeze` treats them differently.
+        key = job.modes(), max(job.counts) == 1, *inputs.axes, *flags
         self._known = tried(job, inputs, key, self._call, functools.partial(outputs.judge, OP))
         reports = job.run(self._forward, self.draw)
         self.forms = {shard: report.forms for shard, report in reports.items()}
@@ -88,16 +90,18 @@ class Forward:
         }
         calls.own_leaves |= {id(x): x for x in own.values()}
         piece |= {path: x.clone() for path, x in own.items()}  # a leaf could not be written to
+        calls.take_rows([piece[path] for path in self.inputs.axes])
         output = self._call(self.inputs.filled(piece, device), calls)
         forms = outputs.described(OP, output, job.rows[slot.index], self._known)
         self._values[slot.index] = values = leaves(output, sequences=True)
+        calls.refuse_others_rows(values.values())
         self._containers = hollow(output, sequences=True)
         tracked = {
             path: x
             for path, x in values.items()
             if isinstance(x, torch.Tensor) and x.requires_grad and torch.is_grad_enabled()
         }
-        used = calls.inspect_graph(tracked.values())
+        used = calls.inspect_graph(tracked.values(), require_shard)
         if calls.runs_python:  # the graph does not show what such code will reach
             used = set(job.trained)
         # Edges, so that the shard's outputs are freed once they are joined.

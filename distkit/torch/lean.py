@@ -1,6 +1,7 @@
 """`parallel.backward`: each shard has a loss of its own, and no output travels."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -50,9 +51,7 @@ class Step:
     def run(self) -> Any:
         job = self.job
         job.compare_weights()
-        code = getattr(self.loss_fn, "__code__", None)
-        place = (code.co_name, code.co_firstlineno) if code else type(self.loss_fn).__name__
-        key = place, self.is_mean, job.modes()
+        key = _identity(self.loss_fn), self.is_mean, job.modes()
         self._pools = tried(job, self.inputs, key, self._tried, self._judge) != _PER_SAMPLE
         self._draw = job.mesh.generator._next_draw()
         reports, gradients, scale = self._passes()
@@ -104,11 +103,13 @@ class Step:
         self, gradients: Gradients, needed: Any, may_scale: bool, slot: Slot, calls: Calls
     ) -> _Report:
         job, device = self.job, self.job.device_of(slot)
-        arguments = self.inputs.filled(self.inputs.of_shard(slot, device), device)
+        calls.take_rows(piece := self.inputs.of_shard(slot, device))
+        arguments = self.inputs.filled(piece, device)
         means = Means(needed.get(slot.index, ()))
         calls.means = means if self._pools else None
         with job.catching(gradients, slot) as catch, torch.enable_grad():
             loss, aux = self._loss(arguments, calls)
+            calls.refuse_others_rows([loss])
             means.close()
             is_one_mean = may_scale and means.is_all_of(loss)
             share = means.denominators[0] if is_one_mean else job.rows[slot.index]
@@ -177,6 +178,15 @@ class Step:
             "compares samples, or a masked mean, needs the whole batch: compute it from the "
             f"outputs of parallel(x). Or see whether reduction={kind!r} is meant."
         )
+
+
+def _identity(fn: Any) -> Any:
+    """The same for a function that each step makes anew. Wrappers do not tell functions apart."""
+    fn = inspect.unwrap(fn)
+    if isinstance(fn, functools.partial):
+        given = fn.func, *fn.args, *fn.keywords.values()
+        return tuple(_identity(part) for part in given if callable(part))
+    return getattr(fn, "__code__", type(fn))
 
 
 def _addable(x: Any) -> Any:

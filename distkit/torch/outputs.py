@@ -75,6 +75,8 @@ def _require_fit(op: str, path: Path, forms: list[Form], axis: int | None) -> No
         hashes = {(form.shape, form.digest) for form in forms}
         if len(forms) > 1 and (len(hashes) > 1 or forms[0].digest is None):
             raise RuntimeError(_no_axis(op, path, "has no batch axis, and depends on the rows"))
+    elif len({len(f.shape) for f in forms}) > 1:
+        raise RuntimeError(_squeezed(op, path))
     elif len({(f.shape[:axis], f.shape[axis + 1 :], f.dtype) for f in forms}) > 1:
         raise RuntimeError(_no_axis(op, path, "has rows of another shape or dtype in each shard"))
 
@@ -84,6 +86,13 @@ def _no_axis(op: str, path: Path, fault: str) -> str:
         f"{op}: {spelled('output', path)} {fault}, so the shards' values cannot be joined. Return "
         "a row for each sample, and compute a loss from that. parallel.backward takes a model's "
         "own loss, and parallel.collect gives each shard's results as they are."
+    )
+
+
+def _squeezed(op: str, path: Path) -> str:
+    return (
+        f"{op}: the number of axes of {spelled('output', path)} depends on a shard's rows. A bare "
+        "squeeze() does that to a shard of one row: name the axis, as in squeeze(-1)."
     )
 
 
@@ -97,6 +106,8 @@ def judge(op: str, trial: Trial, case: Case) -> Axes | None:
     again: Any = None
     for path, x in whole.items():
         parts = left[path], right[path]
+        if any(part.ndim != x.ndim for part in parts):
+            raise Refusal(_squeezed(op, path))
         grown = [
             axis for axis in range(x.ndim) if any(p.shape[axis] != x.shape[axis] for p in parts)
         ]

@@ -19,6 +19,7 @@ from distkit.torch.calls import Calls, leave_shard
 from distkit.torch.comparing import Weights, version
 from distkit.torch.crew import Crew
 from distkit.torch.gradients import Catch, Gradients
+from distkit.torch.origins import Origins
 from distkit.torch.replicas import Replicas, copies_on
 from distkit.torch.streams import Streams
 from distkit.training.shards import within_shard
@@ -76,6 +77,7 @@ class Pass:
         self.device = next(iter(self.parameters.values()), torch.empty(0)).device
         self._place_replicas()
         self.keeps_buffers, self.is_concurrent, self.has_drawn = True, False, False
+        self.origins: Origins | None = None
         self._crew: Any = None
         self._new_buffers: dict[str, Any] = {}
 
@@ -121,10 +123,11 @@ class Pass:
             helping = functools.partial(self._helping, replicas)
             self._crew = Crew(self.op, self.mesh, self.slots, streams, helping, poll)
             self.is_concurrent = self._crew.is_concurrent
+            self.origins = Origins() if len(self.slots) > 1 else None
             try:
                 reports = self._crew.run(functools.partial(self._shard, work, versions))
             finally:
-                self._crew, self.is_concurrent = None, False
+                self._crew, self.origins, self.is_concurrent = None, None, False
         self.has_drawn = any(report.has_drawn for report in reports.values())
         changes = {shard: report.changes for shard, report in reports.items()}
         self._new_buffers = self.buffers.combined(changes, self.counts)
