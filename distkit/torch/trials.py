@@ -31,7 +31,21 @@ _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _PRODUCTS = ("linear", "matmul", "mm", "bmm", "addmm", "einsum", "conv1d", "conv2d", "conv3d")
 _FILLS = {
     **dict.fromkeys(("rand", "rand_like", "randn", "randn_like", "normal_", "uniform_"), 0.5),
+    "exponential_": 0.5,
     **dict.fromkeys(("bernoulli", "bernoulli_"), 1),
+}
+
+
+def _normal(mean: Any, std: Any = 1.0, *args: Any, **kwargs: Any) -> Any:
+    return torch.normal(mean, std, *args, **kwargs).detach().fill_(0.5) * std + mean
+
+
+# What stands in for a call whose result is more than noise.
+_STAND_INS: dict[Any, Callable[..., Any]] = {
+    torch.normal: _normal,
+    torch.randperm: lambda *args, **kwargs: torch.randperm(*args, **kwargs).sort()[0].flip(0),
+    F.rrelu: lambda x, **kwargs: F.rrelu(x, **kwargs | {"training": False}),
+    F.gumbel_softmax: lambda logits, tau, dim, **_: (logits / tau).softmax(dim),
 }
 
 
@@ -41,12 +55,14 @@ class _Steady(Calls):
     def __init__(self, job: Pass, slot: Slot, buffers: Any, statistics: list[Any]) -> None:
         super().__init__(job, slot, buffers)
         self._statistics, self._norms = statistics, 0
+        self.tracked: list[int] = []  # the size of each input that moves running statistics
         self.dtypes: set[torch.dtype] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
         if name in _DROPOUTS:
             return args[0] if args else kwargs["input"]
+        func = _STAND_INS.get(func, func)
         if name in _RATES:
             args = [0.0 if i == _RATES[name] else x for i, x in enumerate(args)]
             kwargs |= {"dropout_p": 0.0} if "dropout_p" in kwargs else {}
@@ -67,6 +83,7 @@ class _Steady(Calls):
         if self._norms == len(self._statistics):
             self._statistics.append(moments(call.input))
         self._norms += 1
+        self.tracked.append(0 if call.running_var is None else call.input.numel())
         return call.with_moments(*self._statistics[self._norms - 1])
 
 
@@ -84,6 +101,7 @@ class Trial:
     def __init__(self, job: Pass, inputs: Inputs, fn: Callable[[Any, Calls], Any]) -> None:
         self._job, self._inputs, self._fn = job, inputs, fn
         self._statistics: list[Any] = []
+        self._tracked: dict[int, list[int]] = {}  # by the id of each piece
         # Those that the code computes in, which autocast may make coarser than its results.
         self._dtypes = {p.dtype for p in job.parameters.values()}
 
@@ -114,7 +132,18 @@ class Trial:
         except RuntimeError as error:
             raise Refusal(*error.args) from None
         self._dtypes |= calls.dtypes
+        self._tracked[id(piece)] = calls.tracked
         return result
+
+    def refuse_repeated_norms(self) -> None:
+        """A batch norm's input that every shard has in full would be counted once for each."""
+        is_repeated = (min(sizes) == max(sizes) > 0 for sizes in zip(*self._tracked.values()))
+        if self._job.model.pools_norms and any(is_repeated):
+            raise Refusal(
+                f"{self._job.op}: a batch norm's input does not grow with the batch, so its "
+                "running variance would count it once for each shard. Apply that layer outside "
+                "parallel(x), or pass batch_norm='per_shard'."
+            )
 
     def is_close(self, a: torch.Tensor, b: torch.Tensor, size: float = 0.0) -> bool:
         """Up to the rounding of values as large as theirs, or as `size`."""
@@ -173,7 +202,9 @@ def _judged(job: Pass, inputs: Inputs, fn: Any, judge: Any, case: Case) -> Any:
     trial = Trial(job, inputs, fn)
     try:
         if case.parts:
-            return judge(trial, case)
+            found = judge(trial, case)
+            trial.refuse_repeated_norms()
+            return found
         trial.run(case.whole)
     except Refusal as refusal:
         raise RuntimeError(*refusal.args) from None

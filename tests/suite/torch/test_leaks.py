@@ -72,3 +72,42 @@ def test_each_wrapped_loss_has_its_own_trials(wrap):
         model.backward(wrap(lambda x: model(x).exp().mean()), *split(X))
     with pytest.raises(RuntimeError, match="no mean over samples"):
         model.backward(wrap(lambda x: model(x).logsumexp(0).sum()), *split(X))
+
+
+def test_batch_norm_of_what_every_shard_has_is_refused():
+    def make():
+        model = Lambda(lambda m, x: x @ m.norm(m.layer.weight))
+        model.norm = nn.BatchNorm1d(4)
+        return model
+
+    with pytest.raises(RuntimeError, match="does not grow"):
+        twins(make)[0](*split(X))
+    model, twin = twins(make, batch_norm="per_shard")
+    model(*split(X)).exp().sum().backward()
+    twin(X).exp().sum().backward()
+    assert_alike(model, twin)
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda h: torch.normal(h, 0.1) + h,
+        lambda h: h + torch.normal(0, 1, size=h.shape),
+        lambda h: h * torch.empty_like(h).exponential_(),
+        lambda h: h[:, torch.randperm(4)],
+        nn.RReLU(),
+        F.gumbel_softmax,
+    ],
+)
+def test_noise_does_not_hide_that_rows_are_mixed(noise):
+    model, _ = twins(lambda: Lambda(lambda m, x: noise(m.layer(x))))
+    assert model(*split(X)).shape == X.shape
+    model, _ = twins(lambda: Lambda(lambda m, x: noise(m.layer(x - x.mean(0)))))
+    with pytest.raises(RuntimeError, match="mixes the rows"):
+        model(*split(X))
+
+
+def test_mixup_within_forward_is_refused():
+    model, _ = twins(lambda: Lambda(lambda m, x: m.layer(x + x[torch.randperm(len(x))])))
+    with pytest.raises(RuntimeError, match="mixes the rows"):
+        model(*split(X))
