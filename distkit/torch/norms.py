@@ -45,9 +45,9 @@ def moments(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return mean, var
 
 
-def _packed(*vectors: torch.Tensor) -> bytes:
+def _packed(first: torch.Tensor, second: torch.Tensor) -> bytes:
     """Two numbers for each channel. An array would take longer to pickle than to send."""
-    return b"".join([x.numpy(force=True).tobytes() for x in vectors])
+    return first.numpy(force=True).tobytes() + second.numpy(force=True).tobytes()
 
 
 def _unpacked(parts: list[bytes], like: torch.Tensor) -> np.ndarray:
@@ -55,13 +55,13 @@ def _unpacked(parts: list[bytes], like: torch.Tensor) -> np.ndarray:
     return np.frombuffer(b"".join(parts), dtype).reshape(len(parts), 2, -1)
 
 
-def _vectors(like: torch.Tensor, *arrays: np.ndarray) -> list[torch.Tensor]:
-    return [torch.from_numpy(array).to(like, copy=True) for array in arrays]
-
-
 @np.errstate(all="ignore")
-def _pooled(like: torch.Tensor, parts: list[tuple[int, bytes]]) -> tuple[Any, ...]:
-    """The number of values in a channel, their mean and their variance."""
+def _pooled(like: torch.Tensor, eps: float, parts: list[Any]) -> tuple[int, torch.Tensor]:
+    """The number of values in a channel, and the rows that `whole_batch_norm` unpacks.
+
+    A rank does this once for all its shards. After a convolution the caches are cold, and each
+    small call of PyTorch's costs tens of microseconds.
+    """
     counts, packed = zip(*parts)
     if (count := sum(counts)) == 1:
         raise ValueError("batch norm needs more than 1 value per channel in the whole batch")
@@ -69,12 +69,14 @@ def _pooled(like: torch.Tensor, parts: list[tuple[int, bytes]]) -> tuple[Any, ..
     shares = np.array([[own / max(count, 1)] for own in counts])
     mean = np.add.reduce(shares * table[:, 0])
     var = np.add.reduce(shares * (table[:, 1] + np.square(table[:, 0] - mean)))
-    return count, *_vectors(like, mean, var)
+    rows = mean, var, var * (count / (count - 1)), 1 / np.sqrt(var + eps)
+    return count, torch.from_numpy(np.array(rows, table.dtype))
 
 
 @np.errstate(all="ignore")
-def _totals(like: torch.Tensor, factor: float, parts: list[bytes]) -> list[torch.Tensor]:
-    return _vectors(like, *(np.add.reduce(_unpacked(parts, like), 0, np.float64) * factor))
+def _totals(like: torch.Tensor, factor: float, parts: list[bytes]) -> torch.Tensor:
+    table = _unpacked(parts, like)
+    return torch.from_numpy((np.add.reduce(table, 0, np.float64) * factor).astype(table.dtype))
 
 
 def whole_batch_norm(call: Norm, place: str, meet: Meet, updates: bool) -> torch.Tensor:
@@ -82,15 +84,14 @@ def whole_batch_norm(call: Norm, place: str, meet: Meet, updates: bool) -> torch
     x = call.input
     mean, var = moments(x)
     own = x.numel() // len(mean), _packed(mean, var)
-    count, mean, var = meet(place, own, functools.partial(_pooled, mean))
-    mean, var = mean.to(x.device), var.to(x.device)
+    count, rows = meet(place, own, functools.partial(_pooled, mean, call.eps))
+    mean, var, unbiased, inverse = rows.to(x.device).unbind()
     if updates and count and call.running_mean is not None:
-        unbiased = var * (count / (count - 1))
         for running, value in (call.running_mean, mean), (call.running_var, unbiased):
             running.lerp_(value.to(running.dtype), call.momentum)
     weight = torch.ones_like(mean) if call.weight is None else call.weight.to(mean.dtype)
     bias = torch.zeros_like(mean) if call.bias is None else call.bias.to(mean.dtype)
-    return WholeBatchNorm.apply(x, weight, bias, (mean, var, call.eps, count, place, meet))
+    return WholeBatchNorm.apply(x, weight, bias, (mean, var, call.eps, inverse, count, place, meet))
 
 
 class WholeBatchNorm(torch.autograd.Function):
@@ -107,8 +108,7 @@ class WholeBatchNorm(torch.autograd.Function):
                 "batch norm over the whole batch has no second derivative, which create_graph=True "
                 "asks for. Use a norm within each sample, or pass batch_norm='per_shard'."
             )
-        (x, weight), (mean, var, eps, count, place, meet) = ctx.saved_tensors, ctx.how
-        inverse = var.add(eps).rsqrt_()
+        (x, weight), (mean, var, eps, inverse, count, place, meet) = ctx.saved_tensors, ctx.how
         if x.numel():  # first as if the statistics were constants
             of_x, *sums = _BACKWARD(
                 grad, x, weight, mean, var, mean, inverse, False, eps, [True] * 3
@@ -119,7 +119,6 @@ class WholeBatchNorm(torch.autograd.Function):
         totals = meet(f"the gradient of {place}", _packed(*sums), combine)
         if x.numel():
             # What flows through the statistics is linear in the normalised input.
-            scale = weight * inverse
-            slope, offset = (total.to(x.device) * scale for total in totals)
+            slope, offset = (totals.to(x.device) * (weight * inverse)).unbind()
             of_x += _scaled(x, slope, offset, mean, var, eps)
         return of_x, *sums, None

@@ -5,7 +5,7 @@ at a time. Here such a place holds the tensor of whichever shard came last.
 """
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from distkit.engine.toolkit.calls import inside_shard
 
 # Only the first argument gives these their values.
 _OF_FIRST = {"to", "type_as", "expand_as", "view_as", "reshape_as"}
+_SEQUENCES = list, tuple
 
 
 class Origins:
@@ -23,14 +24,19 @@ class Origins:
         self._known: dict[int, tuple[Any, int]] = {}
 
     def mark(self, values: Iterable[Any], shards: int) -> None:
-        for x in _tensors(values):
-            self._known[id(x)] = weakref.ref(x), shards
+        for x in values:
+            if isinstance(x, torch.Tensor):
+                self._known[id(x)] = weakref.ref(x), shards
+            elif isinstance(x, _SEQUENCES):
+                self.mark(x, shards)
 
     def of(self, values: Iterable[Any]) -> int:
         shards = 0
-        for x in _tensors(values):
+        for x in values:
             if (entry := self._known.get(id(x))) and entry[0]() is x:
                 shards |= entry[1]
+            elif isinstance(x, _SEQUENCES):
+                shards |= self.of(x)
         return shards
 
     def follow(self, name: str, args: Any, kwargs: Any, result: Any) -> None:
@@ -47,14 +53,6 @@ class Origins:
                 "hook does in a dict that all shards share. Return that tensor from forward, or "
                 "let the hook set an attribute of the wrapped model's module."
             )
-
-
-def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from (x for x in value if isinstance(x, torch.Tensor))
 
 
 def require_shard(_: Any) -> None:
