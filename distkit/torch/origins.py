@@ -44,7 +44,7 @@ class Origins:
         if name.startswith("new") or name.endswith("_like"):
             return
         if shards := self.of(args[:1] if name in _OF_FIRST else (*args, *kwargs.values())):
-            self.mark([result], shards)
+            self.mark([args[0] if name == "__setitem__" else result], shards)
 
     def require_own(self, op: str, shard: int, results: Iterable[Any]) -> None:
         if self.of(results) & ~(1 << shard):

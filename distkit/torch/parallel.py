@@ -8,7 +8,7 @@ import torch
 
 from distkit.core.devices.foreign import imported, to_torch
 from distkit.core.mesh import get_mesh
-from distkit.core.nests import Path, map_leaves, spelled
+from distkit.core.nests import Path, leaves, map_leaves, spelled
 from distkit.core.profiling.recorder import timed
 from distkit.engine.storage.sharded import Slot
 from distkit.engine.toolkit.calls import inside_shard
@@ -134,9 +134,11 @@ class DataParallel(torch.nn.Module):
 
         def work(slot: Slot, calls: Calls) -> Any:
             device = job.device_of(slot)
-            own_args, own_kwargs = inputs.filled(inputs.of_shard(slot, device), device)
+            calls.take_rows(piece := inputs.of_shard(slot, device))
+            own_args, own_kwargs = inputs.filled(piece, device)
             with torch.no_grad(), calls:
                 result = fn(*own_args, **own_kwargs)
+            calls.refuse_others_rows(leaves(result, sequences=True).values())
             return _on("cpu", result)
 
         results = job.run(work, forward.next_draw(job))

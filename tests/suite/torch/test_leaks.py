@@ -26,6 +26,8 @@ def test_a_hook_may_store_in_its_module_but_not_where_shards_overwrite_it():
     rows = split(X[:12], counts=[2] * 6)
     with pytest.raises(RuntimeError, match="another has stored"):
         model.backward(lambda x: F.mse_loss(model(x), shared["seen"]), *rows)
+    with pytest.raises(RuntimeError, match="another has stored"):
+        model.collect(lambda x: (model(x), shared["seen"]), *rows)
 
 
 def test_shards_may_share_a_cache_and_a_log():
