@@ -151,7 +151,14 @@ class csr_array:
     __copy__ = __deepcopy__ = copy
 
     def astype(self, dtype: Any) -> csr_array:
-        return self._with(self.data.astype(dtype))
+        matrix = self._with(self.data.astype(dtype))
+        return matrix if matrix.dtype == self.dtype else matrix._merged()
+
+    def _merged(self) -> csr_array:
+        """With one value at each place, for functions of the values that are not linear."""
+        if not self._pattern.has_duplicates:
+            return self
+        return self._of(*assembly.from_triplets(self._triplets(), self.shape, self.counts))
 
     def _triplets(self) -> tuple[Tensor, Tensor, Tensor]:
         row, column = (Tensor(self._pattern.coordinates(axis)) for axis in (0, 1))
@@ -186,7 +193,8 @@ class csr_array:
         if axis not in (0, 1, -1, -2):
             raise ValueError(f"sum: axis {axis} is out of range for a matrix")
         matrix, wide = self if axis % 2 else self.T, np.empty(0, self.dtype).sum(dtype=dtype).dtype
-        return matrix.astype(wide) @ dk.ones(matrix.shape[1], wide, split=0, device=self.mesh)
+        ones = dk.ones(matrix.shape[1], wide, split=0, device=self.mesh)
+        return matrix._with(matrix.data.astype(wide)) @ ones
 
     def mean(self, axis: int | None = None) -> Tensor:
         return self.sum(axis) / (
@@ -241,7 +249,8 @@ class csr_array:
         return self._with(-self.data)
 
     def __abs__(self) -> csr_array:
-        return self._with(abs(self.data))
+        matrix = self._merged()
+        return matrix._with(abs(matrix.data))
 
     def __add__(self, other: Any) -> Any:
         """Sparse for a sparse operand, and dense for a dense one."""

@@ -57,6 +57,19 @@ class Pattern:
         return compute(self.mesh, self.entries, np.dtype(np.int64), kernel)
 
     @functools.cached_property
+    def has_duplicates(self) -> bool:
+        """Whether a place is stored twice, as CSR's three arrays allow. Asking is collective."""
+        import scipy.sparse
+
+        def merges(indptr: np.ndarray, indices: np.ndarray) -> bool:
+            arrays = np.ones(len(indices), bool), indices, indptr
+            block = scipy.sparse.csr_array(arrays, (len(indptr) - 1, self.shape[1]), copy=True)
+            block.sum_duplicates()
+            return bool(block.nnz < len(indices))
+
+        return any(self.mesh.transport.share(any(merges(*rows) for rows in self.own)))
+
+    @functools.cached_property
     def fetch(self) -> "Fetch":
         return Fetch(self)
 

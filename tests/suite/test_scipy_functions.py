@@ -83,6 +83,14 @@ def test_gradients_of_eigenpairs():
     assert_sparse_gradients(SQUARE[:4, :4], ours, theirs, B[:4])
 
 
+def test_places_that_are_stored_twice():
+    arrays = [1.5, -1.5, 2, 0.5, 0.5], [0, 0, 1, 2, 2], [0, 2, 3, 5]
+    a, dense = dk.sparse.csr_array(arrays), scipy.sparse.csr_array(arrays).toarray()
+    np.testing.assert_array_equal(abs(a.T).toarray().numpy(), abs(dense.T))
+    counts = scipy.sparse.csr_array(arrays).astype(bool).sum(1)
+    np.testing.assert_array_equal(a.astype(bool).sum(1).numpy(), counts)
+
+
 def test_failures_to_converge():
     with pytest.raises(scipy.sparse.linalg.ArpackNoConvergence):
         solvers.eigsh(SQUARE, 2, ncv=3, maxiter=1)
