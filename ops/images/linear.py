@@ -1,11 +1,14 @@
 """The linear filters of `scipy.ndimage`. Separable ones are passes along one axis after another."""
 
+import operator
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 import distkit as dk
+from distkit.core.devices.base import Array
+from distkit.engine.storage.sharded import Slot
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Operand
 from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
@@ -21,6 +24,7 @@ from distkit.ops.images.neighbours import (
     per_axis,
     reaches,
     refuse_gradient,
+    with_halo,
 )
 from distkit.ops.images.sliding import slid
 from distkit.ops.linalg.vectors import conjugated
@@ -79,6 +83,39 @@ def _pass(name: str, input: Any, axis: int, reach: int, *edge: Any, **options: A
     return delivered(
         by_scipy(name, x, dtype, own, axis=axis, mode=mode, cval=cval, **options), output
     )
+
+
+def _window_sums(padded: np.ndarray, size: int) -> np.ndarray:
+    """Along axis 0, from runs that double in length. Each reads only its own window."""
+    count = len(padded) - size + 1
+    total, runs = np.zeros_like(padded[:count]), padded
+    for bit in range(size.bit_length()):
+        width = 1 << bit
+        if size & width:
+            total += runs[size % width :][:count]
+        if 2 * width <= size:
+            runs = runs[:-width] + runs[width:]
+    return total
+
+
+def _window_means(x: Tensor, size: int, axis: int, origin: int, *edge: Any) -> Tensor:
+    """SciPy's running sum would carry a NaN, or a huge value's rounding, to the shard's end."""
+    output, mode, cval = edge
+    dtype, how = output_dtype(output, x.dtype), padding_mode(mode)
+    widths = [(size // 2 + origin, (size - 1) // 2 - origin), *[(0, 0)] * (x.ndim - 1)]
+    options = {"constant_values": cval} if how == "constant" else {}
+    if x.dtype.kind == "c" != dtype.kind:
+        raise TypeError(f"uniform_filter: the output of complex input cannot be {dtype}")
+
+    def kernel(slot: Slot, block: Array) -> Array:
+        lines = block.swapaxes(0, axis).astype(np.result_type(x.dtype, float), copy=False)
+        with np.errstate(all="ignore"):
+            sums = _window_sums(np.pad(lines, widths, how, **options), size)
+            sums /= size
+            return np.ascontiguousarray(sums.swapaxes(0, axis), dtype)
+
+    reach = [(size // 2 + abs(origin)) * (i == axis) for i in range(x.ndim)]
+    return delivered(with_halo(kernel, dtype, reach, mode, x), output)
 
 
 def _passes(
@@ -234,10 +271,12 @@ def uniform_filter1d(
     origin: int = 0,
 ) -> Tensor:
     """The mean of each window along one axis."""
-    (reach,) = reaches([size], [origin])
-    return _pass(
-        "uniform_filter1d", input, axis, reach, output, mode, cval, size=size, origin=origin
-    )
+    x, (reach,), edge = as_tensor(input), reaches([size], [origin]), (output, mode, cval)
+    # A running sum of integers is exact, and CuPy keeps none.
+    is_exact = x.dtype.kind in "biu" and np.isfinite(cval)
+    if is_exact or needs_grad(x) or not x.mesh.is_on_cpus:
+        return _pass("uniform_filter1d", x, axis, reach, *edge, size=size, origin=origin)
+    return _window_means(x, operator.index(size), normalize_axis_index(axis, x.ndim), origin, *edge)
 
 
 @image_op

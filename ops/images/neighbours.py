@@ -117,12 +117,19 @@ def with_halo(
     return Tensor(compute(x.mesh, job.layout, dtype, trimmed, *blocks))
 
 
+def scipy_filter(
+    slot: Slot, block: Array, name: str, dtype: np.dtype, options: dict[str, Any]
+) -> Array:
+    """The filter of `scipy.ndimage` with this name, or CuPy's, on one block."""
+    here = {k: slot.device.put(v) if type(v) is np.ndarray else v for k, v in options.items()}
+    return getattr(slot.device.scipy("ndimage"), name)(block, output=dtype, **here)
+
+
 def by_scipy(name: str, x: Tensor, dtype: np.dtype, reach: Sequence[int], **options: Any) -> Tensor:
-    """The filter of `scipy.ndimage` with this name, or CuPy's."""
+    """`scipy_filter` on every shard."""
     refuse_gradient(name, x)
 
     def kernel(slot: Slot, block: Array) -> Array:
-        here = {k: slot.device.put(v) if type(v) is np.ndarray else v for k, v in options.items()}
-        return getattr(slot.device.scipy("ndimage"), name)(block, output=dtype, **here)
+        return scipy_filter(slot, block, name, dtype, options)
 
     return with_halo(kernel, dtype, reach, options["mode"], x)

@@ -2,19 +2,61 @@
 
 from typing import Any
 
+import numpy as np
+
+from distkit.core.devices.base import Array
+from distkit.engine.storage.sharded import Slot
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Operand
 from distkit.engine.toolkit.operands import as_tensor
 from distkit.ops.images.neighbours import (
-    by_scipy,
     chosen_axes,
     delivered,
     image_op,
     on_all_axes,
     output_dtype,
     reaches,
+    refuse_gradient,
+    scipy_filter,
     small_array,
+    with_halo,
 )
+
+# The ways by which an element reaches a result: through the window, or its reverse in a dilation.
+_AHEAD, _BACK = "maximum_filter", "grey_dilation"
+_WAYS: dict[str, list[list[str]]] = {
+    "grey_dilation": [[_BACK]],
+    "grey_opening": [[_AHEAD, _BACK]],
+    "grey_closing": [[_BACK, _AHEAD]],
+    "morphological_gradient": [[_AHEAD], [_BACK]],
+    "morphological_laplace": [[_AHEAD], [_BACK], []],
+    "white_tophat": [[_AHEAD, _BACK], []],
+    "black_tophat": [[_BACK, _AHEAD], []],
+}
+
+
+def _filtered(
+    slot: Slot, block: Array, name: str, dtype: np.dtype, shape: Any, options: dict[str, Any]
+) -> Array:
+    """A NaN gives NaN wherever it is read.
+
+    SciPy's running extremes and heaps lose their order at one, so that later results would
+    depend on where the shard began.
+    """
+    xp, is_nan_outside = slot.xp, bool(np.isnan(options["cval"]))
+    if dtype.kind != "f" or not (is_nan_outside or bool(xp.isnan(block).any())):
+        return scipy_filter(slot, block, name, dtype, options)
+    nans, cval = xp.isnan(block), 0 if is_nan_outside else options["cval"]
+    clean = xp.where(nans, block.dtype.type(0), block)
+    result = scipy_filter(slot, clean, name, dtype, {**options, "cval": cval})
+    flat = {"footprint": options.get("footprint", np.ones(shape, bool)), "cval": is_nan_outside}
+    flat |= {key: options[key] for key in ("mode", "origin")}
+    for way in _WAYS.get(name, [[_AHEAD]]):
+        reached = nans
+        for step in way:
+            reached = scipy_filter(slot, reached, step, nans.dtype, flat)
+        result[reached] = np.nan
+    return result
 
 
 def _windowed(
@@ -44,9 +86,13 @@ def _windowed(
     origins = on_all_axes("origin", origin, axes, x.ndim, 0)
     mode = mode if isinstance(mode, str) else on_all_axes("mode", mode, axes, x.ndim, "reflect")
     reach, dtype = [times * each for each in reaches(shape, origins)], output_dtype(output, x.dtype)
-    return delivered(
-        by_scipy(name, x, dtype, reach, mode=mode, cval=cval, origin=origins, **options), output
-    )
+    refuse_gradient(name, x)
+    options.update(mode=mode, cval=cval, origin=origins)
+
+    def kernel(slot: Slot, block: Array) -> Array:
+        return _filtered(slot, block, name, dtype, shape, options)
+
+    return delivered(with_halo(kernel, dtype, reach, mode, x), output)
 
 
 @image_op

@@ -69,7 +69,15 @@ def _by_spectra(a: Tensor, b: Tensor, kept: list[range], axes: Any) -> Tensor:
     )
 
 
-def _convolved(a: Tensor, b: Tensor, kept: list[range], method: str, axes: Any) -> Tensor:
+def _scipys_method(a: Tensor, b: Tensor, mode: str) -> Any:
+    """Its choice for the whole arrays, which for floats reads only their shapes."""
+    from scipy.signal import choose_conv_method
+
+    return choose_conv_method(*(np.broadcast_to(0.0, x.shape) for x in (a, b)), mode)
+
+
+def _convolved(name: str, a: Tensor, b: Tensor, mode: str, method: str, axes: Any) -> Tensor:
+    kept = _kept(name, a, b, mode, axes)
     if method not in ("auto", "direct", "fft"):
         raise ValueError(f"method must be 'auto', 'direct' or 'fft', not {method!r}")
     wanted = np.result_type(a.dtype, b.dtype)
@@ -79,7 +87,13 @@ def _convolved(a: Tensor, b: Tensor, kept: list[range], method: str, axes: Any) 
     smaller = min((b, a), key=lambda x: x.size)
     is_large = smaller.split is not None and smaller.size > LARGE_OPERAND
     is_batch = any(n > 1 for axis, n in enumerate(smaller.shape) if axis not in axes)
-    if is_batch or not a.ndim or (is_large and method != "direct" and wanted.kind in "fc"):
+    may_transform = method != "direct" and wanted.kind in "fc"
+    if is_batch or not a.ndim or (is_large and may_transform):
+        return cast(_by_spectra(a, b, kept, axes), wanted)
+    if may_transform and not (dk.isfinite(a).all() and dk.isfinite(b).all()):
+        # A transform spreads a NaN over all that it is given, so no shard may make its own.
+        if method == "auto" and _scipys_method(a, b, mode) == "direct":
+            return cast(_by_shards(a, b, kept, "direct"), wanted)
         return cast(_by_spectra(a, b, kept, axes), wanted)
     return cast(_by_shards(a, b, kept, method), wanted)
 
@@ -88,17 +102,14 @@ def _convolved(a: Tensor, b: Tensor, kept: list[range], method: str, axes: Any) 
 def convolve(in1: Operand, in2: Operand, mode: str = "full", method: str = "auto") -> Tensor:
     """The convolution of two arrays with equally many axes. The larger stays split."""
     a, b = as_tensors(in1, in2)
-    axes = tuple(range(a.ndim))
-    return _convolved(a, b, _kept("convolve", a, b, mode, axes), method, axes)
+    return _convolved("convolve", a, b, mode, method, tuple(range(a.ndim)))
 
 
 @signal_op
 def correlate(in1: Operand, in2: Operand, mode: str = "full", method: str = "auto") -> Tensor:
     """`convolve` with `in2` reversed and conjugated."""
     a, b = as_tensors(in1, in2)
-    axes = tuple(range(a.ndim))
-    kept = _kept("correlate", a, b, mode, axes)
-    return _convolved(a, dk.flip(conjugated(b)), kept, method, axes)
+    return _convolved("correlate", a, dk.flip(conjugated(b)), mode, method, tuple(range(a.ndim)))
 
 
 @signal_op
@@ -107,4 +118,4 @@ def fftconvolve(in1: Operand, in2: Operand, mode: str = "full", axes: Any = None
     a, b = (x if x.dtype.kind in "fc" else cast(x, np.dtype(float)) for x in as_tensors(in1, in2))
     # As in SciPy, an axis on which either has length 1 broadcasts too.
     axes = tuple(i for i in chosen_axes(axes, a.ndim) if 1 not in (a.shape[i], *b.shape[i : i + 1]))
-    return _convolved(a, b, _kept("fftconvolve", a, b, mode, axes), "fft", axes)
+    return _convolved("fftconvolve", a, b, mode, "fft", axes)
