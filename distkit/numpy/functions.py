@@ -12,6 +12,7 @@ from distkit.core.layout.choice import SMALL, grown
 from distkit.core.mesh import get_mesh
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.calls import inside_shard
+from distkit.engine.toolkit.catalog import catalog
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import holds_tensors
 from distkit.ops.creation import choosing
@@ -21,6 +22,8 @@ Function = Callable[..., Any]
 
 _NUMBERS = (int, float, complex, np.generic)
 _UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
+# Declared as views, but programs call these for a new array, which may well be large.
+_NEW = (np.ascontiguousarray, np.asfortranarray, np.broadcast_arrays, np.broadcast_to, np.diag)
 
 
 def on_twin(call: Function, chooses: bool, /, *args: Any, **kwargs: Any) -> Any:
@@ -60,6 +63,12 @@ def _agreeing(func: Any, op: Function) -> float:
     return len(pairs)
 
 
+def _may_write_through(func: Any, op: Function) -> bool:
+    """Whether the call, or a write to its result, may change the first argument."""
+    is_view = any(declared.view for declared in catalog().values() if declared.function is op)
+    return func is np.nan_to_num or (is_view and func not in _NEW)
+
+
 def _offered(func: Any, op: Function, is_ufunc: bool) -> Function:
     """`op`, for calls that were written for `func`."""
     keywords = frozenset(inspect.signature(op).parameters)
@@ -67,6 +76,7 @@ def _offered(func: Any, op: Function, is_ufunc: bool) -> Function:
     # Only what NumPy dispatches by name can be rebound, which leaves out ufuncs and their methods.
     is_bound = not is_ufunc and func in stand_ins()
     agreeing = _agreeing(func, op) if is_bound else np.inf
+    writes_through = not is_creation and _may_write_through(func, op)
 
     def rebound(*args: Any, **kwargs: Any) -> Any:
         if len(args) > len(_positional(func if agreeing < np.inf else op)):
@@ -77,6 +87,9 @@ def _offered(func: Any, op: Function, is_ufunc: bool) -> Function:
         is_on_numbers = is_ufunc and not kwargs and all(isinstance(x, _NUMBERS) for x in args)
         # A function that runs on each shard, as in `apply_along_axis`, works on plain arrays.
         if is_on_numbers or inside_shard.get():
+            return func(*args, **kwargs)
+        # A tensor would be a copy of NumPy's array, and the writes would be lost.
+        if writes_through and args and isinstance(args[0], np.ndarray) and not holds_tensors(args):
             return func(*args, **kwargs)
         try:
             return on_twin(call, is_creation and "split" not in kwargs, *args, **kwargs)

@@ -20,6 +20,7 @@ class Declaration(NamedTuple):
     methods: tuple[str, ...]  # of Tensor
     numpy: tuple[str, ...]  # the functions, as in `numpy.<name>`, that hand a tensor over to it
     step: bool  # whether a job file may name it, if its signature suits a step
+    view: bool  # whether NumPy's result may be a view of an operand
 
 
 declarations: list[Declaration] = []
@@ -78,7 +79,7 @@ def op(
         for method_name in methods:
             setattr(Methods, method_name, public)
         stands_for = names if numpy is None else tuple(numpy)
-        declarations.append(Declaration(public, names, methods, stands_for, step))
+        declarations.append(Declaration(public, names, methods, stands_for, step, view))
         return public
 
     return declare if function is None else declare(function)

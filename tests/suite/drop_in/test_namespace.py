@@ -170,3 +170,20 @@ def test_files_are_written_once(shared_tmp):
     assert_same(dnp.load(io.BytesIO(buffer.getvalue())), small)
     with pytest.raises(FileNotFoundError):
         dnp.savetxt(shared_tmp / "no" / "folder.txt", small)
+
+
+WRITES = {
+    "reshape": lambda np, x: np.reshape(x, -1).fill(5),
+    "transpose": lambda np, x: np.transpose(x)[0].fill(5),
+    "split": lambda np, x: np.split(x, 2)[1].fill(5),
+    "atleast_1d": lambda np, x: np.atleast_1d(x).fill(5),
+    "nan_to_num": lambda np, x: np.nan_to_num(x, copy=False),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=list(WRITES))
+def test_writes_reach_an_array_from_another_library(write):
+    found, expected = np.full((2, 2), np.nan), np.full((2, 2), np.nan)
+    write(dnp, found)
+    write(np, expected)
+    np.testing.assert_array_equal(found, expected)
