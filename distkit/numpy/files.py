@@ -1,6 +1,7 @@
 """NumPy's functions for files, as a job of many ranks needs them: one file, written once."""
 
 import functools
+import io
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
@@ -9,7 +10,7 @@ import numpy as np
 
 from distkit import files
 from distkit.core.layout.choice import chosen_axis
-from distkit.core.mesh import get_mesh
+from distkit.core.mesh import Mesh, get_mesh
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.calls import note
 from distkit.files.arrays import read_header
@@ -19,15 +20,31 @@ from distkit.numpy.functions import on_twin
 _PATHS = (str, os.PathLike)
 
 
+def _path_of(file: Any) -> str | None:
+    """None for a buffer, and for a compressed stream, which every rank ends in its own way."""
+    if isinstance(file, _PATHS):
+        return os.fsdecode(file)
+    binary = getattr(file, "buffer", file)
+    raw = getattr(binary, "raw", binary)
+    return raw.name if isinstance(raw, io.FileIO) and isinstance(raw.name, str) else None
+
+
+def _catch_up(file: Any, mesh: Mesh, root: int) -> None:
+    """Move to where `root` is in an open file, or the next write would land in the data."""
+    place = file.tell() if file.seekable() else None
+    end = mesh.transport.share(place)[root]
+    if mesh.rank != root and None not in (place, end):
+        file.seek(end)
+
+
 def _write(name: str, file: Any, /, *args: Any, **kwargs: Any) -> None:
     """NumPy's function `name`, once for each file. Every rank waits for it, and gets its error.
 
-    A buffer, or a file that each rank names in its own way, is written by each.
+    A buffer, a compressed stream, or a file that each rank names in its own way, is written by each.
     """
     mesh = get_mesh()
     note(mesh, name)
-    path = os.fspath(file) if isinstance(file, _PATHS) else getattr(file, "name", None)
-    paths = mesh.transport.share(path if isinstance(path, str) else None)
+    paths = mesh.transport.share(_path_of(file))
     root = 0 if paths[0] is not None and len(set(paths)) == 1 else None
 
     def whole(x: Any) -> Any:
@@ -44,6 +61,8 @@ def _write(name: str, file: Any, /, *args: Any, **kwargs: Any) -> None:
                 file.flush()
 
     mesh.transport.together(write)
+    if root is not None and not isinstance(file, _PATHS):
+        _catch_up(file, mesh, root)
 
 
 def save(file: Any, arr: Any, allow_pickle: bool = True) -> None:

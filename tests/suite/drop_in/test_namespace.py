@@ -1,5 +1,6 @@
 """`import distkit.numpy as np`: its names, which arrays it splits, and its files."""
 
+import gzip
 import io
 
 import numpy as np
@@ -187,3 +188,14 @@ def test_writes_reach_an_array_from_another_library(write):
     write(dnp, found)
     write(np, expected)
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("opener", [open, gzip.open])
+def test_a_script_writes_around_an_array(opener, shared_tmp, mesh):
+    with opener(shared_tmp / "table", "wt") as file:
+        file.write("before\n")
+        dnp.savetxt(file, dnp.arange(4, split=0), fmt="%d")
+        file.write("after\n")
+    mesh.barrier()
+    with opener(shared_tmp / "table", "rt") as file:
+        assert file.read().split() == ["before", "0", "1", "2", "3", "after"]
