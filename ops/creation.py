@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 import distkit as dk
 from distkit.core.devices.base import Array
 from distkit.core.devices.dtypes import known_to_numpy
-from distkit.core.layout.choice import chosen_layout
+from distkit.core.layout.choice import chosen_layout, grown
 from distkit.core.layout.layouts import Layout, Shape, balanced, replicated
 from distkit.core.mesh import Mesh
 from distkit.engine.storage.exchange import relaid
@@ -158,6 +158,7 @@ def _like(x: Any, value: Any, dtype: Any, shape: Any, grad: bool, device: Any) -
         layout = (
             layout.reshaped(shape, axis) if is_kept else balanced(shape, axis, layout.num_shards)
         )
+        layout = grown(layout, [x._data.layout], mesh.auto_shards)
     result = _filled(mesh, layout, x.dtype if dtype is None else dtype, value)
     result = as_array(copy_of(result, x))
     return result.requires_grad_() if grad else result

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 import distkit as dk
 from distkit.core.devices.base import Array
+from distkit.core.layout.choice import grown
 from distkit.core.layout.layouts import Layout, balanced, split_layout
 from distkit.core.layout.spans import spans_within
 from distkit.core.mesh import Mesh, get_mesh
@@ -107,6 +108,7 @@ def diag(v: Operand, k: int = 0) -> Tensor:
     if v.ndim == 2:
         return diagonal(v, k)
     matrix = balanced((len(v) + abs(k),) * 2, v.split, v._data.layout.num_shards)
+    matrix = grown(matrix, [v._data.layout], v.mesh.auto_shards)
     line = _Diagonal(matrix, k)
     return linear_per_block(relayout(v, line.layout), matrix, v.dtype, line.put, line.take)
 
