@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from distkit.core.errors import warn
 from distkit.core.layout.layouts import Shape
 from distkit.engine.storage.sharded import Sharded, Slot, per_block
 from distkit.engine.tensors import Tensor
@@ -69,12 +70,18 @@ def uncut(name: str, a: Tensor) -> Tensor:
         return a
     if math.prod(a.shape[:-2]) > 1:
         return resplit(a, int(np.argmax(a.shape[:-2])))
-    # A program that only changed its import did not ask for the split, and must still run.
-    if min(a.shape[-2:]) > SMALL_ORDER and not a.mesh.auto_shards:
+    if min(a.shape[-2:]) > SMALL_ORDER:
         few = " For a few eigenvalues, use sparse.linalg.eigsh." if "eig" in name else ""
-        raise ValueError(
+        problem = (
             f"{name}: cannot factorise a square matrix of shape {a.shape} that is split. If it "
             f"fits on each rank, pass gather(a).{few}"
+        )
+        if not a.mesh.auto_shards:
+            raise ValueError(problem)
+        # A program that only changed its import did not ask for the split, and must still run.
+        warn(
+            f"{name}: every rank gathers and factorises the whole matrix of shape {a.shape}. "
+            f"Pass distkit.gather(a) to say that you mean it.{few}"
         )
     return gathered(a)
 

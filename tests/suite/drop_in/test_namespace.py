@@ -146,7 +146,9 @@ def test_functions_run_on_the_shards():
 
 def test_a_large_square_matrix_is_factorised(monkeypatch):
     monkeypatch.setattr("distkit.ops.linalg.stacks.SMALL_ORDER", 2)
-    assert_close(dnp.linalg.eigvalsh(dnp.eye(4, split=0)), np.ones(4))
+    with pytest.warns(UserWarning, match="every rank gathers"):
+        found = dnp.linalg.eigvalsh(dnp.eye(4, split=0))
+    assert_close(found, np.ones(4))
 
 
 def test_print_shows_what_numpy_would():
