@@ -89,10 +89,18 @@ class vectorize(np.vectorize):
         operands = dk.broadcast_arrays(*args)
         # As in NumPy, the first element decides the dtype, and so a rank with none needs it too.
         firsts = [x[(slice(1),) * x.ndim].numpy() for x in operands]
-        typed = np.vectorize(self.pyfunc, [super().__call__(*firsts, **kwargs).dtype])
+        first = super().__call__(*firsts, **kwargs)
+        if type(first) is not tuple:
+            return _on_shards(np.vectorize(self.pyfunc, [first.dtype]), operands, kwargs)
+        typed = np.vectorize(self.pyfunc, [x.dtype for x in first])
+        return tuple(_on_shards(typed, operands, kwargs, place) for place in range(len(first)))
 
-        def on_host(*shards: Any) -> Any:
-            values = typed(*map(HOST.put, shards), **kwargs)
-            return operands[0].mesh.devices[0].xp.asarray(values)
 
-        return dk.map_shards(on_host, *operands)
+def _on_shards(function: Any, operands: Any, kwargs: Any, place: Any = ...) -> Any:
+    """One of `function`'s results, since `map_shards` gives only one."""
+
+    def on_host(*shards: Any) -> Any:
+        values = function(*map(HOST.put, shards), **kwargs)[place]
+        return operands[0].mesh.devices[0].xp.asarray(values)
+
+    return dk.map_shards(on_host, *operands)

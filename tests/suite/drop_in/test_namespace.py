@@ -142,6 +142,10 @@ def test_functions_run_on_the_shards():
     assert_same(dnp.apply_along_axis(dnp.sum, 1, rows), np.array([3, 7, 11]))
     found = dnp.vectorize(max)(dk.split_data(np.arange(5), counts=[0, 2, 3]), 2)
     assert_same(found, np.array([2, 2, 2, 3, 4]))
+    for found, expected in zip(
+        dnp.vectorize(divmod)(rows, 4), divmod(rows.numpy(), 4), strict=True
+    ):
+        assert_same(found, expected)
 
 
 def test_a_large_square_matrix_is_factorised(monkeypatch):
