@@ -40,7 +40,7 @@ def _catch_up(file: Any, mesh: Mesh, root: int) -> None:
 def _write(name: str, file: Any, /, *args: Any, **kwargs: Any) -> None:
     """NumPy's function `name`, once for each file. Every rank waits for it, and gets its error.
 
-    A buffer, a compressed stream, or a file that each rank names in its own way, is written by each.
+    A buffer, a gzip stream, or a file whose name differs between the ranks, is written by each.
     """
     mesh = get_mesh()
     note(mesh, name)

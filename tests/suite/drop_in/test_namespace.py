@@ -207,3 +207,10 @@ def test_a_script_writes_around_an_array(opener, shared_tmp, mesh):
     mesh.barrier()
     with opener(shared_tmp / "table", "rt") as file:
         assert file.read().split() == ["before", "0", "1", "2", "3", "after"]
+
+
+def test_other_large_results_are_split_afterwards():
+    line = np.arange(N * N // 2)
+    joined = dnp.concatenate([dnp.array(line)] * 2)
+    assert joined.split == 0
+    assert_same(joined, np.tile(line, 2))

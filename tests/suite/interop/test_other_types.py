@@ -66,7 +66,7 @@ def test_what_can_be_read_is_an_array_and_keeps_the_gradient():
     w = dk.ones(2, split=0, requires_grad=True)
     (w * Labelled()).sum().backward()
     assert_same(w.grad, np.array([3.0, 4.0]))
-    assert np.polydiv(w, Labelled()) == "polydiv"  # which distkit lacks
+    assert np.is_busday(w, out=Labelled()) == "is_busday"  # which distkit lacks
 
 
 def test_an_unusable_operand_is_named():
