@@ -36,7 +36,7 @@ class Totals:
 
         Devices work side by side, each on arrays of its own.
         """
-        offers = self.mesh.transport.together(lambda: self._fold_all(terms_of))
+        offers = self.mesh.transport.together(lambda: self._total_all(terms_of))
         forms: dict[Any, _Form] = {}
         numbers: dict[Subtree, Terms] = {}
         for own_forms, own_numbers in offers:
@@ -45,14 +45,14 @@ class Totals:
         totals = evaluate((0, self.count), numbers, lambda a, b: self._merged(self.device, a, b))
         return totals | self._settle({name: form for name, form in forms.items() if form})
 
-    def _fold_all(self, terms_of: TermsOf) -> tuple[Any, Any]:
+    def _total_all(self, terms_of: TermsOf) -> tuple[Any, Any]:
         """Combine what this rank can. Returns the forms, and the numbers, which travel whole."""
         tasks: list[tuple[Device, tuple[Any, ...]]] = []
         for device, own in groupby(self.slots, lambda slot: slot.device):
             shards = [slot.index for slot in own]
             trees = subtrees((0, self.count), range(shards[0], shards[-1] + 1))
             tasks += [(device, (tree, device, terms_of)) for tree in trees]
-        results = self.device.run(self._fold, tasks, True)
+        results = self.device.run(self._subtotal, tasks, True)
         self._held = {task[1][0]: terms for task, terms in zip(tasks, results)}
         forms: dict[Any, _Form] = {}
         for terms in results:
@@ -62,12 +62,12 @@ class Totals:
             for tree, terms in self._held.items()
         }
 
-    def _fold(self, tree: Subtree, device: Device, terms_of: TermsOf) -> Terms:
+    def _subtotal(self, tree: Subtree, device: Device, terms_of: TermsOf) -> Terms:
         if tree[1] - tree[0] == 1:
             return terms_of(self.slots[tree[0] - self.slots[0].index])
         first, second = halves(tree)
-        left = self._fold(first, device, terms_of)
-        return self._merged(device, left, self._fold(second, device, terms_of))
+        left = self._subtotal(first, device, terms_of)
+        return self._merged(device, left, self._subtotal(second, device, terms_of))
 
     def _merged(self, device: Device, left: Terms, right: Terms) -> Terms:
         # As between ranks: which sums one device makes depends on the mesh.

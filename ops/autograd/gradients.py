@@ -144,7 +144,7 @@ def _collect(news: Flow) -> dict[Node, Tensor]:
             waiting[node].add(part)
             del part
         elif node in waiting:
-            waiting[node].fold()
+            waiting[node].combine_terms()
             if next(iter(waiting[node].sums)).size * node.dtype.itemsize >= ALONE_BYTES:
                 (found[node],) = totals([waiting.pop(node)])
     found.update(zip(waiting, totals(list(waiting.values()))))

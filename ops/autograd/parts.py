@@ -9,7 +9,7 @@ from distkit.core.layout.layouts import Layout
 from distkit.engine.fusion.maps import chained
 from distkit.engine.storage.blockwise import blockwise, each_block, made
 from distkit.engine.storage.sharded import Sharded, Slot, accumulator
-from distkit.engine.storage.terms import folded, settle_all
+from distkit.engine.storage.terms import combined_locally, settle_all
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.operands import cast
 from distkit.engine.toolkit.recording import record, unchanged
@@ -21,7 +21,7 @@ class Parts:
 
     A replicated node may get whole arrays, and terms of several counts. Terms are added shard by
     shard, and summed over shards only at the end: anything sooner would make the bits follow the
-    mesh. The latest use's terms stay deferred, so a node with one use never holds them all.
+    mesh. The latest use's terms are not made yet, so a node with one use never holds them all.
     """
 
     __slots__ = ("dtype", "sums")
@@ -43,11 +43,11 @@ class Parts:
             grad = cast(Tensor(made(data), grad._node), self.dtype)
         self.sums[layout] = grad if before is None else added(_made(before), grad)
 
-    def fold(self) -> None:
+    def combine_terms(self) -> None:
         """After the last use: combine each device's terms, which lets go of their operands."""
         for layout, grad in self.sums.items():
             if layout.is_terms:
-                self.sums[layout] = Tensor(folded(grad._data), grad._node)
+                self.sums[layout] = Tensor(combined_locally(grad._data), grad._node)
 
 
 def _made(grad: Tensor) -> Tensor:

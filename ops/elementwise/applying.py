@@ -27,7 +27,7 @@ from distkit.engine.toolkit.recording import needs_grad
 from distkit.engine.toolkit.views import ordered_like
 from distkit.engine.toolkit.writing import check_out, overwrite, owned_blocks, rebind
 from distkit.ops.elementwise.adjoints import recorded
-from distkit.ops.elementwise.turning import in_memory_order
+from distkit.ops.elementwise.transposed import in_memory_order
 
 # Left as they are, so that NumPy promotes them as it would on one array.
 _PYTHON_SCALARS = (bool, int, float, complex)

@@ -11,9 +11,9 @@ from distkit.engine.storage.sharded import Sharded, Slot, compute
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import DType, Operand, checked_device, checked_dtype
 from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.memory_order import like_model
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import holds_tensors, lend, mesh_of
-from distkit.engine.toolkit.ordering import like_model
 from distkit.engine.toolkit.recording import fresh, linear
 from distkit.engine.toolkit.stages import is_dense
 from distkit.engine.toolkit.views import as_array, copy_of, is_scalar, strides_of

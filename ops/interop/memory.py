@@ -9,7 +9,7 @@ import distkit as dk
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import DType, Operand
 from distkit.engine.toolkit.declaration import op
-from distkit.engine.toolkit.ordering import either_order, in_order, is_contiguous, share_cell
+from distkit.engine.toolkit.memory_order import either_order, in_order, is_contiguous, share_cell
 from distkit.engine.toolkit.recording import snapshot
 from distkit.engine.toolkit.stages import ReadOnly, dense_strides
 from distkit.engine.toolkit.views import History, View, is_scalar, shared

@@ -147,7 +147,7 @@ def _swaps(pivots: list[int]) -> np.ndarray:
     source: dict[int, int] = {}
     for row, pivot in enumerate(pivots):
         source[row], source[pivot] = source.get(pivot, pivot), source.get(row, row)
-    moved = sorted((to, origin) for to, origin in source.items() if to != origin)
+    moved = sorted((to, start) for to, start in source.items() if to != start)
     return np.array(moved, np.intp).reshape(-1, 2).T[::-1]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distkit.core.devices.base import Array
-from distkit.core.devices.folds import ASSOCIATIVE
+from distkit.core.devices.ufunc_methods import ASSOCIATIVE
 from distkit.core.layout.layouts import Layout
 from distkit.engine.storage.blockwise import blockwise, made
 from distkit.engine.storage.sharded import Slot, compute

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.core.devices.base import Array
-from distkit.core.devices.folds import ASSOCIATIVE
+from distkit.core.devices.ufunc_methods import ASSOCIATIVE
 from distkit.core.layout.layouts import with_length
 from distkit.engine.storage.sharded import Slot, compute
 from distkit.engine.tensors import Tensor

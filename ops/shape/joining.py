@@ -14,9 +14,9 @@ from distkit.engine.fusion.moves import rolled
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Casting, DType, Ints, Operand, checked_dtype
 from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.memory_order import is_turned, like_model, miniature
 from distkit.engine.toolkit.movement import move, relayout
 from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
-from distkit.engine.toolkit.ordering import is_turned, like_model, miniature
 from distkit.engine.toolkit.planning import planned
 from distkit.engine.toolkit.recording import fresh, record
 from distkit.ops.interop.export import refuse_hidden_gather

@@ -14,9 +14,9 @@ from distkit.core.layout.plans import full_box
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Indices, Operand
 from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.memory_order import either_order, in_order
 from distkit.engine.toolkit.movement import move
 from distkit.engine.toolkit.operands import as_tensor, cast, mesh_of
-from distkit.engine.toolkit.ordering import either_order, in_order
 from distkit.engine.toolkit.recording import fresh
 from distkit.ops.shape.axes import broadcast_to
 from distkit.ops.shape.borders import STATISTICS, mirrored_oddly, ramps, statistics

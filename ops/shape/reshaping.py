@@ -11,9 +11,9 @@ from distkit.core.layout.spans import spans_between, spans_within
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Ints, Operand
 from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.memory_order import checked_order, either_order, reading_order
 from distkit.engine.toolkit.movement import gathered, move, relayout
 from distkit.engine.toolkit.operands import as_tensor
-from distkit.engine.toolkit.ordering import checked_order, either_order, reading_order
 from distkit.engine.toolkit.planning import planned
 from distkit.engine.toolkit.recording import snapshot
 from distkit.engine.toolkit.stages import Reshaped, is_dense, reshaped_strides

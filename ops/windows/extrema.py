@@ -8,8 +8,8 @@ import numpy as np
 from distkit.core.devices.base import Array, Device
 from distkit.core.devices.dtypes import INEXACT
 from distkit.core.layout.layouts import with_length
-from distkit.ops.windows.halving import Halving, State, by_strides, has_short_rows
 from distkit.ops.windows.pooling import pooled
+from distkit.ops.windows.reducing import Halving, State, by_strides, has_short_rows
 from distkit.ops.windows.strided import overlaps, parts
 
 

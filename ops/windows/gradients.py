@@ -21,8 +21,8 @@ from distkit.engine.storage.sharded import Slot, compute
 from distkit.engine.tape import Takes
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.recording import needs_grad
-from distkit.ops.windows.halving import Adjoint, has_short_rows
-from distkit.ops.windows.unhalving import gradient_by_halving
+from distkit.ops.windows.reducing import Adjoint, has_short_rows
+from distkit.ops.windows.reducing_gradient import gradient_by_halving
 
 
 def is_windows(x: Tensor) -> bool:

@@ -13,7 +13,7 @@ from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Shape
 from distkit.engine.kernels.sweep import PLAIN_TERMS, can_sweep, sweep_into, swept_copy
 from distkit.engine.kernels.window import Window
-from distkit.ops.windows import halving
+from distkit.ops.windows import reducing
 from distkit.ops.windows.strided import PART_SIZE, overlaps, stretches, windows_of
 
 # If an element lies in more windows than this, halving has the quicker gradient too.
@@ -22,7 +22,7 @@ _MOST_USES = 12
 
 def _has_few_terms(x: Array, axes: Sequence[int]) -> bool:
     terms = math.prod(x.shape[axis] for axis in axes)
-    return 1 < terms <= halving.FEW_TERMS and halving.is_large(x) and can_sweep(x)
+    return 1 < terms <= reducing.FEW_TERMS and reducing.is_large(x) and can_sweep(x)
 
 
 def _row_length(x: Array) -> int:
@@ -48,7 +48,7 @@ def _tiles(axes: Sequence[int], x: Array, *others: Array) -> Iterator[list[Array
 def pooled(name: str, x: Array, axes: Sequence[int]) -> Array | None:
     """`x.min(axes)` or `x.max(axes)` by `name`, with the axes kept; None unless this is quick."""
     # Halving shares work between windows that overlap. That outweighs short rows, until backward.
-    if not _has_few_terms(x, axes) or _row_length(x) >= halving.SHORT_ROW or overlaps(x):
+    if not _has_few_terms(x, axes) or _row_length(x) >= reducing.SHORT_ROW or overlaps(x):
         return None
     best = np.empty([1 if axis in axes else n for axis, n in enumerate(x.shape)], x.dtype)
     for terms, place in _tiles(axes, x, best):

@@ -8,7 +8,7 @@ import numpy as np
 
 from distkit.core.devices.base import Array, Device
 from distkit.engine.kernels.window import Term
-from distkit.ops.windows.halving import State, by_strides
+from distkit.ops.windows.reducing import State, by_strides
 from distkit.ops.windows.strided import recast
 from distkit.ops.windows.sums import sum_terms
 

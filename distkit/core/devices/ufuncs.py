@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distkit.core.devices import complex_ufuncs, folds
+from distkit.core.devices import complex_ufuncs, ufunc_methods
 from distkit.core.devices.arrays import address, is_gpu_array
 from distkit.core.devices.base import Array
 from distkit.core.devices.scatter import add_at
@@ -77,11 +77,11 @@ class Ufunc:
         return any(dtype.kind in self.kinds or dtype.char in self.kinds for dtype in given)
 
     def reduce(self, x: Array, axis: tuple[int, ...], dtype: np.dtype) -> Array:
-        return folds.reduce(self, as_dtype(x, dtype), axis)
+        return ufunc_methods.reduce(self, as_dtype(x, dtype), axis)
 
     def accumulate(self, x: Array, axis: int, dtype: np.dtype, out: Array) -> Array:
         out[...] = as_dtype(x, dtype)
-        folds.accumulate(self, out.swapaxes(0, axis))
+        ufunc_methods.accumulate(self, out.swapaxes(0, axis))
         return out
 
     def at(self, total: Array, index: Any, *values: Array) -> None:
@@ -89,7 +89,7 @@ class Ufunc:
         if self.twin is np.add:
             add_at(self.cupy, total, index, *values)
         else:
-            folds.at(self, total, index, *values)
+            ufunc_methods.at(self, total, index, *values)
 
 
 def _kinds(inputs: Sequence[Any]) -> tuple[Any, ...]:

@@ -120,23 +120,23 @@ def _incoming(plan: Plan, block: int, placement: Placement) -> Iterator[Move]:
     for number, (source, taken, given) in enumerate(plan.pieces):
         layout = plan.sources[source]
         given, taken = _narrow(plan.target, block, given, taken)
-        for origin in _blocks_under(layout, taken):
-            part, place = _narrow(layout, origin, taken, given)
+        for from_block in _blocks_under(layout, taken):
+            part, place = _narrow(layout, from_block, taken, given)
             if all(part):
-                peer = placement.holder(layout, origin)
-                yield _move(plan, number, origin, block, part, place, peer)
+                peer = placement.holder(layout, from_block)
+                yield _move(plan, number, from_block, block, part, place, peer)
 
 
 def _outgoing(plan: Plan, placement: Placement) -> Iterator[Move]:
     for number, piece in enumerate(plan.pieces):
         layout = plan.sources[piece.source]
-        for origin in () if layout.is_replicated else placement.local_blocks(layout):
-            taken, given = _narrow(layout, origin, piece.taken, piece.given)
+        for from_block in () if layout.is_replicated else placement.local_blocks(layout):
+            taken, given = _narrow(layout, from_block, piece.taken, piece.given)
             for block in _blocks_under(plan.target, given):
                 place, part = _narrow(plan.target, block, given, taken)
                 for peer in _holders(plan.target, block, placement):
                     if all(part) and peer != placement.rank:
-                        yield _move(plan, number, origin, block, part, place, peer)
+                        yield _move(plan, number, from_block, block, part, place, peer)
 
 
 def _holders(layout: Layout, block: int, placement: Placement) -> range | list[int]:
@@ -144,12 +144,12 @@ def _holders(layout: Layout, block: int, placement: Placement) -> range | list[i
 
 
 def _move(
-    plan: Plan, piece: int, origin: int, block: int, taken: Box, given: Box, peer: int
+    plan: Plan, piece: int, from_block: int, block: int, taken: Box, given: Box, peer: int
 ) -> Move:
     source = plan.pieces[piece].source
-    part = _index(plan.sources[source], origin, taken)
+    part = _index(plan.sources[source], from_block, taken)
     place = _index(plan.target, block, given)
-    return Move(block, origin, piece, source, part, place, tuple(map(len, taken)), peer)
+    return Move(block, from_block, piece, source, part, place, tuple(map(len, taken)), peer)
 
 
 def _blocks_under(layout: Layout, box: Box) -> list[int]:

@@ -13,9 +13,9 @@ from distkit.core.layout.layouts import Layout
 from distkit.core.layout.spans import Spans
 from distkit.core.mesh import Mesh
 from distkit.engine.fusion import ghosts, gpu, sizes
+from distkit.engine.fusion.call_sites import CallSite, watched_errors
 from distkit.engine.fusion.expressions import Expression
 from distkit.engine.fusion.moves import Slice, shift, source_of
-from distkit.engine.fusion.origins import Origin, watched_errors
 from distkit.engine.fusion.scheduler import Traced, enter, traits_of
 from distkit.engine.fusion.steps import Step, cast_step, select_step, ufunc_step
 from distkit.engine.storage.sharded import Sharded, copied
@@ -131,7 +131,7 @@ def waiting(
         own = taken(rule, operands)
         return own and waiting(rule, mesh, own, frame)  # type: ignore[return-value]
     result = Sharded(mesh, rule.layout, step.dtype, None, rule, operands)
-    result.origin = Origin(frame or user_frame(sys._getframe(1)), watched)
+    result.call_site = CallSite(frame or user_frame(sys._getframe(1)), watched)
     enter(result, steps)
     return result
 
@@ -170,6 +170,6 @@ def add_margins(result: Sharded, rule: Map, operands: Sequence[Any], reach: Span
         own = [x if type(x) is Sharded else held_number(x, dtype) for x, dtype in pairs]
     if all(x is not None for x in own):
         twin = Sharded(result.mesh, result.layout, result.dtype, None, rule, own)
-        twin.origin, twin.held = Origin(sys._getframe(), 0), reach
+        twin.call_site, twin.held = CallSite(sys._getframe(), 0), reach
         result.ghosts = ghosts.margins(Expression(twin))
         result.reach = result.held = reach

@@ -11,7 +11,7 @@ from distkit.core.layout.layouts import Shape, with_length
 from distkit.core.layout.plans import Tile, full_box
 from distkit.core.layout.tiling import cut_up, full_tile
 from distkit.engine.fusion import cpu, gpu
-from distkit.engine.fusion.origins import ALL_ERRORS, raise_in_sum
+from distkit.engine.fusion.call_sites import ALL_ERRORS, raise_in_sum
 from distkit.engine.fusion.tracing import Stretch
 from distkit.engine.storage import streams
 
@@ -139,11 +139,11 @@ class Recipe:
         program, nodes = stretch.program, self.nodes
         watched = ALL_ERRORS & ~4 if summed else 0  # a sum cannot underflow
         for maker in stretch.makers:
-            watched |= nodes[maker].origin.watched
+            watched |= nodes[maker].call_site.watched
         errors = cpu.run(program, inputs, out, shape, watched, summed, is_along)
         if errors:
             for maker, (step, *_), own in zip(stretch.makers, program, errors):
-                nodes[maker].origin.warn(step.name, own)
+                nodes[maker].call_site.warn(step.name, own)
             raise_in_sum(errors[-1] if summed else 0)
 
 

@@ -69,8 +69,8 @@ def _block(slot: Slot, expression: Expression) -> Array:
     try:
         return expression.recipe(slot).fill(slot.empty(data.dtype))
     except Exception as error:
-        if data.origin:
-            filename, line = data.origin.place
+        if data.call_site:
+            filename, line = data.call_site.place
             error.add_note(
                 f"While computing the deferred {data.rule.step.name} at {filename}:{line}"
             )
@@ -81,7 +81,7 @@ def _tell_profiles(expression: Expression) -> list[Recorder]:
     """Have the time that follows charged to the lines that made its steps."""
     profiles = own_recorders()
     for recorder in profiles:
-        recorder.begin_steps([(*x.origin.place, x.rule.step.name) for x in expression.maps])
+        recorder.begin_steps([(*x.call_site.place, x.rule.step.name) for x in expression.maps])
     return profiles
 
 

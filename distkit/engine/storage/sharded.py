@@ -96,7 +96,7 @@ class Sharded:
 
     __slots__ = (
         *("__weakref__", "mesh", "layout", "dtype", "stored", "rule", "operands"),
-        *("reach", "held", "ghosts", "origin", "runs", "steps", "traits"),
+        *("reach", "held", "ghosts", "call_site", "runs", "steps", "traits"),
         *("copies", "summary", "is_lent"),
     )  # fmt: skip
 
@@ -117,7 +117,7 @@ class Sharded:
         self.held: Any = None
         self.ghosts: Any = None
         # For fusion/scheduler.py.
-        self.origin: Any = None
+        self.call_site: Any = None
         self.runs = self.steps = 0
         self.traits: Any = None
         self.copies: dict[Device, Array] | None = None

@@ -33,13 +33,13 @@ def _subtrees(count: int, num_devices: int) -> dict[int, Subtree]:
 
 @functools.lru_cache(maxsize=64)
 def _local_subtrees(mesh: Mesh, count: int) -> tuple[list[Subtree], list[Device]]:
-    """What each local block of folded terms stands for, and where it lies."""
+    """What each local block of `combined_locally` stands for, and where it lies."""
     trees = _subtrees(count, mesh.num_devices)
     firsts = [slot for slot in slots(mesh, ragged(count)) if slot.index in trees]
     return [trees[slot.index] for slot in firsts], [slot.device for slot in firsts]
 
 
-def folded(data: Sharded, combine: str = "add") -> Sharded:
+def combined_locally(data: Sharded, combine: str = "add") -> Sharded:
     """Combine terms as they arise, so that a device holds about log2(its shards) at a time.
 
     The result has a block for each subtree that a device holds, and None for its other shards.
@@ -59,7 +59,7 @@ def folded(data: Sharded, combine: str = "add") -> Sharded:
 
 
 def _sums(data: Sharded) -> list[Array]:
-    """Of folded terms."""
+    """Of terms that `combined_locally` gave."""
     return [block for block in data.blocks if block is not None]
 
 
@@ -78,7 +78,7 @@ def settle(data: Sharded, combine: str = "add") -> Sharded:
     """The replicated value of an array of terms. Any other array is returned as it is."""
     if not data.layout.is_terms:
         return data
-    own = folded(data, combine)
+    own = combined_locally(data, combine)
     (total,) = _settle_bucket([own], combine, may_reuse=own is not data)
     if own is not data and data.layout.num_shards == 1:
         # So that a result's NaNs do not even tell one shard from several.
@@ -92,7 +92,9 @@ def settle_all(arrays: Sequence[Sharded]) -> list[Sharded]:
     sizes = [data.layout.size * data.dtype.itemsize for data in arrays]
     results = list(arrays)
     for members in buckets(kinds, sizes):
-        totals = _settle_bucket([folded(arrays[i]) for i in members], "add", may_reuse=True)
+        totals = _settle_bucket(
+            [combined_locally(arrays[i]) for i in members], "add", may_reuse=True
+        )
         for member, total in zip(members, totals):
             results[member] = total
     return results
@@ -129,7 +131,7 @@ def settle_into(data: Sharded, layout: Layout) -> Sharded:
     assert layout.split is not None
     mesh, dtype, count = data.mesh, data.dtype, data.layout.num_shards
     trees = _subtrees(count, mesh.num_devices)
-    own = dict(zip(_local_subtrees(mesh, count)[0], _sums(folded(data))))
+    own = dict(zip(_local_subtrees(mesh, count)[0], _sums(combined_locally(data))))
 
     def row(slot: Slot) -> Array:
         return own[trees[slot.index]][None] if slot.index in trees else slot.empty(dtype)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from distkit.engine.tensors import Tensor
-from distkit.engine.toolkit.ordering import (
+from distkit.engine.toolkit.memory_order import (
     checked_order,
     either_order,
     in_order,

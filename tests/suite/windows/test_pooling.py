@@ -5,7 +5,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import distkit as dk
-from distkit.ops.windows import halving, pooling, products, strided
+from distkit.ops.windows import pooling, products, reducing, strided
 from support.arrays import assert_close, assert_same, layouts
 
 # The shape, and for each axis with windows: the axis, their size and their step.
@@ -22,7 +22,7 @@ IMAGES = {
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch, mesh):
     monkeypatch.setitem(strided.PART_SIZE, mesh.devices[0].kind, 200)
-    monkeypatch.setattr(halving, "LEAST_SIZE", 2)
+    monkeypatch.setattr(reducing, "LEAST_SIZE", 2)
 
 
 @pytest.fixture

@@ -5,14 +5,14 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import distkit as dk
-from distkit.ops.windows import halving, strided, variance
+from distkit.ops.windows import reducing, strided, variance
 from support.arrays import assert_close, assert_same, random_split
 
 
 @pytest.fixture
 def small_tiles(monkeypatch, mesh):
     monkeypatch.setitem(strided.PART_SIZE, mesh.devices[0].kind, 200)
-    monkeypatch.setattr(halving, "LEAST_SIZE", 2)
+    monkeypatch.setattr(reducing, "LEAST_SIZE", 2)
     monkeypatch.setattr(variance, "DIRECT_TERMS", 0)
 
 

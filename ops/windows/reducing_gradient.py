@@ -7,7 +7,7 @@ import numpy as np
 from distkit.core.devices.base import Array, Device
 from distkit.core.layout.layouts import Shape
 from distkit.engine.kernels.window import Term, Window, add_terms
-from distkit.ops.windows.halving import Adjoint, Halving, Paces, is_large
+from distkit.ops.windows.reducing import Adjoint, Halving, Paces, is_large
 from distkit.ops.windows.strided import restrided
 
 Taps = dict[int, Window]  # by the axis that runs along each window

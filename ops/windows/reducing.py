@@ -1,4 +1,4 @@
-"""Reducing windows in logarithmic time: fold the second half of each onto its first, and repeat.
+"""Reducing windows in logarithmic time: join the second half of each to its first, and repeat.
 
 Overlapping windows share those pairs, so a step is one pass over the memory under the windows. A
 result still depends on its own terms alone. The steps run on tiles that stay in the cache. What

@@ -22,7 +22,7 @@ _filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)
 _errstate: Any = np._core.umath._extobj_contextvar.get  # type: ignore[attr-defined]
 
 
-class Origin:
+class CallSite:
     """`watched` has the floating-point errors of which the op has yet to warn, as bits."""
 
     __slots__ = ("code", "offset", "scope", "watched")
