@@ -435,7 +435,7 @@ class Tensor(Methods):
     __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
     __mod__, __rmod__, __imod__ = _operators("remainder")
-    __pow__, __rpow__, __ipow__ = _operators("power")
+    _power, __rpow__, __ipow__ = _operators("power")
     __and__, __rand__, __iand__ = _operators("bitwise_and")
     __or__, __ror__, __ior__ = _operators("bitwise_or")
     __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
@@ -443,6 +443,12 @@ class Tensor(Methods):
     __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
     __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
     __divmod__, __rdivmod__ = _operator("divmod"), _operator("divmod", reflected=True)
+
+    def __pow__(self, other: Any) -> Tensor:
+        # As NumPy's operator does: the power of a complex number takes 25 times its square's time.
+        is_square = type(other) is int and other == 2 and self.dtype.kind == "c"
+        return dk.square(self) if is_square else self._power(other)
+
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]

@@ -163,3 +163,12 @@ def test_numpy_functions_dispatch_here():
     for call in (np.emath.sqrt, np.is_busday):
         with pytest.raises(TypeError):
             call(x)
+
+
+def test_the_operator_squares_complex_numbers_as_numpys_does():
+    z = (np.random.default_rng(0).normal(size=(50, 2)) @ [1, 1j]).astype(np.complex64)
+    for x in layouts(z):
+        assert_same(x**2, z**2)
+    x = dk.split_data(z).requires_grad_()
+    abs(x**2).sum().backward()
+    np.testing.assert_allclose(x.grad.numpy(), 2 * z, rtol=1e-5)
