@@ -8,6 +8,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64
 
+from distkit.core.devices.arrays import view_at
 from distkit.core.devices.base import Array, Device
 from distkit.core.devices.cpu import HOST
 from distkit.core.layout.layouts import Shape, with_length
@@ -147,7 +148,7 @@ def _places(
 ) -> list[tuple[Device, Array, Tile]]:
     """Where parts of `tile` go: a device, a view of its block, and the part within the tile."""
     if axis is None:
-        return [(device, block[*tile, ...], ()) for _, device, block in targets]
+        return [(device, view_at(block, tile), ()) for _, device, block in targets]
     places, side = [], tile[axis]
     for start, device, block in targets:
         rows = slice(max(side.start, start), min(side.stop, start + block.shape[axis]))
@@ -168,7 +169,7 @@ def _read_tile(source: Source, tile: Tile, places: list[tuple[Device, Array, Til
     source.read(tile, stored)
     values: Array = stored.astype(view.dtype, copy=False)
     for device, view, part in places:
-        device.copy(view, values[*part, ...])
+        device.copy(view, view_at(values, part))
 
 
 def digest_of(source: Source) -> str:

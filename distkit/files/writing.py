@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64
 
+from distkit.core.devices.arrays import view_at
 from distkit.core.devices.base import Array
 from distkit.core.devices.cpu import HOST
 from distkit.core.layout.layouts import balanced
@@ -85,7 +86,7 @@ def check_appendable(old: Source, data: Sharded) -> None:
 def host_tiles(block: Array, dtype: np.dtype) -> Iterator[tuple[Tile, np.ndarray]]:
     """`block`, of any strides and on any device, as C-ordered host arrays of bounded size."""
     for tile in tiles(full_tile(block.shape), dtype.itemsize):
-        yield tile, np.asarray(HOST.put(values_of(block[*tile, ...])), dtype, order="C")
+        yield tile, np.asarray(HOST.put(values_of(view_at(block, tile))), dtype, order="C")
 
 
 def replica_digest(mesh: Mesh, array: Array | Tensor) -> str | None:

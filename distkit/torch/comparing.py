@@ -36,7 +36,7 @@ def digest(x: torch.Tensor, is_sample: bool = False) -> int:
         table = words.view(torch.int32).view(-1, _ROW)
         sums = [as_bytes(table.sum(axis, dtype=torch.int32)) for axis in (0, 1)]
         data = torch.cat([*sums, data[whole:]])
-    return xxh3_64_intdigest(imported(data))
+    return xxh3_64_intdigest(imported(data).data)
 
 
 def version(x: torch.Tensor) -> int:

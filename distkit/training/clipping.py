@@ -67,9 +67,9 @@ def _operands(values: list[Any], max_norm: float) -> tuple[list[Tensor], list[Bu
     buffers = [buffer_of(_OP, x, mesh) for x in values if type(x) is not Tensor]
     if not max_norm >= 0:
         raise ValueError(f"{_OP}: max_norm={max_norm} cannot be negative")
-    for x in (*tensors, *(buffer.array for buffer in buffers)):
-        if x.dtype.kind not in INEXACT:
-            raise TypeError(f"{_OP}: cannot scale dtype {x.dtype} in place")
+    for dtype in [x.dtype for x in tensors] + [buffer.array.dtype for buffer in buffers]:
+        if dtype.kind not in INEXACT:
+            raise TypeError(f"{_OP}: cannot scale dtype {dtype} in place")
     for x in tensors:
         check_writable(_OP, x)
     if needs_grad(*tensors):
@@ -133,7 +133,7 @@ def _cell(x: Tensor) -> Any:
     return x._view and x._view.cell
 
 
-def _squares(xp: Any, array: Array, unit: float) -> Array:
+def _squares(xp: Any, array: Array, unit: float) -> Any:
     """In float64: the gradients that need clipping are the ones whose squares overflow."""
     parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
     with np.errstate(all="ignore"):

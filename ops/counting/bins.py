@@ -39,7 +39,7 @@ class Bins(NamedTuple):
         form = gradient_form(replicated((len(self.edges) - 1,)), INDEX, x._data.layout)
         return Tensor(settle(blockwise(x.mesh, *form, self._count_all, parts(x._data))))
 
-    def _count_all(self, slot: Slot, block: Any) -> Array:
+    def _count_all(self, slot: Slot, block: Any) -> Array | int:
         return sum(self._count(slot, values) for _, values in tiles_of(block))
 
     def _count(self, slot: Slot, block: Array) -> Array:

@@ -58,7 +58,7 @@ def _morphed(
         masks = [relayout(mask != 0, x._data.layout)]
 
     def advanced(x: Tensor, steps: int) -> Tensor:
-        def kernel(slot: Slot, block: Array, mask: Array = None) -> Array:
+        def kernel(slot: Slot, block: Array, mask: Array | None = None) -> Array:
             # CuPy lacks SciPy's list of changes, which needs a block that holds the window.
             is_plain = slot.xp is not np or bool(np.less(block.shape, structure.shape).any())
             options = {"border_value": border_value, "origin": origins, "brute_force": is_plain}

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from distkit.core.devices.arrays import to_host
+from distkit.core.devices.arrays import to_host, view_at
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import split_layout
 from distkit.core.layout.spans import spans_between
@@ -35,15 +35,16 @@ def _touching(slot: Slot, own: Array, before: Array, structure: np.ndarray) -> n
     above, below = to_host(before), to_host(own[:1])
     keys, base = [np.empty(0, np.int64)], int(below.max()) + 1
     for shifts in np.argwhere(structure[:1])[:, 1:] - 1:
-        a, b = (
-            side[
-                (0, *(slice(max(s, 0), n + min(s, 0)) for s, n in zip(steps, side.shape[1:])), ...)
-            ]
-            for side, steps in ((above, shifts), (below, -shifts))
-        )
+        a, b = _overlapping(above, shifts), _overlapping(below, -shifts)
         both = (a > 0) & (b > 0)
         keys.append(np.unique(a[both].astype(np.int64) * base + b[both]))
     return np.stack(np.divmod(np.unique(np.concatenate(keys)), base), 1)
+
+
+def _overlapping(row: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """The part of one row that still meets its neighbour when that is moved by `shifts`."""
+    kept = (slice(max(s, 0), n + min(s, 0)) for s, n in zip(shifts, row.shape[1:]))
+    return view_at(row, (0, *kept))
 
 
 def _merged(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

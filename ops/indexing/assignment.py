@@ -218,10 +218,12 @@ def _assign_box(x: Tensor, selection: Selection, value: Tensor) -> None:
 
 
 @functools.lru_cache(maxsize=512)
-def _region(mesh: Mesh, within: Layout, box: Box, *axes: Any) -> _Region | None:
+def _region(mesh: Mesh, within: Layout, box: Box, shape: Shape, sources: Any) -> _Region | None:
     """None unless `box` is in rising order."""
     rising = tuple(map(ascending, box))
-    return _Region(mesh, within, Selection(rising, *axes, {}, 0)) if rising == box else None
+    return (
+        _Region(mesh, within, Selection(rising, shape, sources, {}, 0)) if rising == box else None
+    )
 
 
 def _with_all_axes(selection: Selection, value: Tensor) -> tuple[Selection, Tensor]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distkit.core.devices.arrays import view_at
 from distkit.core.devices.base import Array
 from distkit.core.layout.choice import grown
 from distkit.core.layout.layouts import Layout, replicated, split_layout, terms
@@ -197,8 +198,9 @@ def _streamed_kernel(slot: Slot, product: _Product, a: Any, b: Any, label: Hasha
         return tuple(slice(start, start + step) if own == label else slice(None) for own in labels)
 
     for start in range(0, length, step):
-        pieces = [values_of(x[*rows(labels, start), ...]) for x, labels in operands]
-        total[*rows(product.of_result, start), ...] += _kernel(slot, product, *pieces)
+        pieces = [values_of(view_at(x, rows(labels, start))) for x, labels in operands]
+        part = view_at(total, rows(product.of_result, start))
+        part += _kernel(slot, product, *pieces)
     return total.astype(product.dtype, copy=False)
 
 

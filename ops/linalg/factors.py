@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distkit.core.devices.arrays import view_at
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Shape
 from distkit.ops.windows.strided import restrided
@@ -31,8 +32,8 @@ class Factor(NamedTuple):
         return self.array.transpose(tuple(map(self.labels.index, labels)))
 
     def cut(self, tile: dict[Hashable, slice]) -> "Factor":
-        index = (*map(tile.get, self.labels, itertools.repeat(slice(None))), ...)
-        return Factor(self.array[index], self.labels)
+        index = tuple(map(tile.get, self.labels, itertools.repeat(slice(None))))
+        return Factor(view_at(self.array, index), self.labels)
 
     def spread(self, xp: Any, lengths: dict[Hashable, int]) -> Array:
         """A view with the axes `lengths`, broadcast along those that it lacks."""

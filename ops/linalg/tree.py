@@ -118,7 +118,7 @@ def _reflected(geqrt: Any, rows: Array, lifts: bool) -> tuple[Array, Any]:
     v[:k] = np.tril(v[:k], -1) + np.eye(k)
     t = -np.triu(t)
 
-    def lift(w: Array, out: Array = None) -> Array:
+    def lift(w: Array, out: Any = None) -> Array:
         out = np.matmul(v, t @ (v[:k].conj().T @ w), out=out)
         out[:k] += w
         return out

@@ -91,7 +91,8 @@ def integers(source: Source, out: Array, low: Any, high: Any) -> None:
     start, stop = (
         x.astype(np.uint64)[None] if is_array(x) else np.uint64(x % 2**64) for x in (low, high)
     )
-    offset = _integer_below(xp, stop - start, bits[None, ..., 0], bits[None, ..., 1])
+    span: Any = stop - start
+    offset = _integer_below(xp, span, bits[None, ..., 0], bits[None, ..., 1])
     out[...] = (start + offset).astype(out.dtype)[0]
 
 

@@ -6,6 +6,7 @@ halving, whose steps would be passes over short rows.
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,8 @@ def _tiles(axes: Sequence[int], x: Array, *others: Array) -> Iterator[list[Array
     arrays, count = [array.transpose(order) for array in (x, *others)], len(axes)
     room = PART_SIZE["cpu"] // math.prod(arrays[0].shape[:count])
     for tile in stretches(arrays[0].shape[count:], room):
-        yield [array[(..., *tile)] for array in arrays]
+        index: Any = (..., *tile)
+        yield [array[index] for array in arrays]
 
 
 def pooled(name: str, x: Array, axes: Sequence[int]) -> Array | None:

@@ -51,7 +51,7 @@ class Footprint:
 
     def __init__(self, xp: Any, x: Array) -> None:
         self.xp, self.shape = xp, x.shape
-        self.flips = (*(slice(None, None, -1 if step < 0 else 1) for step in x.strides), ...)
+        self.flips: Any = (*(slice(None, None, -1 if step < 0 else 1) for step in x.strides), ...)
         x = x[self.flips]
         groups: list[list[int]] = []
         strides: list[int] = []

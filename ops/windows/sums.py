@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -115,7 +116,8 @@ def overlap_add(device: Device, values: Formula, shape: Shape, windows: Sequence
         return add_terms(device, Term.PRODUCT, arrays, shape, windows)
     x, taps = arrays[0], math.prod(window.size for window in windows)
     if len(windows) > 1 and taps >= SHARING_TERMS and not any(x.strides[len(shape) :]):
-        return _add_by_axis(device, x[(..., *(0 for _ in windows))], shape, windows)
+        first: Any = (..., *(0 for _ in windows))
+        return _add_by_axis(device, x[first], shape, windows)
     return add_terms(device, Term.VALUE, arrays, shape, windows)
 
 

@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from distkit.core.devices.base import Array
+from distkit.core.devices.base import Array, GpuArray
+
+
+def view_at(array: Array, index: tuple[Any, ...]) -> Array:
+    """`array[index]`, but a view even where that would be a scalar."""
+    whole: Any = (*index, ...)
+    return array[whole]
 
 
 def is_gpu_array(value: Any) -> bool:
@@ -75,7 +81,7 @@ _PROBE = SimpleNamespace(value=object())
 _ONE_HOLDER = sys.getrefcount(_PROBE.value)
 
 
-def _sole_pointer(array: Array) -> bool:
+def _sole_pointer(array: GpuArray) -> bool:
     """Whether only this CuPy array and its base lead to its allocation.
 
     The results of `as_strided` and `from_dlpack` have no base and claim to own their memory. But

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-Array = Any  # a NumPy or a CuPy array
+Array = np.ndarray  # or a CuPy array, which is used in the same ways
+GpuArray = Any  # where CuPy's own attributes are needed, since it has no types
 Task = tuple["Device", Sequence[Any]]  # where to call a function, and with what
 Copy = tuple["Device", Array, Array]  # a device, a target on it, and the source
 

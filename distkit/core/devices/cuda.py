@@ -8,7 +8,7 @@ import numpy as np
 
 from distkit.core.devices import gpus
 from distkit.core.devices.arrays import is_gpu_array
-from distkit.core.devices.base import Array, Copy, Device, Task
+from distkit.core.devices.base import Array, Copy, Device, GpuArray, Task
 from distkit.core.devices.namespace import namespace
 
 # Host data goes up through pinned buffers of this size, so that filling one overlaps the journey
@@ -74,7 +74,7 @@ class Gpu(Device):
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         return self.call(self._cupy.zeros, shape, dtype)
 
-    def holds(self, array: Array) -> bool:
+    def holds(self, array: GpuArray) -> bool:
         return is_gpu_array(array) and array.data.device_id == self.index
 
     def put(self, array: Array) -> Array:
@@ -90,7 +90,7 @@ class Gpu(Device):
         else:
             self.call(self._upload, target, np.asarray(source))
 
-    def copy_all(self, copies: Sequence[Copy], heavy: bool) -> None:
+    def copy_all(self, copies: Sequence[tuple[Any, GpuArray, GpuArray]], heavy: bool) -> None:
         near: list[Copy] = []
         far: list[Any] = []
         for device, target, source in copies:
@@ -115,7 +115,7 @@ class Gpu(Device):
         """Have the GPU, not the host, wait for `event`."""
         self.call(self.stream().wait_event, event)
 
-    def _upload(self, target: Array, source: np.ndarray) -> None:
+    def _upload(self, target: GpuArray, source: np.ndarray) -> None:
         if source.shape != target.shape or not target.flags.c_contiguous:
             target[...] = self.clone(source, target.dtype)
         elif target.nbytes <= UPLOAD_BYTES:
@@ -132,15 +132,15 @@ class Gpu(Device):
                 self._upload(target[row], source[row])
 
 
-def gpu_of(array: Array) -> Gpu:
+def gpu_of(array: GpuArray) -> Gpu:
     """The device that holds a CuPy array."""
     return Gpu(array.data.device_id)
 
 
-def _copy_between(copies: Sequence[tuple[Gpu, Array, Array]]) -> None:
+def _copy_between(copies: Sequence[tuple[Gpu, GpuArray, GpuArray]]) -> None:
     """Peer copies. Each step is queued for all of them before the next, so that they overlap."""
     owners = {source.data.device_id: gpu_of(source) for _, _, source in copies}
-    packed = [
+    packed: list[GpuArray] = [
         source if source.flags.c_contiguous else owners[source.data.device_id].clone(source)
         for _, _, source in copies
     ]
@@ -159,9 +159,9 @@ def _copy_between(copies: Sequence[tuple[Gpu, Array, Array]]) -> None:
             owners[owner].wait_for(finished[reader])
 
 
-def _fetch(device: Gpu, target: Array, source: Array) -> None:
+def _fetch(device: Gpu, target: GpuArray, source: GpuArray) -> None:
     fits = target.flags.c_contiguous and target.dtype == source.dtype and target.size == source.size
-    landing = target if fits else device.empty(source.shape, source.dtype)
+    landing: GpuArray = target if fits else device.empty(source.shape, source.dtype)
     landing.data.copy_from_device_async(source.data, source.nbytes)
     if not fits:
         target[...] = landing

@@ -9,7 +9,7 @@ import numpy as np
 
 from distkit.core.devices import gpus
 from distkit.core.devices.arrays import is_gpu_array, to_host
-from distkit.core.devices.base import Array, Device
+from distkit.core.devices.base import Array, Device, GpuArray
 from distkit.core.devices.cpu import HOST
 from distkit.core.devices.dtypes import as_portable, bfloat16, is_bfloat16
 
@@ -84,7 +84,7 @@ def exported(array: Array, library: str, device: Any = None) -> Any:
     return to_host(array)
 
 
-def to_torch(array: Array, device: Any, copy: bool = False) -> Any:
+def to_torch(array: GpuArray, device: Any, copy: bool = False) -> Any:
     """`array` on PyTorch's `device`; in the same memory if it can be, unless `copy` is set."""
     import torch
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from distkit.core.devices.arrays import is_gpu_array
-from distkit.core.devices.base import Array
 
 # Not every CUDA that CuPy supports has a solver for these.
 _ON_THE_HOST = ("eig", "eigvals")
@@ -30,7 +29,7 @@ class Linalg:
 
         return call
 
-    def _on_the_host(self, name: str, args: tuple[Any, ...]) -> Array:
+    def _on_the_host(self, name: str, args: tuple[Any, ...]) -> Any:
         found = getattr(np.linalg, name)(*(a.get() if is_gpu_array(a) else a for a in args))
         is_several = isinstance(found, tuple)
         return tuple(map(self.cupy.asarray, found)) if is_several else self.cupy.asarray(found)

@@ -68,7 +68,7 @@ class Namespace:
         x, y = (v if is_gpu_array(v) else np.asarray(v).astype(dtype)[()] for v in (x, y))
         return self.cupy.where(condition if is_gpu_array(condition) else np.bool_(condition), x, y)
 
-    def clip(self, x: Array, low: Any, high: Any, out: Array = None) -> Array:
+    def clip(self, x: Array, low: Any, high: Any, out: Array | None = None) -> Array:
         """CuPy's has no complex loops, and can lose a NaN unless the bounds are in order."""
         if x.dtype.kind in "iu":
             limits = np.iinfo(x.dtype)
@@ -146,7 +146,7 @@ class Namespace:
     def argmax(self, a: Array, axis: int | None = None) -> Array:
         return self._first_nan_or(a.argmax(axis), a, axis)
 
-    def _first_nan_or(self, places: Array, a: Array, axis: int | None) -> Array:
+    def _first_nan_or(self, places: Any, a: Array, axis: int | None) -> Array:
         """Of several NaNs, CuPy picks whichever its reduction meets first."""
         if a.dtype.kind not in INEXACT:
             return places

@@ -42,7 +42,7 @@ class Ufunc:
         self.kinds, self.remedy = _REMEDIES.get(twin.__name__, ("", None))
 
     def __call__(
-        self, *inputs: Any, out: Array = None, dtype: Any = None, casting: str = "same_kind"
+        self, *inputs: Any, out: Any = None, dtype: Any = None, casting: str = "same_kind"
     ) -> Any:
         if dtype is not None:
             # Given a dtype, CuPy takes the first loop that ends in it, whatever the inputs are.

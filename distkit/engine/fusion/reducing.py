@@ -107,7 +107,8 @@ def in_slabs(
     free = [i for i, n in enumerate(shape) if n >= 2 * least and (combine or i not in axes)]
     if recipe.size <= room or not free:
         return xp.asarray(reduce(recipe.array())).reshape(_reduced(shape, axes))
-    axis, total = free[0], None
+    axis = free[0]
+    total: Any = None
     length = shape[axis]
     count = min(math.ceil(length / max(room * length // recipe.size, 1)), length // least)
     for start, stop, slab in _slabs(recipe, axis, [length * i // count for i in range(count + 1)]):

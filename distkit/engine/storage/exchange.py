@@ -112,7 +112,7 @@ class _Job:
         same_device = same_block and source.num_shards == target.num_shards > 0
         return source.is_replicated or same_device
 
-    def _prepare(self, slot: Slot, moves: list[Move], has_gaps: bool) -> Array:
+    def _prepare(self, slot: Slot, moves: list[Move], has_gaps: bool) -> Any:
         if self._is_view(moves, has_gaps):
             return self._taken(moves[0], slot)
         adds = self.plan.adds

@@ -42,7 +42,7 @@ class Slot:
         return self.device.zeros(self.shape, dtype)
 
 
-Kernel = Callable[..., Array]
+Kernel = Callable[..., Any]  # most return a block
 
 
 @functools.lru_cache(maxsize=1024)

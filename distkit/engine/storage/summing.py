@@ -136,7 +136,7 @@ def _most_repeats(xp: Any, index: tuple[Array, ...], shape: Shape) -> int:
     count = math.prod(np.broadcast_shapes(*(axis.shape for axis in index)))
     if count <= SHORT:
         return count
-    flat = 0
+    flat: Any = 0
     for rows, length in zip(index, shape):
         flat = flat * length + rows.astype(np.intp, copy=False) % length
     return int(xp.bincount(xp.asarray(flat).reshape(-1)).max())

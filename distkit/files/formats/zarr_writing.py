@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from distkit.core.devices.arrays import view_at
 from distkit.core.devices.cpu import HOST
 from distkit.core.layout.layouts import Shape, with_length
 from distkit.core.layout.plans import Tile
@@ -207,7 +208,7 @@ def _own_pieces(data: Sharded, whole: Tile, grain: Shape) -> Iterator[tuple[Tile
                 local = shifted(tile, 0, -whole[0].start) if whole else ()
                 yield (
                     tile,
-                    HOST.put(streams.values_of(block[*shifted(local, axis, -slot.start), ...])),
+                    HOST.put(streams.values_of(view_at(block, shifted(local, axis, -slot.start)))),
                 )
                 advance(tile)
 

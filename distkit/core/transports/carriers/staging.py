@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from distkit.core.devices.arrays import is_gpu_array
-from distkit.core.devices.base import Array
+from distkit.core.devices.base import Array, GpuArray
 from distkit.core.devices.cuda import gpu_of
 from distkit.core.devices.gpus import pinned_empty
 from distkit.core.transports.carriers.host import COLLECTIVE_BYTES, HostCarrier, Wait
@@ -46,7 +46,7 @@ class AnyArrayCarrier(HostCarrier):
     def new_buffer(self, nbytes: int) -> Array:
         return pinned_empty(nbytes, np.uint8) if self._pins else super().new_buffer(nbytes)
 
-    def copy(self, target: Array, source: Array) -> None:
+    def copy(self, target: GpuArray, source: GpuArray) -> None:
         if not target.size:
             return
         if is_gpu_array(source):
@@ -57,9 +57,9 @@ class AnyArrayCarrier(HostCarrier):
             super().copy(target, source)
 
 
-def _unpack(target: Array, staged: np.ndarray) -> None:
+def _unpack(target: GpuArray, staged: np.ndarray) -> None:
     device, direct = gpu_of(target), target.flags.c_contiguous
-    landing = target if direct else device.empty(target.shape, target.dtype)
+    landing: GpuArray = target if direct else device.empty(target.shape, target.dtype)
     device.call(landing.set, staged)
     # MPI will fill the buffer again.
     device.synchronize()
