@@ -24,10 +24,14 @@ from distkit.ops.images.neighbours import (
     per_axis,
     reaches,
     refuse_gradient,
+    scipy_filter,
     with_halo,
 )
 from distkit.ops.images.sliding import slid
 from distkit.ops.linalg.vectors import conjugated
+
+# Windows up to this length are summed term by term, which needs no padded copy.
+_SHORT = 32
 
 
 def _differentiable(
@@ -104,15 +108,21 @@ def _window_means(x: Tensor, size: int, axis: int, origin: int, *edge: Any) -> T
     dtype, how = output_dtype(output, x.dtype), padding_mode(mode)
     widths = [(size // 2 + origin, (size - 1) // 2 - origin), *[(0, 0)] * (x.ndim - 1)]
     options = {"constant_values": cval} if how == "constant" else {}
+    wide = np.result_type(x.dtype, float)
+    short = {"weights": np.ones(size), "axis": axis, "mode": mode, "cval": cval, "origin": origin}
     if x.dtype.kind == "c" != dtype.kind:
         raise TypeError(f"uniform_filter: the output of complex input cannot be {dtype}")
 
+    def sums(slot: Slot, block: Array) -> Array:
+        if size <= _SHORT:
+            return scipy_filter(slot, block, "correlate1d", wide, short)
+        lines = block.swapaxes(0, axis).astype(wide, copy=False)
+        return _window_sums(np.pad(lines, widths, how, **options), size).swapaxes(0, axis)
+
     def kernel(slot: Slot, block: Array) -> Array:
-        lines = block.swapaxes(0, axis).astype(np.result_type(x.dtype, float), copy=False)
         with np.errstate(all="ignore"):
-            sums = _window_sums(np.pad(lines, widths, how, **options), size)
-            sums /= size
-            return np.ascontiguousarray(sums.swapaxes(0, axis), dtype)
+            means = np.empty(block.shape, dtype)
+            return np.divide(sums(slot, block), size, out=means, casting="unsafe")
 
     reach = [(size // 2 + abs(origin)) * (i == axis) for i in range(x.ndim)]
     return delivered(with_halo(kernel, dtype, reach, mode, x), output)
@@ -272,10 +282,10 @@ def uniform_filter1d(
 ) -> Tensor:
     """The mean of each window along one axis."""
     x, (reach,), edge = as_tensor(input), reaches([size], [origin]), (output, mode, cval)
-    # A running sum of integers is exact, and CuPy keeps none.
-    is_exact = x.dtype.kind in "biu" and np.isfinite(cval)
-    if is_exact or needs_grad(x) or not x.mesh.is_on_cpus:
+    if x.dtype.kind in "biu" and np.isfinite(cval):  # a running sum of integers is exact
         return _pass("uniform_filter1d", x, axis, reach, *edge, size=size, origin=origin)
+    if needs_grad(x) or not x.mesh.is_on_cpus:
+        return _weighted(x, np.full(size, 1 / size), axis, origin, False, *edge)
     return _window_means(x, operator.index(size), normalize_axis_index(axis, x.ndim), origin, *edge)
 
 
