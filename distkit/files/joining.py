@@ -22,9 +22,9 @@ T = TypeVar("T")
 Opener = Callable[[str, contextlib.ExitStack], Source]
 
 
-def files_meant(mesh: Mesh, op: str, texts: list[str]) -> list[str]:
+def files_meant(mesh: Mesh, op: str, texts: list[str], by_name: bool = True) -> list[str]:
     """Collective. Rank 0 decides, since a folder may grow while the ranks look at it."""
-    return mesh.transport.together(lambda: [] if mesh.rank else expanded(op, texts))[0]
+    return mesh.transport.together(lambda: [] if mesh.rank else expanded(op, texts, by_name))[0]
 
 
 def surveyed(mesh: Mesh, op: str, paths: Sequence[str], look: Callable[[str], T]) -> list[T]:

@@ -2,17 +2,21 @@
 
 import errno
 import glob
+import itertools
 import os
 import re
+from decimal import Decimal
 from typing import Any
 
 from distkit.files.access import path_text
 from distkit.files.formats.zarr_reading import is_url
 
+_WHOLE, _DECIMAL = r"([0-9]+)", r"([0-9]+(?:\.[0-9]+)?)"
+
 
 def texts_of(op: str, paths: Any) -> list[str]:
     if isinstance(paths, set | frozenset):
-        return in_order([path_text(op, path) for path in paths])
+        return _in_sure_order(op, [path_text(op, path) for path in paths])
     if isinstance(paths, str | bytes | os.PathLike) or not hasattr(paths, "__iter__"):
         return [path_text(op, paths)]
     if not (texts := [path_text(op, path) for path in paths]):
@@ -26,17 +30,37 @@ def is_pattern(text: str) -> bool:
 
 def in_order(paths: list[str]) -> list[str]:
     """Numbers in names count as numbers, so `day9` comes before `day10`."""
-
-    def key(path: str) -> tuple[list[Any], str]:
-        parts = re.split(r"([0-9]+)", path)
-        return [int(part) if i % 2 else part for i, part in enumerate(parts)], path
-
-    return sorted(paths, key=key)
+    return sorted(paths, key=lambda path: (_parts(path, _WHOLE), path))
 
 
-def expanded(op: str, texts: list[str]) -> list[str]:
-    """A list keeps its order, and each pattern's matches are sorted."""
-    return [path for text in texts for path in (_matches(op, text) if is_pattern(text) else [text])]
+def _parts(path: str, number: str) -> tuple[Any, ...]:
+    return tuple(Decimal(part) if i % 2 else part for i, part in enumerate(re.split(number, path)))
+
+
+def _in_sure_order(op: str, paths: list[str]) -> list[str]:
+    """`t0.25` is before `t0.5`, but `run1.25` is after `run1.5`, and no name says which it is."""
+    ordered = in_order(paths)
+    keys = {path: _parts(path, _DECIMAL) for path in ordered}
+    if len(set(keys.values())) == len(keys):  # `1.1` beside `1.10` is no decimal
+        for one, other in itertools.pairwise(ordered):
+            if keys[one] > keys[other] and keys[one][::2] == keys[other][::2]:
+                raise ValueError(
+                    f"{op}: the order of '{one}' and '{other}' depends on whether the dot in their "
+                    "numbers is a decimal point; pass a list of the files, in their order"
+                )
+    return ordered
+
+
+def expanded(op: str, texts: list[str], by_name: bool = True) -> list[str]:
+    """A list keeps its order, and each pattern's matches are sorted.
+
+    `by_name` is False if the caller will order the files by what they hold.
+    """
+    found: list[str] = []
+    for text in texts:
+        paths = _matches(op, text) if is_pattern(text) else [text]
+        found += _in_sure_order(op, paths) if by_name else in_order(paths)
+    return found
 
 
 def _matches(op: str, pattern: str) -> list[str]:
@@ -45,5 +69,5 @@ def _matches(op: str, pattern: str) -> list[str]:
     while folder and not os.path.isdir(folder):
         folder = os.path.dirname(folder)
     if found := glob.glob(glob.escape(folder) + pattern[len(folder) :], recursive=True):
-        return in_order(found)
+        return list(set(found))
     raise FileNotFoundError(errno.ENOENT, f"{op}: no file matches this pattern", pattern)

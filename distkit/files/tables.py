@@ -61,7 +61,11 @@ def load_table(path: Any, columns: Sequence[str] | None = None) -> dict[str, Ten
 
 
 def table_files(texts: list[str]) -> list[str]:
-    return [file for path in expanded(_OP, texts) for file in _files_in(path)]
+    """A pattern may match both a folder and its files, which then count once."""
+    found: list[str] = []
+    for text in texts:
+        found += dict.fromkeys(file for path in expanded(_OP, [text]) for file in _files_in(path))
+    return found
 
 
 def _files_in(path: str) -> list[str]:

@@ -98,7 +98,8 @@ def open_mfdataset(
         options=given,
     )
     refuse_chunks(op, options)
-    return joined_dataset(mesh, op, files_meant(mesh, op, texts), split, concat_dim, lazy, options)
+    files = files_meant(mesh, op, texts, by_name=concat_dim is not None)
+    return joined_dataset(mesh, op, files, split, concat_dim, lazy, options)
 
 
 def _described(unread: Any, sources: dict[Hashable, VariableSource]) -> str:

@@ -47,6 +47,21 @@ def test_a_path_that_exists_is_no_pattern(shared_tmp):
         dk.load(shared_tmp / "b*.npy")
 
 
+def test_names_with_a_doubtful_order_are_refused(shared_tmp):
+    names = ["t0.25", "t0.5", "u0.25", "u0.50", "v1.1", "v1.2", "v1.10"]
+    once(lambda: [np.save(shared_tmp / f"{name}.npy", [i]) for i, name in enumerate(names)])
+    with pytest.raises(ValueError, match=r"t0\.5\.npy.*t0\.25\.npy.*pass a list"):
+        dk.load(shared_tmp / "t*.npy")
+    assert dk.load(shared_tmp / "[uv]*.npy").tolist() == [2, 3, 4, 5, 6]
+
+
+def test_a_pattern_that_matches_a_folder_and_its_files_reads_them_once(shared_tmp):
+    pytest.importorskip("pyarrow")
+    once(lambda: (shared_tmp / "trips" / "old").mkdir(parents=True))
+    dk.save_table(shared_tmp / "trips" / "old" / "0.parquet", {"a": np.arange(3)})
+    assert dk.load_table(shared_tmp / "trips" / "**")["a"].tolist() == [0, 1, 2]
+
+
 def write_packed(path, numbers, **attrs):
     with h5py.File(path, "w") as file:
         file.create_dataset("t", data=np.array(numbers, "i2")).attrs.update(attrs)
