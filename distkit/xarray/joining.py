@@ -12,7 +12,7 @@ from distkit.core.mesh import Mesh
 from distkit.engine.tensors import Tensor
 from distkit.files.access import naming
 from distkit.files.arrays import shards_of
-from distkit.files.decoding import CODING
+from distkit.files.decoding import CODING, RANGES, plain
 from distkit.files.formats import table, zarr_reading
 from distkit.files.joining import Joined, Piece, require_fit, surveyed
 from distkit.files.reading import Source, listed
@@ -65,8 +65,9 @@ def joined_dataset(
         elif len(own) > 1:
             variable = library().Variable.concat([file.labels[name] for file in own], along)
         if len({file.codings[name] for file in own}) > 1:
-            # One file's packing need not hold another's values.
+            # One file's packing need not hold another's values, and its range counts packed ones.
             variable.encoding = {k: v for k, v in variable.encoding.items() if k not in CODING}
+            variable.attrs = {k: v for k, v in variable.attrs.items() if k not in RANGES}
         note_invalid(mesh, variable)
         variables[name] = variable
     return _assembled(dataset, variables, files[0].stamp.path)
@@ -115,7 +116,7 @@ def _look(path: str, split: Any, along: Any, options: Options) -> _File:
         with damage_reported(path):
             for name, variable in dataset.variables.items():
                 file.pieces[name] = _piece(stamp, variable, name in tensors)
-                file.codings[name] = repr([variable.encoding.get(key) for key in CODING])
+                file.codings[name] = repr(_coding(variable.encoding | variable.attrs))
                 if along is not None and along not in variable.dims:
                     file.digests[name] = values_digest(variable.values)
                 elif along is not None and name not in tensors:
@@ -125,11 +126,18 @@ def _look(path: str, split: Any, along: Any, options: Options) -> _File:
         return file
 
 
+def _coding(attrs: dict[str, Any]) -> dict[str, Any]:
+    return {key: plain(attrs[key]) for key in CODING if key in attrs}
+
+
 def _piece(stamp: Stamp, variable: Any, is_tensor: bool) -> Piece:
     source = VariableSource(variable, stamp.path)
     # Text of any length joins, and so do times of any resolution.
     dtype = variable.dtype if is_tensor or variable.dtype.kind in "biufc" else variable.dtype.kind
     meaning = Piece.meaning_of(source)
+    # Undecoded numbers would all be read by the first file's attributes.
+    packing = [f"{k}={v}" for k, v in _coding(variable.attrs).items() if k not in RANGES]
+    meaning["undecoded packing"] = ", ".join(packing) or "none"
     if variable.dtype == object and variable.size and "calendar" in variable.encoding:
         meaning["calendar"] = getattr(variable.values.flat[0], "calendar", "")
     return Piece(stamp, variable.shape, dtype, source.grain, meaning)

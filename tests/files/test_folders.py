@@ -59,6 +59,21 @@ def test_a_file_that_does_not_fit_is_named(whole, change, words):
         dk.xarray.open_mfdataset("y*.nc")
 
 
+def test_undecoded_files_must_be_packed_alike(whole):
+    with pytest.raises(ValueError, match=r"y1\.nc.*scale_factor=0.5"):
+        dk.xarray.open_mfdataset("y*.nc", mask_and_scale=False)
+
+
+def test_one_files_valid_range_does_not_mask_the_others(whole):
+    import netCDF4
+
+    for year in range(3):
+        with netCDF4.Dataset(f"y{year}.nc", "a") as file:
+            file["t"].setncatts({"valid_range": np.int16([0, 99 * 2**year]), "add_offset": 200.0})
+    dk.xarray.save("all.nc", dk.xarray.open_mfdataset("y*.nc"))
+    np.testing.assert_array_equal(dk.load("all.nc", dataset="t").numpy(), whole.t + 200)
+
+
 def run_job(text):
     Path("job.toml").write_text("[job]\n" + text)
     job = read_job_file(Path("job.toml"))
