@@ -57,7 +57,7 @@ def joined_dataset(
         own = files if along in variable.dims else files[:1]
         if name in tensors:
             axis = variable.get_axis_num(along) if along in variable.dims else 0
-            opener = functools.partial(_source, name=name, options=options)
+            opener = functools.partial(_source, name=name, options=_alone(name, dataset, options))
             source = Joined(op, [file.pieces[name] for file in own], axis, opener)
             layout = balanced(source.shape, variable.get_axis_num(split), mesh.num_shards)
             data = Tensor(shards_of(mesh, layout, source, lazy))
@@ -186,6 +186,14 @@ def _first(op: str, stamp: Stamp, split: Any, options: Options) -> Any:
                 dataset.variables[name].load()
         stamp.require_current()
         return dataset
+
+
+def _alone(name: Hashable, dataset: Any, options: Options) -> Options:
+    """For opening a file to read one variable. To decode the others takes most of the time."""
+    given = options.get("drop_variables")
+    dropped = [given] if isinstance(given, str) else [] if given is None else list(given)
+    others = [other for other in dataset.variables if other != name]
+    return options | {"drop_variables": dropped + others, "decode_coords": False}
 
 
 def _source(path: str, held: contextlib.ExitStack, name: Hashable, options: Options) -> Source:

@@ -74,6 +74,17 @@ def test_one_files_valid_range_does_not_mask_the_others(whole):
     np.testing.assert_array_equal(dk.load("all.nc", dataset="t").numpy(), whole.t + 200)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_variable_is_read_without_those_that_it_refers_to(whole):
+    linked = whole.assign(crs=0, unused=1)
+    linked.t.attrs["grid_mapping"] = "crs"
+    linked.to_netcdf("linked.nc")
+    options = {"decode_coords": "all", "drop_variables": "unused"}
+    found = dk.xarray.open_dataset("linked.nc", lazy=True, **options)
+    assert set(found.variables) == {"t", "crs", *whole.coords}
+    np.testing.assert_array_equal(found.t.data.numpy(), whole.t)
+
+
 def run_job(text):
     Path("job.toml").write_text("[job]\n" + text)
     job = read_job_file(Path("job.toml"))
