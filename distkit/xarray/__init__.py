@@ -1,5 +1,6 @@
 """xarray Datasets whose data variables are split tensors: their files, and more methods."""
 
+import distkit.declared  # noqa: F401 (it loads the ops, which the methods of a tensor look up)
 from distkit.xarray.fitting import interp, polyfit
 from distkit.xarray.gaps import bfill, ffill, interpolate_na
 from distkit.xarray.opening import open_dataset, open_mfdataset
