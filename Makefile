@@ -7,12 +7,13 @@ BENCH := .venv-bench
 MODELS := .venv-models
 NEWEST := .venv-newest
 OLDEST := .venv-oldest
+COMPILERS := .venv-compilers
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard distkit/engine/kernels/*.c distkit/engine/kernels/*.h distkit/engine/fusion/*.c distkit/engine/fusion/*.h distkit/core/transports/agreement/*.c launch/launchers/*.c)
 
 # Tests start thousands of processes. Without cached bytecode, each would compile NumPy anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-more test-openmpi test-openmpi4 test-network test-newest test-oldest test-slow lint reference bench gpu-wheels gpu-check clean
+.PHONY: run test test-more test-openmpi test-openmpi4 test-network test-newest test-oldest test-slow lint reference wheel aarch64 bench gpu-wheels gpu-check clean
 
 run: $(VENV)/.run
 	$(VENV)/bin/distkit launch configs/denoise.toml
@@ -60,6 +61,26 @@ lint: $(VENV)/.test
 # After a change to an op's declaration.
 reference: $(VENV)/.test
 	$(VENV)/bin/python docs/generate.py
+
+# A wheel needs the glibc that it was linked with, so its compiler is one that brings an old glibc.
+# The link commands of Python and of conda-forge's gcc would write this folder into the extensions,
+# as a place to look for libraries. gcc's built-in specs do not.
+MACHINE := $(shell uname -m)
+gcc_for = $(abspath $(COMPILERS))/bin/$(1)-conda-linux-gnu-gcc
+build_for = $(call gcc_for,$(1)) -dumpspecs >$(call gcc_for,$(1)).specs && CC=$(call gcc_for,$(1)) \
+	LDSHARED="$(call gcc_for,$(1)) -specs=$(call gcc_for,$(1)).specs -shared -s" $(COMPILERS)/bin/python
+
+# For Linux. With no flag, `build` makes the sdist, and then the wheel from it.
+wheel: $(COMPILERS)/.tools
+	rm -rf build/wheel
+	$(call build_for,$(MACHINE)) -m build --outdir build/wheel
+	PATH="$(abspath $(COMPILERS))/bin:$$PATH" auditwheel repair --wheel-dir dist \
+		--plat manylinux_2_17_$(MACHINE) build/wheel/*.whl
+
+# Compiles and links the C sources, and runs nothing.
+aarch64: $(COMPILERS)/.tools
+	$(call build_for,aarch64) setup.py --quiet build_ext --force \
+		--build-lib build/aarch64 --build-temp build/aarch64/objects
 
 # These variables pin BLAS to slower kernels than users get.
 bench: PYTHON_BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BENCH)/bin/python
@@ -124,11 +145,17 @@ $(OLDEST)/.test: $(BUILD_INPUTS) | $(OLDEST)/bin/python
 		--resolution lowest-direct --editable ".[$(EXTRAS)]"
 	touch $@
 
+$(COMPILERS)/.tools: | $(COMPILERS)/bin/python
+	$(@D)/bin/python -m pip install --quiet auditwheel build patchelf setuptools
+	touch $@
+
 $(NEWEST)/bin/python: VERSION := 3.14
-$(OLDEST)/bin/python: VERSION := $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
+$(OLDEST)/bin/python $(COMPILERS)/bin/python: VERSION := $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
 $(OPENMPI4)/bin/python: VERSION := 3.12
 $(OPENMPI4)/bin/python: PROGRAMS := openmpi=4.1
-$(NEWEST)/bin/python $(OLDEST)/bin/python $(OPENMPI4)/bin/python:
+$(COMPILERS)/bin/python: PROGRAMS := $(foreach platform,$(sort $(MACHINE:x86_64=64) aarch64),\
+	gcc_impl_linux-$(platform)=14 sysroot_linux-$(platform)=2.17)
+$(NEWEST)/bin/python $(OLDEST)/bin/python $(OPENMPI4)/bin/python $(COMPILERS)/bin/python:
 	@command -v micromamba >/dev/null || { \
 		echo "This target fetches Python $(VERSION) with micromamba: install it and put it on PATH." >&2; \
 		exit 1; }
