@@ -118,7 +118,6 @@ def _resolve(op: Elementwise, *kinds: Any) -> tuple[np.dtype, Kernel]:
 
     def into_new(slot: Slot, *blocks: Any) -> Array:
         if ufunc and slot.xp is np:
-            # `order="C"` takes a path on which NumPy 2.0.0 crashes if an integer is out of range.
             return ufunc(*blocks, out=np.empty(slot.shape, dtype))
         return call(slot.xp, slot.device.empty(slot.shape, dtype), *blocks)
 

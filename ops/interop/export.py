@@ -101,9 +101,7 @@ def as_capsule(x: Tensor, copy: bool | None, options: dict[str, Any]) -> Any:
         raise BufferError("a tensor cannot be exported without a copy; see x.local_shards")
     if carries_gradient(x):
         raise BufferError(_LOSES_GRADIENT)
-    # NumPy 2.0 knows only some of the options.
-    given = {name: value for name, value in options.items() if value is not None}
-    return as_array(x, None, None).__dlpack__(**given)
+    return as_array(x, None, None).__dlpack__(**options)
 
 
 def local(x: Tensor) -> Array:

@@ -90,7 +90,7 @@ def test_operators_and_promotion():
     names = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift lt le gt ge eq ne"
     x = dk.split_data(a, 3)
     for op in (getattr(operator, name) for name in names.split()):
-        # Not np.int32(2): NumPy 2.0's own `a ** np.int32(2)` takes a shortcut that skips promotion.
+        # Not np.int32(2): NumPy 2.2's own `a ** np.int32(2)` takes a shortcut that skips promotion.
         for other in (2, np.int32(3), [1, 2, 3, 4], a):
             assert_close(op(x, other), op(a, other))
             assert_close(op(other, x), op(other, a))
@@ -104,6 +104,14 @@ def test_operators_and_promotion():
         x**-1
     with pytest.raises(ValueError, match="broadcast"):
         x + np.ones(3)
+
+
+def test_a_view_compares_with_an_integer_beyond_its_dtype():
+    a = np.arange(24, dtype="i1").reshape(6, 4)
+    for view in (lambda x: x.T, lambda x: x[::2, ::3]):
+        x, shape = view(dk.split_data(a, 2)), view(a).shape
+        assert_same(x < 1000, np.ones(shape, bool))
+        assert_same(x == 2**70, np.zeros(shape, bool))
 
 
 def test_out_and_where():

@@ -112,7 +112,7 @@ def test_torch_reads_a_copy_of_a_replicated_tensor():
 
 def test_nothing_writes_to_an_exported_copy():
     with pytest.raises(BufferError):
-        dk.ones(2).__dlpack__(copy=False)  # `np.from_dlpack` has no `copy` in NumPy 2.0
+        np.from_dlpack(dk.ones(2), copy=False)
     with pytest.raises(TypeError, match="not on Tensor"):
         dk.all_reduce([dk.ones(2)])
 

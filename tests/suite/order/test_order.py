@@ -46,8 +46,6 @@ def test_descending_is_stable_with_nan_last():
 
 @pytest.mark.parametrize("method", typing.get_args(Method))
 def test_every_method_of_quantiles(method):
-    if method == "closest_observation" and np.__version__ == "2.0.0":
-        pytest.skip("this NumPy breaks ties the wrong way, which 2.0.1 corrects")
     q = np.array([0, 0.1, 0.25, 0.3, 0.5, 0.75, 0.99, 1])
     for a in (real(10), gappy(9)):
         result = dk.nanquantile(dk.split_data(a, 3), q, method=method)

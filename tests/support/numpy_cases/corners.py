@@ -15,8 +15,7 @@ def convolutions(a, v):
 
 
 def unique_slices(a, axis):
-    values, first, inverse, counts = np.unique(a, True, True, True, axis)
-    return values, first, inverse.ravel(), counts  # NumPy 2.0.0 gives the inverse more axes
+    return np.unique(a, True, True, True, axis)
 
 
 CASES = [
