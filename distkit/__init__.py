@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from distkit.core.transports.process.environment import detect_launch, guards_on_import
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __array_api_version__ = "2025.12"
 
 # The public submodules.
