@@ -47,10 +47,12 @@ class Piece(NamedTuple):
     dtype: np.dtype
     grain: Shape | None
     meaning: dict[str, str]  # what must be equal in all files, where they state it
+    first_file: str | None = None
 
     @classmethod
     def of(cls, stamp: Stamp, source: Source) -> "Piece":
-        return cls(stamp, source.shape, tensor_dtype(source), source.grain, cls.meaning_of(source))
+        form = source.shape, tensor_dtype(source), source.grain
+        return cls(stamp, *form, cls.meaning_of(source), source.first_file)
 
     @staticmethod
     def meaning_of(source: Source) -> dict[str, str]:
@@ -63,6 +65,7 @@ class Piece(NamedTuple):
 
 def require_fit(op: str, pieces: Sequence[Piece], axis: int | None, what: str = "it") -> None:
     """The pieces must agree in everything but their lengths along `axis`."""
+    _require_distinct(op, pieces)
     seen: dict[str, tuple[Piece, Any, Any]] = {}
     for piece in pieces:
         if axis is not None and not piece.shape:
@@ -77,6 +80,18 @@ def require_fit(op: str, pieces: Sequence[Piece], axis: int | None, what: str = 
                     f"{op}: '{piece.stamp.path}' does not fit: {what} has {name} {shown}, but "
                     f"{its} in '{first.stamp.path}'; convert that file, or leave it out"
                 )
+
+
+def _require_distinct(op: str, pieces: Sequence[Piece]) -> None:
+    """Each file of an OME-TIFF series opens as the whole series."""
+    seen: dict[str, str] = {}
+    for piece in pieces:
+        path = piece.stamp.path
+        if piece.first_file and (other := seen.setdefault(piece.first_file, path)) != path:
+            raise ValueError(
+                f"{op}: '{other}' and '{path}' are parts of one series, which is read whole "
+                "from any of its files; name only one of them"
+            )
 
 
 class Joined(Source):

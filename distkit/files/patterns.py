@@ -11,7 +11,7 @@ from typing import Any
 from distkit.files.access import path_text
 from distkit.files.formats.zarr_reading import is_url
 
-_WHOLE, _DECIMAL = r"([0-9]+)", r"([0-9]+(?:\.[0-9]+)?)"
+_WHOLE, _DECIMAL, _SIGNED = r"([0-9]+)", r"([0-9]+(?:\.[0-9]+)?)", r"(-?[0-9]+(?:\.[0-9]+)?)"
 
 
 def texts_of(op: str, paths: Any) -> list[str]:
@@ -48,6 +48,14 @@ def _in_sure_order(op: str, paths: list[str]) -> list[str]:
                     f"{op}: the order of '{one}' and '{other}' depends on whether the dot in their "
                     "numbers is a decimal point; pass a list of the files, in their order"
                 )
+    for one, other in itertools.pairwise(ordered):
+        # A dash that all names have is a hyphen. One that only some have may be a minus sign.
+        is_doubtful = one.count("-") != other.count("-")
+        if is_doubtful and _parts(one, _SIGNED)[::2] == _parts(other, _SIGNED)[::2]:
+            raise ValueError(
+                f"{op}: the order of '{one}' and '{other}' depends on whether the dash is a minus "
+                "sign; pass a list of the files, in their order"
+            )
     return ordered
 
 

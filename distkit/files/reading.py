@@ -34,6 +34,7 @@ class Source(abc.ABC):
     dims: tuple[str, ...] | None = None
     unwritten: Any = None  # the number that marks a gap if `attrs` name none
     zarr_array: Any = None  # whose chunks are files that can change one by one
+    first_file: str | None = None  # of an array that goes on in other files
 
     @property
     def shape(self) -> Shape:

@@ -88,7 +88,10 @@ def open_array(file: IO[bytes], dataset: str | None, held: contextlib.ExitStack)
     with damage_reported():
         start, size = None if series.is_multifile else series.dataoffset, series.keyframe.size
     if start is None:
-        return Pages(series, series.shape, series.dtype, size)
+        pages = Pages(series, series.shape, series.dtype, size)
+        if series.is_multifile:
+            pages.first_file = next(p for p in series if p is not None).parent.filehandle.path
+        return pages
     dtype = series.dtype.newbyteorder(series.parent.byteorder)
     source = RawSource(reader_of(file), start, series.shape, dtype)
     if source.stop > os.fstat(file.fileno()).st_size:

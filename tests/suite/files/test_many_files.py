@@ -55,6 +55,38 @@ def test_names_with_a_doubtful_order_are_refused(shared_tmp):
     assert dk.load(shared_tmp / "[uv]*.npy").tolist() == [2, 3, 4, 5, 6]
 
 
+def test_names_with_a_doubtful_minus_sign_are_refused(shared_tmp):
+    names = ["z-10", "z-5", "z0", "z5", "frame-9", "frame-10"]
+    once(lambda: [np.save(shared_tmp / f"{name}.npy", [i]) for i, name in enumerate(names)])
+    with pytest.raises(ValueError, match=r"z5\.npy.*z-5\.npy.*minus sign"):
+        dk.load(shared_tmp / "z*.npy")
+    assert dk.load(shared_tmp / "frame*.npy").tolist() == [4, 5]
+
+
+def test_a_tiff_series_in_several_files_is_not_repeated(shared_tmp):
+    tifffile = pytest.importorskip("tifffile")
+    planes = np.arange(24, dtype="u1").reshape(2, 3, 4)
+    parts = "".join(
+        f'<TiffData FirstZ="{z}" IFD="0" PlaneCount="1">'
+        f'<UUID FileName="z{z}.ome.tif">urn:uuid:{z}</UUID></TiffData>'
+        for z in range(2)
+    )
+
+    def write(z):
+        description = (
+            f'<?xml version="1.0"?><OME UUID="urn:uuid:{z}"><Image ID="Image:0"><Pixels '
+            'DimensionOrder="XYZCT" Type="uint8" SizeX="4" SizeY="3" SizeZ="2" SizeC="1" '
+            f'SizeT="1">{parts}</Pixels></Image></OME>'
+        )
+        path = shared_tmp / f"z{z}.ome.tif"
+        tifffile.imwrite(path, planes[z], description=description, metadata=None)
+
+    once(lambda: [write(z) for z in range(2)])
+    assert dk.load(shared_tmp / "z1.ome.tif").tolist() == planes.tolist()
+    with pytest.raises(ValueError, match=r"z0\.ome\.tif.*z1\.ome\.tif.*parts of one series"):
+        dk.load(shared_tmp / "z*.ome.tif")
+
+
 def test_a_pattern_that_matches_a_folder_and_its_files_reads_them_once(shared_tmp):
     pytest.importorskip("pyarrow")
     once(lambda: (shared_tmp / "trips" / "old").mkdir(parents=True))
