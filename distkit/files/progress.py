@@ -6,8 +6,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 
-from tqdm import tqdm
-
 from distkit.core.layout.plans import Tile
 from distkit.core.mesh import Mesh
 from distkit.files.tiles import extent
@@ -29,6 +27,8 @@ def progress(mesh: Mesh, label: str, size: int, itemsize: int) -> Iterator[Calla
     if mesh.rank or size * itemsize < SMALLEST or not _is_watched():
         yield lambda tile: None
         return
+    from tqdm import tqdm  # here, since it takes 20 ms that most programs need not spend
+
     with tqdm(
         desc=label, total=size, delay=DELAY, leave=False, ncols=72, bar_format=_FORMAT
     ) as bar:

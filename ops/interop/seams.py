@@ -9,11 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from ml_dtypes import finfo
 
 from distkit.core.devices.arrays import to_host
 from distkit.core.devices.base import Array
-from distkit.core.devices.dtypes import INEXACT
+from distkit.core.devices.dtypes import INEXACT, float_limits
 from distkit.core.layout.layouts import Layout, split_layout, with_length
 from distkit.core.layout.spans import spans_between
 from distkit.core.transports.carriers.host import chunks
@@ -97,7 +96,7 @@ def _attempt(fn: Callable[..., Any], blocks: Sequence[Any], shape: Any) -> np.nd
 
 
 def _precision(dtype: np.dtype) -> float:
-    return float(finfo(dtype).eps) if dtype.kind in INEXACT else 0.0
+    return float(float_limits(dtype).eps) if dtype.kind in INEXACT else 0.0
 
 
 def _compare(got: np.ndarray, again: np.ndarray, axis: int, start: int, coarse: float) -> _Finding:
