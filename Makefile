@@ -13,7 +13,7 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard distkit/engine/kernels/*.c di
 # Tests start thousands of processes. Without cached bytecode, each would compile NumPy anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-more test-openmpi test-openmpi4 test-network test-newest test-oldest test-slow lint reference wheel aarch64 bench gpu-wheels gpu-check clean
+.PHONY: run test test-more test-openmpi test-openmpi4 test-network test-newest test-oldest test-slow lint reference docs wheel aarch64 bench gpu-wheels gpu-check clean
 
 run: $(VENV)/.run
 	$(VENV)/bin/distkit launch configs/denoise.toml
@@ -58,7 +58,7 @@ lint: $(VENV)/.test
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-logo
 
-# After a change to an op's declaration.
+# After a change to an op's declaration or a public docstring.
 reference: $(VENV)/.test
 	$(VENV)/bin/python docs/generate.py
 
@@ -81,6 +81,9 @@ wheel: $(COMPILERS)/.tools
 aarch64: $(COMPILERS)/.tools
 	$(call build_for,aarch64) setup.py --quiet build_ext --force \
 		--build-lib build/aarch64 --build-temp build/aarch64/objects
+
+docs: $(VENV)/.docs
+	$(VENV)/bin/mkdocs build --strict
 
 # These variables pin BLAS to slower kernels than users get.
 bench: PYTHON_BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BENCH)/bin/python
@@ -116,7 +119,7 @@ gpu-check:
 	$(PYTHON) tests/gpu/check.py $(if $(WHEELS),--wheels "$(WHEELS)") $(if $(LIMIT),--seconds $(LIMIT))
 
 clean:
-	rm -rf .venv .venv-* build dist out distkit/engine/*/*.so launch/*/*.so distkit/core/transports/agreement/*.so *.egg-info
+	rm -rf .venv .venv-* build dist out site distkit/engine/*/*.so launch/*/*.so distkit/core/transports/agreement/*.so *.egg-info
 
 # $(call install,extras): make the target's venv and install this checkout into it.
 # Compiling every module of PyTorch would take longer than the rest of the install.
@@ -127,6 +130,7 @@ define install
 endef
 
 $(VENV)/.run: EXTRAS := mpich,examples,netcdf,zarr
+$(VENV)/.docs: EXTRAS := docs
 $(VENV)/.test: EXTRAS := mpich,test,formats,oracles,notebooks,lint
 $(OPENMPI)/.test: EXTRAS := openmpi,test,formats,oracles
 $(OPENMPI4)/.test: EXTRAS := test
@@ -134,7 +138,7 @@ $(MODELS)/.test: EXTRAS := mpich,test,models
 $(BENCH)/.bench: EXTRAS := mpich,examples,hdf5,zarr
 # Without the oracles, whose tests skip: PyTorch from PyPI brings several GB of CUDA libraries.
 $(NEWEST)/.test $(OLDEST)/.test: EXTRAS := mpich,test
-$(VENV)/.run $(VENV)/.test $(OPENMPI)/.test $(OPENMPI4)/.test $(MODELS)/.test $(BENCH)/.bench $(NEWEST)/.test: $(BUILD_INPUTS)
+$(VENV)/.run $(VENV)/.docs $(VENV)/.test $(OPENMPI)/.test $(OPENMPI4)/.test $(MODELS)/.test $(BENCH)/.bench $(NEWEST)/.test: $(BUILD_INPUTS)
 	$(call install,$(EXTRAS))
 
 $(OPENMPI4)/.test: | $(OPENMPI4)/bin/python

@@ -1,6 +1,6 @@
 """Data-parallel arrays with gradients, on NumPy, mpi4py and CuPy.
 
-Only the names in `__all__` are public; the other submodules are private.
+The names in `__all__` and the submodules in `_NAMESPACES` are public. The rest is private.
 """
 
 import importlib

@@ -1,4 +1,50 @@
-"""Starting and ending a profile: for a `with` block, or for a whole launched job."""
+"""Starting and ending a profile: for a `with` block, or for a whole launched job.
+
+## The folder
+
+- `report.txt`: The findings, and the ten lines that took longest.
+- `timeline.svg`: A band for each rank. Of more than 64 ranks, it shows those that waited most and
+  least.
+- `trace.json`: A track for each rank and a bar for each call, in the trace event format that
+  Perfetto opens.
+- `lines.csv`: Every rank's figures for every line and op, in seconds and bytes.
+
+An earlier profile in the folder moves to `earlier-1`, the next to `earlier-2`, and so on. If a file
+of one of these names is not a profile's, the job is refused before it starts. If the job itself
+writes such a file, or another job is still using the folder, the profile goes to `run-1` inside it.
+
+All ranks must be able to write to the folder, or the job fails at its start. A job that is killed
+leaves a profile too, since each rank writes its record from time to time: first after a second, and
+at least once a minute while it makes calls. After a restart, the profile is that of the last
+attempt. The job-file key is `profile`, in `[launch]`.
+
+A block of `with dk.profile()` that raises has no results.
+
+## What the columns mean
+
+- line, op: The line of your program, and what it called. `(own code)` is the time between calls,
+  charged to the line of the later one.
+- compute: Time in the call that was not waiting.
+- waiting: Time spent waiting for other ranks to arrive, and for their messages.
+- sent: Bytes of array data that the rank sent.
+- peak memory: The most host memory that the rank held. It is exact when the call set a new record
+  for the process, and otherwise what was held at the call's end.
+
+The report gives the highest figure of any rank in each column.
+
+Deferred work is charged to the lines that made it, not to the line that happened to need its value.
+The ops of a chain run as one, so they share its time equally.
+
+## Limits
+
+- A whole `backward` is charged to its own line, not to the lines of the forward pass.
+- Only the thread that starts the profile is timed. Time in your own MPI calls counts as own code.
+- On a GPU each call waits for its work to finish, so that the time goes to the right line. That
+  slows a job of many small calls.
+- A profile's size is bounded. The trace keeps the 100,000 longest calls, and lines past the first
+  5,000 share a row. The table and the timeline count every call.
+- Hosts' tracks are lined up by their wall clocks.
+"""
 
 import atexit
 import contextlib

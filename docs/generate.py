@@ -1,5 +1,5 @@
-"""Writes what follows from the ops' declarations: the tables of ops and of job steps, and the stubs
-that give editors and mypy each op's signature. `make reference` runs it; a test sees that it did.
+"""Writes what follows from the code: the reference, and the stubs that give editors and mypy each
+op's signature. `make reference` runs it; a test sees that it did.
 """
 
 import ast
@@ -8,19 +8,16 @@ import inspect
 import re
 import sys
 import textwrap
-from collections import defaultdict
 from pathlib import Path
 
+import reference_pages
+
 from distkit.engine.toolkit.catalog import catalog, namespace
-from distkit.launch.steps.forms import step_forms
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "docs/reference.md"
-LAUNCH = ROOT / "docs/launch.md"
 STUB_HEAD = '"""Written by `make reference` from the declarations in ops/."""\n\n'
-# In the reference, such a pair of comments holds the table of one file or folder of ops/.
-TABLE = re.compile(r"(<!-- ops: (\S+) -->\n).*?(<!-- end -->)", re.S)
-STEPS = re.compile(r"(<!-- steps -->\n).*?(<!-- end -->)", re.S)
+CONTENTS = re.compile(r"(?<=<!-- pages -->\n).*?(?=<!-- end -->)", re.S)
 
 
 def namespace_stub(prefix):
@@ -55,59 +52,16 @@ def methods_stub():
     return f"{STUB_HEAD}{imports}\nclass Methods:\n{body}\n"
 
 
-def plain_signature(function):
-    parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
-
-
-def meaning(function):
-    """The docstring without its examples, on one line."""
-    prose = inspect.getdoc(function).partition(">>>")[0].replace("Args:", "")
-    prose = re.sub(
-        r"^ {4}(\w+(?:, \w+)*): ",
-        lambda found: "<br>" + re.sub(r"\w+", r"`\g<0>`", found[1]) + ": ",
-        prose,
-        flags=re.M,
-    )
-    return " ".join(prose.split()).replace("|", r"\|")
-
-
-def table(family):
-    """A row per op. Ops that differ in name alone, as the ufuncs do, share one."""
-    rows = defaultdict(list)
-    for name, declared in catalog().items():
-        if f"{declared.function.__module__}.".startswith(f"distkit.ops.{family}."):
-            key = plain_signature(declared.function), meaning(declared.function)
-            rows[key].append((name, declared.methods))
-    lines = ["| Function | Method | Meaning |", "|---|---|---|"]
-    for (signature, text), ops in rows.items():
-        first, *others = (name for name, _ in ops)
-        names = ", ".join(f"`{name}`" for name in (first + signature, *others))
-        methods = dict.fromkeys(f"`x.{method}`" for _, own in ops for method in own)
-        lines.append(f"| {names} | {', '.join(methods)} | {text} |")
-    return "".join(f"{line}\n" for line in lines)
-
-
-def steps_table():
-    """A row for each set of keys, with the steps that take it."""
-    rows = defaultdict(list)
-    for name, form in sorted(step_forms().items()):
-        required = ", ".join(f"`{own}`" for own, key in form.keys.items() if key.required)
-        optional = ", ".join(f"`{own}`" for own, key in form.keys.items() if not key.required)
-        rows[required, optional].append(f"`{name}`")
-    lines = (f"| {', '.join(names)} | {' | '.join(keys)} |\n" for keys, names in rows.items())
-    return f"| `op` | Required keys | Optional keys |\n|---|---|---|\n{''.join(lines)}"
-
-
 def generated():
     """The text that each generated file should have."""
     prefixes = {name.rpartition(".")[0] for name in catalog()}
     files = {ROOT / f"distkit/{own or 'declared'}.pyi": namespace_stub(own) for own in prefixes}
     files[ROOT / "distkit/engine/methods.pyi"] = methods_stub()
-    page = REFERENCE.read_text(encoding="utf-8")
-    files[REFERENCE] = TABLE.sub(lambda found: found[1] + table(found[2]) + found[3], page)
-    page = LAUNCH.read_text(encoding="utf-8")
-    files[LAUNCH] = STEPS.sub(lambda found: found[1] + steps_table() + found[2], page)
+    files[REFERENCE] = CONTENTS.sub(
+        f"\n{reference_pages.contents()}\n", REFERENCE.read_text("utf-8")
+    )
+    for name, text in reference_pages.pages().items():
+        files[ROOT / f"docs/reference/{name}.md"] = text
     return files
 
 

@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 import pkgutil
 import re
+from functools import partial
 from operator import attrgetter
 
 import numpy as np
@@ -15,48 +16,61 @@ from distkit.ops.interop.binding import stand_ins
 from support.documents import examples
 from support.ranks import ROOT, run_python, run_script
 
-REFERENCE = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+REFERENCE = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
+REFERENCE += (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 RANKS = [None, *(pytest.param(ranks, marks=pytest.mark.mpi) for ranks in (2, 3))]
 
 
-def run_page(page, folder, ranks=None):
+def docs(*names):
+    return [ROOT / f"docs/{name}.md" for name in names]
+
+
+def run_pages(pages, folder, ranks=None):
+    """One job runs them all, since starting it takes longer than most pages' examples."""
+    assert all(examples(page.read_text(encoding="utf-8")) for page in pages)
     env = {"DISTKIT_SEED": "0", "PYTHONPATH": f"{ROOT}:{ROOT}/examples"}
-    return run_python([ROOT / "tests/support/documents.py", page], ranks, cwd=folder, env=env)
+    return run_python([ROOT / "tests/support/documents.py", *pages], ranks, cwd=folder, env=env)
 
 
 @pytest.mark.parametrize("ranks", RANKS)
-@pytest.mark.parametrize(
-    "page", ["docs/guide.md", "docs/training.md", "docs/checkpoints.md", "README.md"]
-)
-def test_examples_print_what_the_page_shows(page, ranks, tmp_path):
-    assert examples((ROOT / page).read_text(encoding="utf-8"))
-    done = run_page(ROOT / page, tmp_path, ranks)
+def test_examples_print_what_the_page_shows(ranks, tmp_path):
+    pages = docs("guide", "gradients", "functions", "training", "checkpoints", "tutorial-numpy")
+    done = run_pages([ROOT / "README.md", *pages], tmp_path, ranks)
     assert done.returncode == 0, done.stderr
 
 
-def test_examples_on_the_pytorch_page(tmp_path):
+def test_examples_on_the_pytorch_pages(tmp_path):
     pytest.importorskip("torch")
-    done = run_page(ROOT / "docs/torch.md", tmp_path)
+    done = run_pages(docs("tutorial-torch", "torch"), tmp_path)
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", ["docs/numpy.md", "docs/drop-in.md"])
-def test_example_on_a_numpy_page(page, tmp_path):
-    done = run_page(ROOT / page, tmp_path)
+def test_examples_on_the_numpy_and_scipy_pages(tmp_path):
+    done = run_pages(docs("numpy", "drop-in", "random", "scipy"), tmp_path)
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", ["sparse.md", "images.md"])
-def test_examples_on_the_scipy_pages(page, tmp_path):
-    done = run_page(ROOT / "docs" / page, tmp_path)
+@pytest.mark.mpi
+def test_the_tutorials_job_restarts_and_ends_with_numpys_plate(tmp_path):
+    first, cluster = (
+        page.read_text("utf-8") for page in docs("tutorial-numpy", "tutorial-cluster")
+    )
+    (_, short, _), (_, script, _) = examples(first)
+    old, new = re.search(r"change `(.*?)` to\s+`(.*?)`", cluster).groups()
+    (tmp_path / "plate.py").write_text(script.replace(old, new))
+    (tmp_path / "job.toml").write_text(re.search(r"```toml\n(.*?)```", cluster, re.S)[1])
+    done = run_python(["-m", "distkit", "launch", "job.toml"], cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+    assert "starting after step 20" in (tmp_path / "logs/rank-0.log").read_text()
+    exec(short.replace("distkit.numpy", "numpy"), plain := {})
+    np.testing.assert_array_equal(np.load(tmp_path / "plate.npy"), plain["plate"])
 
 
 def test_wrong_output_is_noticed(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("```python\nprint(1 + 1)\n```\n\n```output\n3\n```\n")
-    done = run_page(page, tmp_path)
+    done = run_pages([page], tmp_path)
     assert done.returncode != 0
     assert "printed:\n2\n" in done.stderr
 
@@ -79,14 +93,19 @@ def test_reference_has_every_public_name():
     assert wanted - set(re.findall(r"`([\w.]+)[`(]", REFERENCE)) == set()
 
 
+def test_reference_names_every_public_submodule():
+    assert [name for name in dk._NAMESPACES if f"`{name}`" not in REFERENCE] == []
+
+
 def plain_signature(function):
+    if inspect.isclass(function):
+        function = partial(function.__init__, None)
     parameters = inspect.signature(function).parameters.values()
     return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
 
 
 def test_reference_has_the_real_signatures():
-    rows = re.findall(r"^\| (`.*?) \|", REFERENCE, re.M)
-    calls = re.findall(r"`([\w.]+)(\([^`]*\))`", " ".join(rows))
+    calls = re.findall(r"^## .*\n\n`([\w.]+)(\([^`]*\))`$", REFERENCE, re.M)
     stated = [(name, signature) for name, signature in calls if name.split(".")[0] in dk.__all__]
     assert len(stated) > 80
     assert stated == [(name, plain_signature(attrgetter(name)(dk))) for name, _ in stated]
@@ -142,5 +161,5 @@ def test_table_of_ops(tmp_path):
 @pytest.mark.parametrize("ranks", RANKS[:2])
 def test_examples_on_the_page_about_loading(ranks, tmp_path):
     pytest.importorskip("torch")
-    done = run_page(ROOT / "docs/loading.md", tmp_path, ranks)
+    done = run_pages(docs("loading"), tmp_path, ranks)
     assert done.returncode == 0, done.stderr

@@ -41,6 +41,22 @@ class Mesh:
         num_devices: the number of devices on all ranks.
         num_shards: the default number of shards.
         comm: an mpi4py communicator over the same ranks, free for your own use; None without MPI.
+
+    A library can have a mesh of its own, from `init(set_default=False)`:
+
+    - The default mesh is where new tensors go. An op on tensors, and `backward`, use the tensors'
+      mesh.
+    - Each mesh has a generator. A draw uses that of its tensor arguments' mesh, or of the default
+      mesh if it has none. Give your mesh a `seed`: with `DISTKIT_SEED` alone, it repeats the
+      program's stream.
+    - `seed`, `get_generator`, `save_checkpoint` and `load_checkpoint` use the default mesh's
+      generator, so call them inside the block.
+    - Blocks nest, and the earlier default returns when one ends, also after an exception. An
+      `init()` inside a block sets the default until that block ends.
+    - A block holds for its own thread or asyncio task. A forked child drops a default mesh that
+      uses MPI.
+    - Meshes over the same ranks share one agreement check, so every rank must make its calls on
+      them in the same order, from one thread at a time.
     """
 
     auto_shards = 0  # into how many shards a large result of small operands is split; 0 for never

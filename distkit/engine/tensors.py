@@ -76,6 +76,42 @@ class Tensor(Methods):
 
     Slices, transposes and reshapes are views wherever NumPy's are. Make tensors with `tensor`,
     `split_data`, `from_shards`, `load` or a creation function.
+
+    `x.mesh` is its mesh, and so is `x.device`. Python's operators work, in place too. Reading the
+    shape, the layout or this rank's shards never communicates, and nor does `repr`.
+    `np.asarray(x)`, `array += x` and DLPack refuse a split tensor, and take a host copy of a
+    replicated one. Tensors cannot be pickled.
+
+    Views follow these rules:
+
+    - `copy`, `flatten`, `split_data` and `gather` give tensors of their own. Your NumPy arrays are
+      never written.
+    - `detach` shares its values, as in PyTorch.
+    - Windows, broadcasts and diagonals follow their base, and refuse writes.
+    - Where NumPy gives a scalar, as for `x.sum()` or `x[0, 0]`, the tensor cannot change: `t += 1`
+      makes a new one, and it hashes by its value. `dk.array(t)` gives a 0-d tensor that can be
+      written to.
+    - `row = x[7]` sends that row to every rank. After a write to `x`, the next use of `row` fetches
+      it again, so every rank must make that use. So must they for a view that reverses or reshapes
+      the split axis. One rank alone gets an error. Keep `x[7].copy()` if you want the old values.
+
+    An operand that NumPy can read, such as a list, a pandas Series or a netCDF variable, counts as
+    a replicated array, and the result is a tensor. Labels and units are not kept. With an
+    `np.matrix`, `*` is the matrix product. If NumPy cannot read the operand, distkit leaves the
+    call to that operand's own operators, `__array_ufunc__` or `__array_function__`.
+
+    Tensors have no masks. A masked array raises TypeError, and so does a masked element in a list,
+    a netCDF variable, an index or a result of `map_shards`. Pass `array.filled(np.nan)` instead.
+
+    `x += y`, `out=`, assignment and `normal_` change all of a rank's shards or none. Once writing
+    has begun, Python's handlers for Ctrl-C, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2 and SIGALRM wait
+    until it ends. So does a floating-point error, as in NumPy. Ranks do not agree on this with each
+    other: a signal can reach one rank before a write and another after it. To save on a signal, use
+    `should_stop`.
+
+    bfloat16 is the dtype of ml_dtypes. Sums, also across ranks, are taken in float32 and rounded
+    once. Checkpoints and `.npy` files hold bfloat16; HDF5 files do not. For random numbers, draw
+    float32 and convert.
     """
 
     __slots__ = ("__weakref__", "_data", "_grad", "_node", "_view")

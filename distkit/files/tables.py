@@ -40,6 +40,21 @@ def load_table(path: Any, columns: Sequence[str] | None = None) -> dict[str, Ten
     Args:
         path: a file, a folder of them, a pattern or a list.
         columns: the names to read; by default all.
+
+    A column becomes a tensor according to its type:
+
+    - Integers, floats, bools: The same dtype. A null float is NaN.
+    - Lists of one length, also nested: One more axis for each level. A null list of floats is a row
+      of NaN.
+    - Integers or bools with nulls; lists of several lengths: `ValueError`. Fill or pad them, or
+      leave the column out with `columns`.
+    - Text, dates, decimals, structs and maps: `ValueError`. Store them as numbers, or leave them
+      out.
+
+    In a folder, names that start with `.` or `_` are skipped. Folder names such as `year=2024` do
+    not become columns. A Delta Lake table is refused, since only its log says which files count.
+    pandas's unnamed index is read only if you ask for it. For a CSV file, the error says how to
+    convert it.
     """
     mesh, texts = get_mesh(), texts_of(_OP, path)
     names = [columns] if isinstance(columns, str) else columns and list(dict.fromkeys(columns))

@@ -1,6 +1,109 @@
 """NumPy's names, for a program whose large arrays are to be split: `import distkit.numpy as np`.
 
-A name is the op that is declared to stand in for NumPy's, one of those below, or NumPy's own.
+It has all of NumPy's public names, with `linalg`, `fft` and `random`. Most are distkit's ops.
+
+## Which arrays are split
+
+A new array of more than 65,536 elements is split evenly along one axis. A smaller one is
+replicated. The axis follows from the shape alone, so with `num_shards` pinned the bits are the same
+on any mesh.
+
+- If one axis is more than 8 times as long as every other, that axis is split.
+- Otherwise it is the second to last of the axes that are at least 16 long. If there are not two of
+  those, it is the longest axis.
+
+So `(2000, 2000)` and `(60000, 28, 28)` are split along axis 0. `(9, 400, 600)` is split along axis
+1, which lines its fields up with `(400, 600)`. A large result's layout depends on where it comes
+from:
+
+- Small operands, in arithmetic, products, `outer`, `meshgrid`, `tile`, `diag` or `broadcast_to`:
+  Split by the rule. No rank ever holds it whole.
+- Any other function that returns one new array, such as `concatenate` or `pad`: Split by the rule,
+  after each rank has computed it whole.
+- A split operand: As ops.md says, however small the result is.
+- A large operand that is replicated: Replicated.
+- Indexing a small array by a small one; a method that sums the split axis away; a function with
+  several results, such as `histogram2d`: Replicated.
+
+Only tensors that descend from `distkit.numpy` split by themselves. They mix freely with those of
+`distkit`'s own creation functions, and the results then count as descendants.
+
+A large square matrix that distkit cannot factorise while it is split, as for `eigh`, is gathered
+with a warning, and every rank factorises it.
+
+## What stays NumPy's
+
+- Names that have nothing to do with split data are NumPy's own: dtypes, `seterr`, `hanning`,
+  `polynomial`. They read replicated tensors as arrays, return NumPy arrays, and refuse split
+  tensors.
+- Arrays of text, dates, objects or records are NumPy's, and are never split.
+- A view of a NumPy array, as from `reshape`, is NumPy's too. `asarray` and `ascontiguousarray` copy
+  the array into a tensor, so a write to one does not show in the other.
+- A ufunc of plain numbers, such as `np.sqrt(2)`, gives NumPy's scalar.
+
+`isinstance(x, np.ndarray)` is true of both kinds of array.
+
+## Files
+
+- `save` to a path, `load` of a `.npy` path: Each rank writes or reads its own shards of the one
+  file.
+- `savetxt`, `savez`, `savez_compressed`, `save` to an open file: Rank 0 collects the arrays and
+  writes. The others wait for it, and get its error. A buffer, a compressed stream, or a file whose
+  name differs between the ranks, is written by each.
+- `loadtxt`, `genfromtxt`, `fromfile`, a member of a `.npz` file: Each rank reads the whole array,
+  and keeps its own part.
+
+## Differences from NumPy
+
+These hold for all tensors.
+
+- **Memory order is kept as a fact, not in the shards.** `order=`, `x.flags`, `x.strides`, `x.base`,
+  `shares_memory` and `x.shape = ...` act as in NumPy, and so decide what is a view. They change
+  neither layouts nor speed. A result of index arrays, a sort, a scan or a product counts as in C
+  order.
+- **`out=`** takes a tensor of any layout, which it keeps. Apart from the ufuncs, the result is
+  computed first and then written, so `out=` saves no memory.
+
+- `convolve`, `correlate`: Every rank gets the whole of the shorter vector. For two long ones, use
+  `fft`.
+- The histograms, `interp`: Complex coordinates are a TypeError.
+- `unwrap`: Differences of unsigned integers do not wrap around, as NumPy's do.
+- `unique(axis=)`: Rows with NaN come last in float16 too, where NumPy puts them first.
+- `lexsort`: Give split keys as a tuple, because NumPy does not look for tensors in a list.
+- `frombuffer`, `asarray` of a NumPy array: The tensor is a copy, so writes to one do not show in
+  the other.
+- `x.view(...)`: It takes a shape, not a dtype.
+- `tensordot`, `einsum`: A result without axes is always a scalar, where NumPy may give a 0-d array.
+- `matrix_power(x, 1)`, `polyder(p, 0)`: The result is a copy, where NumPy returns the operand
+  itself.
+- Several: A 0-d or empty input may give another shape, dtype or error. `nanquantile` of nothing has
+  `q`'s shape, for example.
+
+Tensors lack the methods that work on raw memory: byteswap, ctypes, data, dump, dumps, getfield,
+setfield, tofile, and resize in place. For `array[x]` with a plain array and a split index, which
+NumPy does not hand over, write `dk.take(array, x, axis=0)`.
+
+A tensor's device is its mesh, so `device=x.device` makes a tensor beside `x`. `x.to_device(mesh)`
+copies to another mesh of the same ranks, such as one of their GPUs, and passes gradients back.
+
+DLPack never shares memory with a tensor. `from_dlpack` copies, a replicated tensor exports a copy
+on the host, and a split one raises BufferError. Export `x.local_shards` to hand over shards without
+a copy.
+
+## What is refused
+
+A function that takes tensors still refuses these calls:
+
+- A dtype that tensors lack, such as `dtype=str`.
+- A split tensor where a few settings belong, such as `pad`'s widths.
+- One tensor in place of a list, as in `np.stack(x)`. Write `np.stack(list(x))`, or use `moveaxis`.
+- A list of split tensors in place of one array, as in `np.transpose([a, b])`. NumPy does not look
+  into the list, but `dk.transpose` does.
+- An `out` whose shape is not the result's, which NumPy's quantiles allow for a single number.
+- A ufunc's `order`, `subok`, `signature` and `axes`, `out=...`, and `initial=np._NoValue`.
+- A number for the `mode` of `convolve` or `correlate`, `qr`'s mode `"raw"`, and one vector as all
+  of `lexsort`'s keys.
+- A split tensor in `array_str`, `array_repr` and `array2string`.
 """
 
 import numpy as _numpy

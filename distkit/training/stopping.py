@@ -14,6 +14,13 @@ def should_stop(*, mesh: Mesh | None = None) -> bool:
 
     Collective: every rank gets the same answer, and once it is True it stays so. From the first
     call on, those two signals no longer end the process, and earlier handlers for them do not run.
+
+    If start-up is slow, make a first call before it. A call takes one small message between ranks.
+    A job that it stops ends with the script's own status, and is not restarted. It also works under
+    plain `python` or `mpiexec`, but there nothing keeps a grace time.
+
+    The workers of `dk.torch.batches` outlive both signals, so the step can finish. Other processes
+    that the script starts need their own handler for a signal that is sent to them.
     """
     requested = preemption.is_requested()
     mesh = mesh or get_mesh()

@@ -43,7 +43,7 @@ def _form(op: Any, where: str) -> Form:
     declared = declared_ops().get(op) if isinstance(op, str) else None
     if declared is None:
         match = nearest(str(op), step_forms())
-        advice = f"did you mean {shown(match)}?" if match else "docs/launch.md lists the ops"
+        advice = f"did you mean {shown(match)}?" if match else "see docs/reference/steps.md"
         raise LaunchError(f"{where}: unknown op; {advice}")
     try:
         return form_of(declared)

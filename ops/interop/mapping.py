@@ -43,6 +43,16 @@ def map_shards(
             axes before that one; it is otherwise taken to be the first split argument's.
         periodic: the halo goes round the ends, so that the last row comes before the first.
         per_shard: results that depend on the shards are meant, so `fn` is not tried across seams.
+
+    The trial is a test and not a proof. It reads up to `halo` + 32 rows on each side of a seam, and
+    a function that has passed is not tried again until its halo or the settings that it refers to
+    change. It cannot catch:
+
+    - a fault that the rows near the seams do not show, as when `ndimage.label` finds no object
+      there;
+    - a fault that only later data shows. If the first rows were all equal, distkit does try again,
+      on the 2nd, 4th, 8th call and so on;
+    - anything in a function that raises an error on so few rows.
     """
     if not tensors or operator.index(halo) < 0:
         raise ValueError(f"map_shards: needs at least one tensor, and halo={halo} not negative")

@@ -57,5 +57,6 @@ def test_the_manual_lists_every_key_flag_and_op():
     names = [key for table in tables for key in table]
     names += [flag for option in cli.launch.params for flag in option.opts if flag[0] == "-"]
     names += [name for op, form in step_forms().items() for name in (op, *form.keys)]
-    manual = (ROOT / "docs/launch.md").read_text(encoding="utf-8")
+    pages = "launch", "clusters", "steps", "reference/steps"
+    manual = "".join((ROOT / f"docs/{page}.md").read_text(encoding="utf-8") for page in pages)
     assert [name for name in names if all(f"`{name}{end}" not in manual for end in "` =")] == []

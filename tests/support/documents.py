@@ -1,6 +1,6 @@
-"""Runs a Markdown page's examples on this rank: `python documents.py PAGE`.
+"""Runs Markdown pages' examples on this rank: `python documents.py PAGE...`.
 
-The page's `python` blocks are one program. An `output` block holds what the `python` block before
+Each page's `python` blocks are one program. An `output` block holds what the `python` block before
 it prints; without one it must print nothing. There `...` matches anything, and so does the word
 after `kernel:`, which depends on the processor. Ranks other than 0 may also stay silent. A comment
 on the line before a `python` block, `<!-- test: skip -->` or `<!-- test: 2 ranks -->`, leaves it
@@ -38,7 +38,7 @@ def applies(condition, num_ranks):
 
 
 def run_page(path):
-    mesh, names = dk.get_mesh(), {"__name__": "__main__"}
+    mesh, names = dk.init(), {"__name__": "__main__"}
     for condition, code, expected in examples(path.read_text(encoding="utf-8")):
         if not applies(condition, mesh.num_ranks):
             continue
@@ -51,4 +51,5 @@ def run_page(path):
 
 
 if __name__ == "__main__":
-    run_page(Path(sys.argv[1]))
+    for page in sys.argv[1:]:
+        run_page(Path(page))

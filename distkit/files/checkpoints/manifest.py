@@ -1,4 +1,7 @@
-"""A checkpoint's manifest: writing it, and trusting nothing in it. See docs/checkpoints.md."""
+"""A checkpoint's manifest: writing it, and trusting nothing in it.
+
+See docs/checkpoint-format.md.
+"""
 
 import base64
 import contextlib
