@@ -171,6 +171,9 @@ def _run(words: list[str]) -> None:
     run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]  # what `python -m` calls
     if words[0] == "-m":
         sys.argv = ["-m", *words[2:]]
+        if words[1].startswith("distkit."):
+            # The launcher's own copy, and not an unbuilt clone in the current folder.
+            import distkit  # noqa: F401
         sys.path.insert(0, os.getcwd())
         run_as_main(words[1])
         return

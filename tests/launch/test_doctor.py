@@ -52,3 +52,11 @@ def test_ranks_that_cannot_start(shell):
     status, found = doctor(shell, PYTHONPATH=str(shell.folder / "site"))
     assert status == 1
     assert re.match(r"PROBLEM: .*no network.*Fix:", found["Exchange"][0], re.S)
+
+
+def test_an_unbuilt_clone_in_the_current_folder_is_left_alone(shell):
+    (shell.folder / "distkit").mkdir()
+    (shell.folder / "distkit/__init__.py").write_text("raise ImportError('not built')")
+    status, found = doctor(shell)
+    assert status == 0, found
+    assert found["Exchange"][0].startswith("ok: 2 ranks")
