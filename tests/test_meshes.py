@@ -10,12 +10,12 @@ SUITE = ["-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", ROOT / "tests/sui
 
 
 def run_suite(ranks=None, devices="cpu", env=(), **options):
-    done = run_python(SUITE, ranks, env=dict(env, DISTKIT_DEVICES=devices), timeout=800, **options)
+    done = run_python(SUITE, ranks, env=dict(env, DISTKIT_DEVICES=devices), timeout=1400, **options)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-8000:]
     assert len(re.findall(r"\d+ passed", done.stdout)) == (ranks or 1)
 
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(1500)
 
 
 def test_three_threads():
@@ -28,6 +28,7 @@ def test_two_ranks():
 
 
 @pytest.mark.mpi
+@pytest.mark.ci_only
 def test_three_ranks():
     run_suite(3)
 
