@@ -373,10 +373,10 @@ def test_hdf5_as_it_is_written(shared_tmp):
 
 
 @pytest.mark.parametrize(("first", "axis"), [("time", 0), ("depth", 2)])
-def test_open_dataset_picks_a_dimension(first, axis, tmp_path):
+def test_open_dataset_picks_a_dimension(first, axis, shared_tmp):
     values, edges = np.arange(30.0).reshape(1, 5, 6), np.zeros((1, 7))
     variables = {"t": ((first, "y", "x"), values), "edges": ((first, "edge"), edges)}
-    xr.Dataset(variables).to_netcdf(tmp_path / "x.nc")
-    found = dk.xarray.open_dataset(tmp_path / "x.nc").t.data
+    once(lambda: xr.Dataset(variables).to_netcdf(shared_tmp / "x.nc"))
+    found = dk.xarray.open_dataset(shared_tmp / "x.nc").t.data
     assert found.split == axis
     same(found, values)
