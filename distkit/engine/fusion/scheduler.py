@@ -94,6 +94,8 @@ def recipes(data: Any) -> Any:
     """`data` for a kernel that takes a block or its recipe. It then stays pending."""
     if type(data) is not Sharded or not (data.steps or data.is_streamed):
         return data
+    if not (data.layout.num_shards or data.mesh.is_on_cpus or len(data.mesh.devices) == 1):
+        return data  # the other GPUs need a copy of the values, and a recipe runs only on its own
     expression = _to_run(data, is_kept=False)
     if data.stored is not None:
         return data
