@@ -237,7 +237,8 @@ def test_getitems_reads_a_shard_at_once(mesh):
     calls = []
     (batch,) = dk.torch.batches(Table(), batch_size=11)
     assert batch.tolist() == [10 * i for i in NUMBERS]
-    assert calls == [(shard // 10).tolist() for shard in batch.local_shards if len(shard)]
+    held = [shard.tolist() for shard in batch.local_shards if len(shard)]
+    assert calls == [[value // 10 for value in shard] for shard in held]
 
 
 def test_getitems_that_draws_keeps_the_augmentation_of_each_sample():
