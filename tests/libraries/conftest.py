@@ -28,16 +28,25 @@ def stored(block):
 @pytest.fixture
 def ungathered(monkeypatch):
     """`ungathered(call, x)` is `call(x)`, during which nothing unsplit is half as large as `x`."""
-    make = Sharded.__init__
+    make, keep = Sharded.__init__, Sharded.keep
 
     def run(call, x, *others):
-        def watched(self, mesh, layout, dtype, blocks):
-            for block in blocks if layout.split is None else ():
-                assert 2 * stored(block) < x.size, f"a gather: {layout}"
-            make(self, mesh, layout, dtype, blocks)
+        def check(layout, blocks):
+            for block in blocks if blocks and layout.split is None else ():
+                is_large = hasattr(block, "strides") and 2 * stored(block) >= x.size
+                assert not is_large, f"a gather: {layout}"
+
+        def made(self, mesh, layout, dtype, blocks, *rest):
+            check(layout, blocks)
+            make(self, mesh, layout, dtype, blocks, *rest)
+
+        def finished(self, blocks):
+            check(self.layout, blocks)
+            return keep(self, blocks)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Sharded, "__init__", watched)
+            patch.setattr(Sharded, "__init__", made)
+            patch.setattr(Sharded, "keep", finished)
             return call(x, *others)
 
     return run
