@@ -5,10 +5,10 @@ import itertools
 
 import numpy as np
 import pytest
-from kernels import reference
 
 from distkit.engine.kernels import _random, random
 from distkit.engine.kernels.random import Rows, Source, Stream, epoch_order
+from support import reference
 
 STREAM = Stream(0x243F6A8885A308D3, 0x100000007)
 FLOATS = [np.float32, np.float64]

@@ -6,10 +6,10 @@ import json
 
 import numpy as np
 import pytest
-from kernels import reference
 
 import distkit as dk
 from distkit.core import generator as generators
+from support import reference
 
 SHAPE = (7, 5, 3)
 REALS = ["float16", "float32", "float64"]
