@@ -37,8 +37,8 @@ test-network: $(VENV)/.test $(OPENMPI)/.test $(MODELS)/.test
 	$(VENV)/bin/python tests/network/run.py $(VENV) $(OPENMPI)
 	$(VENV)/bin/python tests/network/run.py --parts resnet $(MODELS)
 
-# The suite on one process and on two ranks, and the tests that look at frames or start programs.
-VERSION_TESTS := tests/suite tests/test_meshes.py::test_two_ranks \
+# The suite on one process, and the tests that look at frames or start programs.
+VERSION_TESTS := tests/suite \
 	tests/faults/test_descriptions.py tests/faults/test_mismatches.py tests/faults/test_importing.py \
 	tests/launch/test_launching.py tests/launch/test_bad_input.py
 

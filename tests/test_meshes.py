@@ -28,13 +28,13 @@ def test_two_ranks():
 
 
 @pytest.mark.mpi
-@pytest.mark.ci_only
+@pytest.mark.slow
 def test_three_ranks():
     run_suite(3)
 
 
 @pytest.mark.mpi
-@pytest.mark.ci_only
+@pytest.mark.slow
 def test_two_ranks_of_two_devices():
     run_suite(2, "cpu,cpu")
 

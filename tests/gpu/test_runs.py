@@ -40,10 +40,20 @@ def test_gpu_tests(ranks, env):
 
 
 @pytest.mark.ci_only
-@pytest.mark.parametrize(
-    ("ranks", "env"), [MESHES[0], *MESHES[2:4], mesh("NCCL, three ranks", 3, 3, "nccl")]
-)
+@pytest.mark.parametrize(("ranks", "env"), [MESHES[0], MESHES[3]])
 def test_whole_suite(ranks, env):
+    run_tests("tests/suite", ranks, env)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("ranks", "env"),
+    [
+        mesh("two ranks share a GPU", 2, 1, "staged", is_quick=True),
+        mesh("NCCL, three ranks", 3, 3, "nccl", is_quick=True),
+    ],
+)
+def test_whole_suite_on_the_other_transports(ranks, env):
     run_tests("tests/suite", ranks, env)
 
 
