@@ -20,7 +20,7 @@ from distkit.engine.storage.exchange import relaid
 from distkit.engine.storage.sharded import Sharded, Slot, compute
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Operand, checked_dtype, checked_root
-from distkit.engine.toolkit.calls import note
+from distkit.engine.toolkit.calls import note, stood_for
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.intake import plain_array
 from distkit.engine.toolkit.movement import gathered, relayout
@@ -58,8 +58,8 @@ def split_data(
     >>> split_data(np.arange(31), 8).counts
     (4, 4, 4, 4, 4, 4, 4, 3)
     """
-    if root is None and holds_tensors(data):
-        data = as_tensor(data)
+    if root is None:
+        data = as_tensor(data) if holds_tensors(data) else stood_for(data)
     options: Any = {"num_slice": num_slice, "batch_axis": batch_axis, "even_split": even_split}
 
     def split(_: Any, leaf: Any) -> Any:

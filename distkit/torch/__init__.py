@@ -29,20 +29,24 @@ Every rank computes the loss, and all must get the same one. If it draws random 
 
 ## A batch in the loop
 
-A batch holds distkit's split tensors. They follow NumPy, as in `x.max(1)`, `x.std()`, `x.repeat`
-and the float64 of an integer `x / 255`. Once `dk.torch` is loaded, they also take these of
-PyTorch's calls, and stay split:
+The tensors in a batch of `batches` are `SplitTensor`s. Each is a `torch.Tensor` of which a rank
+holds only its own rows, and PyTorch's calls give what they give on one process. Every rank must
+make the same calls.
 
-- `to`, `cpu`, `cuda`, `contiguous`, `pin_memory`: A device is ignored, since each shard goes to the
-  model's. A dtype is not.
-- `float`, `double`, `half`, `bfloat16`, `long`, `int`, `short`, `bool`, `type_as`, `clone`.
-- `size(0)`, `dim`, `numel`, `view`, `view_as`, `expand_as`, `flatten(1)`, `unsqueeze`, `permute`.
-- `transpose(1, 2)`. For a matrix, `transpose(0, 1)` is refused, since in NumPy it does nothing.
+- Views, and calls that keep rows apart: They send no rows. Examples are `x.to(device)`, `x / 255`,
+  `x.flatten(1)`, `x.max(1)`, `torch.cat([x, x], 1)` and `x + torch.randn_like(x)`.
+- Any other call: It first gives every rank all rows, once for each tensor, with a warning above
+  64 MiB. Examples are `x.std()`, `x[0]`, `x[permutation]`, `F.cross_entropy(out, y)` and
+  `pred == y`.
+- A layer with parameters, such as the unwrapped model: It is refused, since every rank would
+  compute every row. So is `resize_`.
 
-A function or operator of PyTorch's gathers a split tensor if another of its operands has an axis as
-long as the batch, is at least as large, and is no parameter. So `F.cross_entropy(out, y)` and
-`pred == y` work as on one process, and every rank must make those calls. Any other function or
-method raises an error that names `dk.torch.gather`.
+Random numbers that go into a batch, as in mixup, must be the same on all ranks. Give the generators
+one seed everywhere, or the ranks raise `MismatchError`.
+
+distkit's functions take a `SplitTensor` for a split tensor, and `dk.split_data(x)` gives that
+tensor. It follows NumPy, as do those of `dk.batches` and those that stand for NumPy's arrays in a
+batch. For PyTorch's functions, pass them through `dk.torch.gather`.
 
 ## Losses in `parallel.backward`
 
@@ -255,14 +259,12 @@ saving gathers nothing. `state_dict(gather=True)` gives every rank PyTorch's ten
 `torch.save` or a plain optimizer. `load_state_dict` takes either, and a plain optimizer's too.
 """
 
-import distkit.declared  # noqa: F401 (it loads the ops, which the methods of a batch look up)
+import distkit.declared  # noqa: F401 (it loads the ops, which a tensor's methods look up)
 from distkit.torch.datasets import batches
 from distkit.torch.gathering import gather
-from distkit.torch.habits import teach_tensors as _teach_tensors
 from distkit.torch.optimizers import ShardedOptimizer
 from distkit.torch.parallel import DataParallel
+from distkit.torch.tensors import SplitTensor
 from distkit.training.shards import PerShard
 
-__all__ = ["DataParallel", "PerShard", "ShardedOptimizer", "batches", "gather"]
-
-_teach_tensors()
+__all__ = ["DataParallel", "PerShard", "ShardedOptimizer", "SplitTensor", "batches", "gather"]

@@ -12,6 +12,8 @@ from distkit.core.nests import Path, hollow, leaves, map_leaves, spelled
 from distkit.engine.storage.sharded import Slot, compute, slots
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import is_supported
+from distkit.torch.stores import Store
+from distkit.torch.tensors import SplitTensor
 from distkit.training.shards import PerShard
 
 _OP = "torch.batches"
@@ -29,7 +31,7 @@ class Batch:
         """Keep this rank's shards, and describe each: its containers, and the form of each part."""
         described = []
         for number, value in collated.items():
-            self.shards[number] = shard = map_leaves(_plain, value, sequences=True)
+            self.shards[number] = shard = map_leaves(_checked, value, sequences=True)
             fields = _fields(shard)
             self.parts[number] = parts = leaves(fields)
             rows = self.rows.spans.count(number)
@@ -52,9 +54,16 @@ class Batch:
 
     def _per_shard(self, own: dict[int, Any]) -> PerShard:
         held = slots(self.mesh, self.rows)
-        return PerShard(self.mesh, self.rows, [own.get(slot.index) for slot in held])
+        values = [map_leaves(_as_array, own.get(slot.index), sequences=True) for slot in held]
+        return PerShard(self.mesh, self.rows, values)
 
-    def _tensor(self, own: dict[int, Any], row_shape: tuple[int, ...], dtype: np.dtype) -> Tensor:
+    def _tensor(self, own: dict[int, Any], row_shape: tuple[int, ...], dtype: Any) -> Any:
+        """PyTorch's tensors keep PyTorch's ways, and NumPy's arrays NumPy's."""
+        if isinstance(dtype, torch.dtype):
+            like = torch.empty((0, *row_shape), dtype=dtype, device="cpu")
+            copies = {number: x.to("cpu", copy=True) for number, x in own.items()}
+            return SplitTensor(Store(self.mesh, self.rows, like).hold(copies))
+
         def kernel(slot: Slot) -> Any:
             return slot.device.clone(own[slot.index]) if slot.index in own else slot.empty(dtype)
 
@@ -62,13 +71,21 @@ class Batch:
         return Tensor(compute(self.mesh, layout, dtype, kernel))
 
 
-def _plain(path: Path, value: Any) -> Any:
+def _checked(path: Path, value: Any) -> Any:
     if tracked_by_torch(value):
         raise RuntimeError(
             f"{_OP}: {spelled('batch', path)} needs a gradient, but none would reach the dataset. "
             "Put its detach() in the dataset, or compute it in the model."
         )
-    return imported(value) if is_torch(value) and value.layout == torch.strided else value
+    return value.detach() if is_torch(value) else value
+
+
+def _is_dense(value: Any) -> bool:
+    return is_torch(value) and value.layout == torch.strided
+
+
+def _as_array(_: Path, value: Any) -> Any:
+    return imported(value) if _is_dense(value) else value
 
 
 def _top(shard: Any) -> type | None:
@@ -79,8 +96,7 @@ def _fields(shard: Any) -> Any:
     return dict(enumerate(shard)) if _top(shard) else shard
 
 
-def _form(part: Any, rows: int) -> tuple[tuple[int, ...], np.dtype] | None:
+def _form(part: Any, rows: int) -> tuple[tuple[int, ...], Any] | None:
     """The shape of a row and the dtype, if `part` can be a shard of a tensor."""
-    if type(part) is np.ndarray and part.shape[:1] == (rows,) and is_supported(part.dtype):
-        return part.shape[1:], part.dtype
-    return None
+    is_numbers = _is_dense(part) or (type(part) is np.ndarray and is_supported(part.dtype))
+    return (tuple(part.shape[1:]), part.dtype) if is_numbers and part.shape[:1] == (rows,) else None

@@ -37,7 +37,7 @@ def gather(x: Any, device: Any = None) -> Any:
             return to_torch(gather_tensor(leaf.detach())._data.blocks[0], device, copy=True)
         return moved(_all_samples(leaf), device) if type(leaf) is PerShard else leaf
 
-    return map_leaves(whole, x, sequences=True)
+    return map_leaves(whole, arguments.values[0], sequences=True)
 
 
 def _all_samples(x: PerShard) -> list[Any]:

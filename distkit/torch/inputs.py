@@ -34,9 +34,9 @@ class Inputs:
         name_of: Callable[[Path], str],
         **noted: Any,
     ) -> None:
-        self.op, self.values, self.name_of = op, values, name_of
-        self.leaves = leaves(values, sequences=True)
         self._arguments = arguments = Arguments(op, values)
+        self.op, self.values, self.name_of = op, arguments.values, name_of
+        self.leaves = leaves(self.values, sequences=True)
         self.mesh = mesh = arguments.mesh
         note(mesh, op, batch=arguments.tensors, generator=mesh.generator, **noted)
         arguments.refuse_gradients()

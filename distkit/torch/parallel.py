@@ -15,9 +15,11 @@ from distkit.engine.toolkit.calls import inside_shard
 from distkit.torch import forward, lean
 from distkit.torch.buffers import RULES
 from distkit.torch.calls import Calls
+from distkit.torch.compiling import never_traced
 from distkit.torch.gathering import gather
 from distkit.torch.inputs import Inputs
-from distkit.torch.passes import Model, Pass, has_compiler, pin_threads
+from distkit.torch.passes import Model, Pass, pin_threads
+from distkit.torch.tensors import SplitTensor, plain
 from distkit.training.collectives import broadcast
 
 _COLLECT = "DataParallel.collect"
@@ -84,12 +86,11 @@ class DataParallel(torch.nn.Module):
         """
         if inside_shard.get():
             return self.module(*args, **kwargs)
-        # The compiler must not follow a call such as torch.compile(parallel)(x) into distkit.
-        run = torch.compiler.disable(self._run) if has_compiler() else self._run
-        return run(args, kwargs)
+        return self._run(args, kwargs)
 
+    @never_traced
     def _run(self, args: Any, kwargs: Any) -> Any:
-        inputs = Inputs(forward.OP, (args, kwargs), self._axes.of, self._axes.name)
+        inputs = self._axes.inputs(forward.OP, args, kwargs)
         if not inputs.layout:
             raise TypeError(f"{forward.OP}: no argument is a tensor that can be cut into shards")
         if not sum(inputs.layout.spans.counts):
@@ -129,8 +130,7 @@ class DataParallel(torch.nn.Module):
         The arguments are cut as for a call of the model, and each shard has its own random
         numbers. A result is anything that can be pickled, and has no gradient.
         """
-        axes = self._axes.for_function(fn)
-        inputs = Inputs(_COLLECT, (args, kwargs), axes.of, axes.name)
+        inputs = self._axes.for_function(fn).inputs(_COLLECT, args, kwargs)
         _require_split(inputs)
         job = Pass(_COLLECT, self._model, inputs.mesh, inputs.layout)
         job.compare_weights()
@@ -208,6 +208,14 @@ class _Axes:
     def for_function(self, fn: Callable[..., Any]) -> "_Axes":
         batch_axis, unsplit = self._given
         return _Axes(fn, batch_axis, unsplit)
+
+    def inputs(self, op: str, args: Any, kwargs: Any) -> Inputs:
+        def taken(path: Path, x: Any) -> Any:
+            """Only a plain tensor can be passed whole, or get a gradient."""
+            is_whole = type(x) is SplitTensor and (x.requires_grad or self.of(path) is None)
+            return plain(x, op) if is_whole else x
+
+        return Inputs(op, map_leaves(taken, (args, kwargs), sequences=True), self.of, self.name)
 
     def _aliases(self, key: Any) -> tuple[Any, ...]:
         """The name of an argument, if it has one, and its position."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from distkit.engine.storage.sharded import Slot, slots
 from distkit.torch.buffers import Buffers, Changes
 from distkit.torch.calls import Calls, leave_shard
 from distkit.torch.comparing import Weights, version
+from distkit.torch.compiling import uncompiled
 from distkit.torch.crew import Crew
 from distkit.torch.gradients import Catch, Gradients
 from distkit.torch.origins import Origins
@@ -49,16 +49,6 @@ class _Report(NamedTuple):
 def pin_threads(mesh: Mesh) -> None:
     if mesh.is_pinned and torch.get_num_threads() > 1:
         torch.set_num_threads(1)
-
-
-def has_compiler() -> bool:
-    """Whether `torch.compile` may be in use. Importing it takes seconds."""
-    return "torch._dynamo" in sys.modules
-
-
-def uncompiled() -> Any:
-    """A context in which compiled models run as plain ones: `Calls` cannot see into their code."""
-    return torch.compiler.set_stance("force_eager") if has_compiler() else contextlib.nullcontext()
 
 
 class Pass:

@@ -13,9 +13,10 @@ from distkit.core.nests import Path, map_leaves
 from distkit.engine.storage.sharded import Slot
 from distkit.torch.cases import Case, Part, cases
 from distkit.torch.comparing import version
+from distkit.torch.compiling import uncompiled
 from distkit.torch.gathering import moved
 from distkit.torch.inputs import Inputs
-from distkit.torch.passes import Pass, uncompiled
+from distkit.torch.passes import Pass
 from distkit.torch.seeding import SHARD, borrowed_generators
 from distkit.torch.steady import Steady
 from distkit.torch.streams import mark_of

@@ -6,15 +6,18 @@ from typing import Any
 
 from distkit.core.devices.arrays import is_array
 from distkit.core.devices.base import Array
+from distkit.core.devices.foreign import is_torch
 from distkit.core.layout.layouts import Layout, split_layout
 from distkit.core.mesh import Mesh
 from distkit.core.nests import Path, leaves, map_leaves
 from distkit.engine.storage.sharded import Slot
 from distkit.engine.tensors import Tensor
-from distkit.engine.toolkit.calls import inside_shard
+from distkit.engine.toolkit.calls import inside_shard, stood_for
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import mesh_of
 from distkit.engine.toolkit.recording import needs_grad
+
+_REMEDY = "dk.torch.gather(x) gives every rank the list of its samples."
 
 
 class PerShard:
@@ -37,6 +40,17 @@ class PerShard:
     def __repr__(self) -> str:
         return f"PerShard(counts={self.counts})"
 
+    def to(self, *args: Any, **kwargs: Any) -> "PerShard":
+        """For a loop that moves every part of a batch. Each shard goes to the model's device."""
+        if any(is_torch(x) or type(x).__name__ == "dtype" for x in (*args, *kwargs.values())):
+            raise TypeError(f"a PerShard has no dtype: convert in the dataset. {_REMEDY}")
+        return self
+
+    @classmethod
+    def __torch_function__(cls, func: Any, *_: Any, **__: Any) -> Any:
+        name = getattr(func, "__name__", func)
+        raise TypeError(f"PyTorch's {name} got a PerShard, which is no one array. {_REMEDY}")
+
 
 class Arguments:
     """`values`, nested in any way, whose split tensors are cut like `layout`.
@@ -45,7 +59,8 @@ class Arguments:
     """
 
     def __init__(self, op: str, values: Sequence[Any]) -> None:
-        self.op, self.values = op, tuple(values)
+        self.op = op
+        self.values = map_leaves(lambda _, x: stood_for(x), tuple(values), sequences=True)
         self._leaves = leaves(self.values, sequences=True)
         self.tensors = [x for x in self._leaves.values() if type(x) is Tensor]
         fixed = [x for x in self._leaves.values() if type(x) is PerShard]

@@ -23,6 +23,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 inside_shard: ContextVar[bool] = ContextVar("distkit_inside_shard", default=False)
 # While `recompute` runs a function: its `Trace`, from ops/autograd/fingerprints.py.
 trace: ContextVar[Any] = ContextVar("distkit_trace", default=None)
+# Types that ops take for a tensor, such as dk.torch's batches, and how each becomes one.
+STAND_INS: dict[type, Callable[[Any], Tensor]] = {}
 native.know(is_own=is_own, recorders=recorders, is_in_shard=inside_shard.get, get_trace=trace.get)
 native.know(Journal=Journal, calls_kept=KEPT)
 
@@ -33,6 +35,11 @@ def refuse_inside_shard(op: str) -> None:
             f"{op}: a function that runs per shard, as in map_shards, cannot call distkit, since "
             "ranks hold different numbers of shards; use NumPy or CuPy on the arrays that it gets"
         )
+
+
+def stood_for(value: Any) -> Any:
+    """`value`, or the tensor that it stands in for."""
+    return STAND_INS[type(value)](value) if type(value) in STAND_INS else value
 
 
 def collective(fn: F, planner: Planner | None = None) -> F:
@@ -54,6 +61,8 @@ def collective(fn: F, planner: Planner | None = None) -> F:
         return fn
 
     def unrepeated(*args: Any, **kwargs: Any) -> Any:
+        if STAND_INS and not STAND_INS.keys().isdisjoint(map(type, args)):
+            return checked(*map(stood_for, args), **kwargs)
         if recorders and (recorder := next_recorder(sys._getframe(1))):
             return recorder.checked(checked, args, kwargs)
         refuse_inside_shard(fn.__name__)

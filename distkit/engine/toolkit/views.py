@@ -43,7 +43,7 @@ _FRONT = frozenset(
     for name in (
         *("engine.tensors", "engine.toolkit.calls", "engine.toolkit.results"),
         *("core.profiling.recorder", "ops.autograd.fingerprints"),
-        *("ops.interop.protocols", "ops.interop.binding", "numpy.functions", "torch.habits"),
+        *("ops.interop.protocols", "ops.interop.binding", "numpy.functions"),
     )
 )
 
