@@ -9,8 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from distkit.core.devices.base import Array
 from distkit.core.devices.dtypes import FLOATS, INEXACT
 from distkit.core.devices.keys import key_dtype, keys_of
-from distkit.core.layout.layouts import replicated, split_layout
-from distkit.core.layout.spans import spans_of
+from distkit.engine.storage.letters import layout_of_finds
 from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Operand
@@ -60,11 +59,11 @@ def _own_numbers(slot: Slot, block: Array) -> Array:
 def _numbers(x: Tensor) -> Tensor:
     """The distinct values in order, without NaN."""
     mesh, blocks = x.mesh, per_block(x.mesh, x._data.layout, _own_numbers, x._data)
+    layout = layout_of_finds(mesh, x._data.layout, list(map(len, blocks)))
+    offers = Tensor(Sharded(mesh, layout, x.dtype, blocks))
     if x.split is None:
-        return Tensor(Sharded(mesh, replicated(blocks[0].shape), x.dtype, blocks))
-    counts = [n for own in mesh.transport.share(list(map(len, blocks))) for n in own]
-    layout = split_layout((sum(counts),), 0, spans_of(counts))
-    offers = sort(gathered_if_small(Tensor(Sharded(mesh, layout, x.dtype, blocks))))
+        return offers
+    offers = sort(gathered_if_small(offers))
     keys = _keys(offers) if x.dtype.kind in FLOATS else offers
     return offers[(keys != shifted(keys, 0, 1, 0)) | (places_along(offers, 0) == 0)]
 

@@ -9,6 +9,7 @@ from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import split_layout
 from distkit.core.layout.spans import spans_between
 from distkit.engine.storage.exchange import relaid
+from distkit.engine.storage.letters import from_all
 from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Operand
@@ -71,7 +72,7 @@ def _joined(labels: Sharded, counts: list[int], structure: np.ndarray) -> int:
     last_rows = spans_between(np.where(stops > starts, np.maximum(starts - 1, 0), starts), starts)
     before = relaid(labels, split_layout(layout.shape, 0, last_rows))
     own = list(zip(counts, per_block(mesh, layout, _touching, labels, before, structure)))
-    counts, seams = map(list, zip(*(entry for told in mesh.transport.share(own) for entry in told)))
+    counts, seams = map(list, zip(*from_all(mesh, layout, own)))
     offsets = np.cumsum([0, *counts])
     neighbours = np.searchsorted(stops, starts - 1, "right")
     gone, kept = _merged(
@@ -136,8 +137,7 @@ def find_objects(input: Operand, max_label: int = 0) -> list[Any]:
 
     own = [box for boxes in per_block(x.mesh, x._data.layout, kernel, x._data) for box in boxes]
     merged: list[Any] = [None] * count
-    for told in [own] if x.split is None else x.mesh.transport.share(own):
-        for number, box in told:
-            others = zip(box, merged[number] or box)
-            merged[number] = [(min(a, c), max(b, d)) for (a, b), (c, d) in others]
+    for number, box in from_all(x.mesh, x._data.layout, own):
+        others = zip(box, merged[number] or box)
+        merged[number] = [(min(a, c), max(b, d)) for (a, b), (c, d) in others]
     return [None if box is None else tuple(slice(*ends) for ends in box) for box in merged]

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from distkit.core.devices.base import Array
-from distkit.core.layout.layouts import Layout, Shape, balanced, replicated, split_layout
-from distkit.core.layout.plans import Piece, Plan, Tile, copy_plan, full_box
-from distkit.core.layout.spans import spans_of
+from distkit.core.layout.layouts import Layout, Shape, balanced, replicated
+from distkit.core.layout.plans import Plan, Tile, copy_plan
 from distkit.engine.kernels import picking
+from distkit.engine.storage.letters import layout_of_finds
 from distkit.engine.storage.sharded import Slot, per_block
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.movement import move, relayout
@@ -18,6 +18,7 @@ from distkit.engine.toolkit.planning import planned
 from distkit.engine.toolkit.recording import linear_per_block
 from distkit.ops.indexing.parsing import Selection
 from distkit.ops.shape.axes import reblocked
+from distkit.ops.shape.reshaping import laps_plan
 from distkit.ops.windows.strided import PART_SIZE, stretches
 
 
@@ -75,16 +76,7 @@ def _ordering(layout: Layout, axis: int) -> tuple[Plan, Plan, Layout]:
         target = balanced(shape, axis, count)
         return copy_plan(source, target), copy_plan(target, source), target
     line = balanced((*shape[:axis], 1, laps * lap, *shape[axis + 2 :]), axis + 1, count)
-    before, after = full_box(shape[:axis]), full_box(shape[axis + 2 :])
-    pieces = tuple(
-        Piece(
-            0,
-            (*before, range(i, i + 1), range(lap), *after),
-            (*before, range(1), range(i * lap, (i + 1) * lap), *after),
-        )
-        for i in range(laps)
-    )
-    plan = Plan((source,), line, pieces)
+    plan = laps_plan(source, axis, line)
     return plan, plan.reversed()[0], line.reshaped(_merged(shape, axis, 2), axis)
 
 
@@ -125,12 +117,10 @@ class Picks:
         is_split = source.split == axis
         cut = source.reshaped(mask.shape, 0) if is_split else replicated(mask.shape)
         self.mask = relayout(mask, cut)._data
-        counts = per_block(mask.mesh, cut, _count, self.mask)
+        finds = layout_of_finds(mask.mesh, cut, per_block(mask.mesh, cut, _count, self.mask))
+        shape = (*source.shape[:axis], finds.size, *source.shape[axis + mask.ndim :])
         if is_split:
-            counts = [count for own in mask.mesh.transport.share(counts) for count in own]
-        shape = (*source.shape[:axis], sum(counts), *source.shape[axis + mask.ndim :])
-        if is_split:
-            self.layout = split_layout(shape, axis, spans_of(counts))
+            self.layout = finds.reshaped(shape, axis)
         elif source.split is not None and source.split > axis:
             self.layout = source.reshaped(shape, source.split - mask.ndim + 1)
         else:

@@ -10,12 +10,12 @@ from xxhash import xxh3_64_intdigest
 
 from distkit.core.devices.base import Array
 from distkit.core.devices.cpu import HOST
-from distkit.core.layout.layouts import Layout, Shape, balanced, replicated, split_layout
-from distkit.core.layout.spans import spans_of
+from distkit.core.layout.layouts import Layout, Shape, balanced, replicated
 from distkit.core.mesh import Mesh
 from distkit.engine.fusion.call_sites import raise_in_sum
 from distkit.engine.kernels import picking
 from distkit.engine.storage.blockwise import blockwise
+from distkit.engine.storage.letters import from_all, layout_of_finds
 from distkit.engine.storage.route import LEG_BYTES, Leg, Route, known_leg
 from distkit.engine.storage.sharded import (
     Sharded,
@@ -60,12 +60,7 @@ def true_positions(mask: Tensor) -> list[Tensor]:
         return [places, *axes]
 
     found = per_block(mesh, source, kernel, mask._data)
-    counts = [len(axes[0]) for axes in found]
-    if source.is_replicated:
-        layout = replicated((counts[0],))
-    else:
-        counts = [count for own in mesh.transport.share(counts) for count in own]
-        layout = split_layout((sum(counts),), 0, spans_of(counts))
+    layout = layout_of_finds(mesh, source, [len(axes[0]) for axes in found])
     return [
         Tensor(Sharded(mesh, layout, INDEX, [axes[i] for axes in found])) for i in range(len(shape))
     ]
@@ -82,9 +77,8 @@ def check_bounds(index: Tensor, axis: int | None, length: int) -> None:
         return [end for end in ends if not -length <= end < length]
 
     found = per_block(index.mesh, index._data.layout, offenders, index._data)
-    everywhere = [found] if index.split is None else index.mesh.transport.share(found)
-    for bad in (value for own in everywhere for shard in own for value in shard):
-        raise out_of_bounds(bad, axis, length)
+    for bad in filter(None, from_all(index.mesh, index._data.layout, found)):
+        raise out_of_bounds(bad[0], axis, length)
 
 
 def points_shape(indices: Sequence[Tensor]) -> Shape:

@@ -9,7 +9,8 @@ import numpy as np
 from distkit.core.devices.base import Array
 from distkit.core.devices.cpu import HOST
 from distkit.engine.kernels import picking
-from distkit.engine.storage.route import Counts, carry_runs
+from distkit.engine.storage.letters import from_all
+from distkit.engine.storage.route import Counts, carry_runs, nonzero_counts
 from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block, slots
 from distkit.ops.indexing.points import INDEX
 from distkit.ops.order.blocks import block_order, needs_keys, places_in, sorted_block
@@ -28,15 +29,14 @@ def _runs_to_swap(runs: Sharded) -> tuple[list[Counts], list[Counts]]:
     def around(slot: Slot, run: Array) -> list[np.ndarray]:
         return [HOST.put(places_in(slot, run, splitters, side)) for side in ("left", "right")]
 
-    shared = mesh.transport.share(per_block(mesh, layout, around, runs))
-    less, up_to = np.array([pair for own in shared for pair in own]).transpose(1, 0, 2)
+    shared = from_all(mesh, layout, per_block(mesh, layout, around, runs))
+    less, up_to = np.array(shared).transpose(1, 0, 2)
     equal = up_to - less
     still_wanted = edges - less.sum(axis=0) - (equal.cumsum(axis=0) - equal)
     sizes = np.diff(less + np.clip(still_wanted, 0, equal), axis=1, prepend=0)
 
     def listed(table: np.ndarray) -> list[Counts]:
-        rows = (table[slot.index] for slot in slots(mesh, layout))
-        return [[(int(other), int(row[other])) for other in np.flatnonzero(row)] for row in rows]
+        return [nonzero_counts(table[slot.index]) for slot in slots(mesh, layout)]
 
     return listed(sizes), listed(sizes.T)
 

@@ -10,6 +10,7 @@ from distkit.core.devices.cpu import HOST
 from distkit.core.devices.keys import key_dtype, keys_of, values_of
 from distkit.core.layout.layouts import terms
 from distkit.engine.storage.blockwise import later
+from distkit.engine.storage.letters import from_all
 from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block, ragged
 from distkit.engine.storage.terms import settle
 from distkit.ops.elementwise.functions import extremes
@@ -56,8 +57,8 @@ def _key_range(runs: Sharded) -> tuple[Any, Any]:
     def ends(slot: Slot, run: Array) -> list[int]:
         return keys_of(np, HOST.put(run[:: max(len(run) - 1, 1)].copy())).tolist()
 
-    shared = runs.mesh.transport.share(per_block(runs.mesh, runs.layout, ends, runs))
-    keys = np.array([key for own in shared for pair in own for key in pair], key_dtype(runs.dtype))
+    shared = from_all(runs.mesh, runs.layout, per_block(runs.mesh, runs.layout, ends, runs))
+    keys = np.array([key for pair in shared for key in pair], key_dtype(runs.dtype))
     return keys.min(), keys.max()
 
 

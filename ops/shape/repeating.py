@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.core.devices.base import Array
-from distkit.core.layout.layouts import replicated, split_layout, with_length
-from distkit.core.layout.spans import spans_of
+from distkit.core.layout.layouts import with_length
+from distkit.engine.storage.letters import layout_of_finds
 from distkit.engine.storage.sharded import Slot, compute, per_block
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Indices, Ints, Operand, checked_shape
@@ -60,11 +60,7 @@ def _repeated_rows(counts: Tensor) -> Tensor:
     """Each row's number, as often as `counts` says. `take` evens the shards out."""
     mesh, source = counts.mesh, counts._data.layout
     totals = per_block(mesh, source, lambda _, block: int(block.sum()), counts._data)
-    if source.is_replicated:
-        layout = replicated((totals[0],))
-    else:
-        totals = [total for own in mesh.transport.share(totals) for total in own]
-        layout = split_layout((sum(totals),), 0, spans_of(totals))
+    layout = layout_of_finds(mesh, source, totals)
 
     def kernel(slot: Slot, block: Array) -> Array:
         if not slot.shape[0]:

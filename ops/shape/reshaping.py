@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distkit.core.layout.layouts import Layout, Shape, balanced, split_layout
-from distkit.core.layout.plans import Piece, Plan
+from distkit.core.layout.plans import Piece, Plan, full_box
 from distkit.core.layout.spans import spans_between, spans_within
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Ints, Operand, integers
@@ -137,18 +137,20 @@ def _plan(source: Layout, shape: Shape) -> tuple[Layout, tuple[Layout, Layout] |
 
 
 def _strung(source: Tensor, line: Layout) -> Tensor:
-    outer, laps, lap = source.shape
+    _, laps, lap = source.shape
     if laps > 4 * line.num_shards:
         # Too many for a piece each, and enough to deal out whole.
         source = relayout(source, balanced(source.shape, 1, line.num_shards))
         held = spans_between(*(source._data.layout.spans.bounds * lap))
         return relayout(reblocked(source, split_layout(line.shape, 2, held)), line)
-    pieces = tuple(
-        Piece(
-            0,
-            (range(outer), range(i, i + 1), range(lap)),
-            (range(outer), range(1), range(i * lap, (i + 1) * lap)),
-        )
-        for i in range(laps)
-    )
-    return move(Plan((source._data.layout,), line, pieces), [source])
+    return move(laps_plan(source._data.layout, 1, line), [source])
+
+
+def laps_plan(source: Layout, axis: int, line: Layout) -> Plan:
+    """Lay the rows of `axis` end to end along the next axis, with a piece for each."""
+    (laps, lap), box, pieces = source.shape[axis : axis + 2], full_box(source.shape), []
+    for i in range(laps):
+        taken = (*box[:axis], range(i, i + 1), *box[axis + 1 :])
+        given = (*box[:axis], range(1), range(i * lap, (i + 1) * lap), *box[axis + 2 :])
+        pieces.append(Piece(0, taken, given))
+    return Plan((source,), line, tuple(pieces))

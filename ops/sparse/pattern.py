@@ -11,11 +11,11 @@ from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout, split_layout
 from distkit.core.layout.spans import Spans, even_spans
 from distkit.core.mesh import Mesh
+from distkit.engine.storage.letters import Parts, swap, told
 from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block, ragged, slots
 from distkit.engine.storage.summing import unify_nans
 
-_SWAP = 6  # the signature of `Fetch._swap`
-Parts = dict[int, Array]  # by the other shard
+_SWAP = 6  # the signature of a `Fetch`'s messages
 
 
 class Rows(NamedTuple):
@@ -91,20 +91,11 @@ class Fetch:
         self.layout = ragged(pattern.entries.num_shards)
         found = per_block(mesh, self.layout, _renumbered, pattern, heavy=True)
         self.readers: list[_Reader] = [reader for reader, _ in found]
-        self._here = slots(mesh, self.layout)
-        letters: list[list[Any]] = [[] for _ in range(mesh.num_ranks)]
-        for slot, (_, wanted) in zip(self._here, found):
-            for owner, rows in wanted.items():
-                letters[self._holder(owner)].append((owner, slot.index, rows))
-        self._asked: list[dict[int, Any]] = [{} for _ in self._here]
-        for letter in mesh.transport.deal(letters):
-            for owner, reader, rows in letter:
-                slot = self._here[owner - self._here[0].index]
-                index = rows if type(rows) is slice else slot.device.put(rows)
-                self._asked[slot.position][reader] = index
-
-    def _holder(self, shard: int) -> int:
-        return self.mesh.placement.holder(self.layout, shard)
+        asked = told(mesh, self.layout, [wanted.items() for _, wanted in found])
+        self._asked: list[dict[int, Any]] = [
+            {reader: rows if type(rows) is slice else slot.device.put(rows) for reader, rows in own}
+            for slot, own in zip(slots(mesh, self.layout), asked)
+        ]
 
     def gathered(self, x: Sharded) -> Sharded:
         """For each shard, the rows of `x` that its columns name."""
@@ -117,7 +108,8 @@ class Fetch:
             return slot.device.empty(shape, x.dtype)
 
         result = compute(self.mesh, self.layout, x.dtype, allocate)
-        self._swap(per_block(self.mesh, x.layout, pick, x), self._runs(result))
+        picked = per_block(self.mesh, x.layout, pick, x)
+        swap(self.mesh, self.layout, picked, self._runs(result), _SWAP)
         return result
 
     def scattered(self, parts: Sharded, layout: Layout) -> Sharded:
@@ -137,7 +129,7 @@ class Fetch:
             return block
 
         arrived = per_block(self.mesh, layout, allocate)
-        self._swap(self._runs(parts), arrived)
+        swap(self.mesh, self.layout, self._runs(parts), arrived, _SWAP)
         return compute(self.mesh, layout, parts.dtype, add)
 
     def _runs(self, data: Sharded) -> list[Parts]:
@@ -145,24 +137,6 @@ class Fetch:
             {owner: block[run] for owner, run in reader.runs.items()}
             for block, reader in zip(data.blocks, self.readers)
         ]
-
-    def _swap(self, leaving: list[Parts], landing: list[Parts]) -> None:
-        out = {(to, s.index): a for s, own in zip(self._here, leaving) for to, a in own.items()}
-        sends: dict[int, list[Array]] = {}
-        receives: dict[int, list[Array]] = {}
-        copies = []
-        for slot, places in zip(self._here, landing):
-            for sender, place in places.items():
-                if (slot.index, sender) in out:
-                    copies.append((slot.device, place, out.pop((slot.index, sender))))
-                else:
-                    receives.setdefault(self._holder(sender), []).append(place)
-        for pair in sorted(out):
-            sends.setdefault(self._holder(pair[0]), []).append(out[pair])
-        self.mesh.transport.check(_SWAP)
-        self.mesh.transport.transfer(
-            sends, receives, lambda: self.mesh.devices[0].copy_all(copies, False)
-        )
 
 
 def _length(rows: Any) -> int:

@@ -1,6 +1,5 @@
 """Movement that depends on values: each point goes to the shard that owns it, and back."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from distkit.core.layout.layouts import Layout
 from distkit.core.layout.spans import Spans
 from distkit.core.mesh import Mesh
 from distkit.engine.kernels import picking
+from distkit.engine.storage.letters import Parts, swap, told
 from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block, ragged, slots
 
 _ROUTE = 3  # the signature of a routed exchange
@@ -56,11 +56,10 @@ class Route:
         self.mesh = mesh = coordinates.mesh
         self.layout = ragged(len(spans))
         self.point_axes = coordinates.layout.ndim - 1
-        self._here = slots(mesh, self.layout)
         found = per_block(mesh, self.layout, _sort_by_owner, coordinates, column, spans, needed)
         order = [order for order, _ in found]
         asked = [counts for _, counts in found]
-        owned = self._tell(asked)
+        owned = told(mesh, self.layout, asked)
         self.legs = [Leg(mesh, self.layout, order, self.point_axes, asked, owned)]
         points = math.prod(coordinates.layout.shape[:-1])
         if point_bytes and len(spans) > 2 and points * point_bytes > 2 * LEG_BYTES:
@@ -69,25 +68,12 @@ class Route:
             if busiest > 2 * share:
                 self.legs = self._cut(order, asked, owned, busiest, share // 2)
 
-    def _tell(self, numbers: list[Counts]) -> list[Counts]:
-        """Each local shard has a number for some others. What each is told, in shard order."""
-        letters: list[list[tuple[int, int, int]]] = [[] for _ in range(self.mesh.num_ranks)]
-        for slot, own in zip(self._here, numbers):
-            for other, number in own:
-                rank = self.mesh.placement.holder(self.layout, other)
-                letters[rank].append((other, slot.index, number))
-        told: dict[int, Counts] = {slot.index: [] for slot in self._here}
-        for letter in self.mesh.transport.deal(letters):
-            for shard, sender, number in letter:
-                told[shard].append((sender, number))
-        return list(told.values())
-
     def _cut(
         self, order: Orders, asked: list[Counts], owned: list[Counts], busiest: int, size: int
     ) -> list["Leg"]:
         """Legs that each take the next `size` points of every owner's list."""
         at_owner = [[(run.other, run.rows.start) for run in _runs(counts)] for counts in owned]
-        at_asker = self._tell(at_owner)
+        at_asker = told(self.mesh, self.layout, at_owner)
         legs = []
         for start in range(0, busiest, size):
             out = [_within(*pair, start, start + size) for pair in zip(asked, at_asker)]
@@ -168,8 +154,8 @@ def known_leg(
         return slot.device.put(points[owners == slot.index])
 
     here = slots(mesh, layout)
-    asked = [_tally(np.bincount(owners[askers == slot.index])) for slot in here]
-    owned = [_tally(np.bincount(askers[owners == slot.index])) for slot in here]
+    asked = [nonzero_counts(np.bincount(owners[askers == slot.index])) for slot in here]
+    owned = [nonzero_counts(np.bincount(askers[owners == slot.index])) for slot in here]
     leg = Leg(mesh, layout, per_block(mesh, layout, by_owner), grid.ndim, asked, owned)
     return leg, compute(mesh, layout, points.dtype, own)
 
@@ -188,32 +174,19 @@ def _carry(
 ) -> Sharded:
     """`given` may have, for a local shard, the memory in which its runs are to arrive."""
     mesh, layout = data.mesh, ragged(data.layout.num_shards)
-    here, rank_of = slots(mesh, layout), functools.partial(mesh.placement.holder, layout)
-    lengths = {slot.index: runs[-1].rows.stop if runs else 0 for slot, runs in zip(here, into)}
+    lengths = [runs[-1].rows.stop if runs else 0 for runs in into]
 
     def allocate(slot: Slot) -> Array:
         if given and (memory := given[slot.position]) is not None:
             return memory
-        return slot.device.empty((lengths[slot.index], *entry), data.dtype)
+        return slot.device.empty((lengths[slot.position], *entry), data.dtype)
 
     result = compute(mesh, layout, data.dtype, allocate)
-    leaving = {
-        (run.other, slot.index): block[run.rows]
-        for slot, block, runs in zip(here, data.blocks, out)
-        for run in runs
-    }
-    sends: dict[int, list[Array]] = {}
-    receives: dict[int, list[Array]] = {}
-    for slot, block, runs in zip(here, result.blocks, into):
-        for run in runs:
-            if (slot.index, run.other) in leaving:
-                slot.device.copy(block[run.rows], leaving.pop((slot.index, run.other)))
-            else:
-                receives.setdefault(rank_of(run.other), []).append(block[run.rows])
-    for to_shard, from_shard in sorted(leaving):
-        sends.setdefault(rank_of(to_shard), []).append(leaving[to_shard, from_shard])
-    mesh.transport.check(_ROUTE)
-    mesh.transport.transfer(sends, receives)
+
+    def parts(blocks: list[Array], runs: list[list[_Run]]) -> list[Parts]:
+        return [{run.other: block[run.rows] for run in own} for block, own in zip(blocks, runs)]
+
+    swap(mesh, layout, parts(data.blocks, out), parts(result.blocks, into), _ROUTE)
     return result
 
 
@@ -228,7 +201,7 @@ def _sort_by_owner(
         if len(kept) < len(rows):
             order, counts = _grouped(slot, rows[kept], spans)
             order = kept if order is None else kept[order]
-    return order, _tally(counts)
+    return order, nonzero_counts(counts)
 
 
 def _grouped(slot: Slot, rows: Array, spans: Spans) -> tuple[Array | None, np.ndarray]:
@@ -242,7 +215,7 @@ def _grouped(slot: Slot, rows: Array, spans: Spans) -> tuple[Array | None, np.nd
     return xp.argsort(owners.astype(np.uint16), kind="stable"), HOST.put(xp.bincount(owners))
 
 
-def _tally(counts: np.ndarray) -> Counts:
+def nonzero_counts(counts: np.ndarray) -> Counts:
     return [(int(other), int(counts[other])) for other in np.flatnonzero(counts)]
 
 
