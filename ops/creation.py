@@ -33,6 +33,7 @@ from distkit.engine.toolkit.intake import plain_array
 from distkit.engine.toolkit.operands import as_tensors, cast, lend, mesh_of
 from distkit.engine.toolkit.recording import needs_grad, snapshot
 from distkit.engine.toolkit.views import as_array, copy_of
+from distkit.ops.shape.axes import along_axis
 from distkit.ops.splitting import cut
 
 _UNSET, _ZERO = object(), object()
@@ -251,6 +252,11 @@ def positions(x: Tensor, axis: int) -> Tensor:
     return Tensor(compute(x.mesh, layout, dtype, _own_positions))
 
 
+def places_along(x: Tensor, axis: int) -> Tensor:
+    """`positions`, shaped to broadcast against `x`."""
+    return along_axis(positions(x, axis), axis, x.ndim)
+
+
 def _own_positions(slot: Slot) -> Array:
     return slot.xp.arange(slot.start, slot.start + slot.shape[0])
 
@@ -344,7 +350,7 @@ def _between_tensors(
     if split is not None and split != axis:
         first = dk.split_data(first, batch_axis=split - (split > axis))
     places = arange(num, split=0 if split == axis else None, device=mesh)
-    places = places.expand_dims([i for i in range(first.ndim + 1) if i != axis])
+    places = along_axis(places, axis, first.ndim + 1)
     span, intervals = last - first, max(num - endpoint, 1)
     steps, step = cast(places, work), span / intervals
     if (step == 0).any():
@@ -381,7 +387,7 @@ def linspace(
         normalize_axis_index(axis, 1, "linspace")
         points, step = _between_numbers(start, stop, num, endpoint, dtype, split, device)
     else:
-        with mesh_of([start, stop]) if device is None else checked_device(device):
+        with _mesh_for(device, start, stop):
             points, step = _between_tensors(start, stop, num, endpoint, dtype, split, axis)
     points = points.requires_grad_() if requires_grad and not points.requires_grad else points
     return (points, step if num > endpoint else math.nan) if retstep else points

@@ -10,7 +10,7 @@ from distkit.core.devices.arrays import to_host
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.movement import relayout
 from distkit.files.extras import needed
-from distkit.ops.reductions.scans import places_along
+from distkit.ops.creation import places_along
 
 
 def xarray() -> Any:

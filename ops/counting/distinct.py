@@ -19,14 +19,16 @@ from distkit.engine.toolkit.movement import rebalanced, relayout
 from distkit.engine.toolkit.operands import as_tensor, cast
 from distkit.engine.toolkit.recording import frozen, needs_grad, record
 from distkit.ops.counting.tallies import tally
+from distkit.ops.creation import places_along
 from distkit.ops.elementwise.functions import select
 from distkit.ops.elementwise.ufuncs import isnan
 from distkit.ops.order.blocks import comparable, sorted_block
 from distkit.ops.order.lines import dealt, gathered_if_small, pooled
 from distkit.ops.order.searching import searchsorted
 from distkit.ops.order.sorting import sort
-from distkit.ops.reductions.scans import places_along, shifted
+from distkit.ops.reductions.scans import shifted
 from distkit.ops.reductions.scattering import added_at, combined_at
+from distkit.ops.shape.axes import along_axis
 from distkit.ops.shape.joining import concat
 from distkit.ops.shape.padding import pad
 
@@ -182,7 +184,7 @@ def _with_gradient(
 ) -> Tensor:
     """Equal elements share their value's gradient, as those that tie for `max` do."""
     layout = x._data.layout
-    ties = counts.expand_dims([] if axis is None else [i for i in range(x.ndim) if i != axis])
+    ties = counts if axis is None else along_axis(counts, axis, x.ndim)
     inverse, ties = frozen(inverse), frozen(ties)
 
     def vjp(grad: Tensor) -> Tensor:

@@ -3,13 +3,13 @@
 from typing import Literal
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
-import distkit as dk
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Indices
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensor
+from distkit.ops.shape.padding import with_last_length
+from distkit.ops.shape.reshaping import axis_or_vector
 
 BitOrder = Literal["big", "little"]
 
@@ -20,15 +20,9 @@ def _weights(name: str, bitorder: str) -> np.ndarray:
     return (1 << np.arange(8, dtype=np.uint8))[:: -1 if bitorder == "big" else 1]
 
 
-def _with_last(x: Tensor, axis: int | None) -> tuple[Tensor, int]:
-    x = x.ravel() if axis is None or not x.ndim else x
-    axis = normalize_axis_index(axis or 0, x.ndim)
+def _with_last(name: str, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
+    x, axis = axis_or_vector(name, x, axis)
     return x.moveaxis(axis, -1), axis
-
-
-def _of_length(x: Tensor, length: int) -> Tensor:
-    """The last axis cut short, or filled up with zeros."""
-    return dk.pad(x[..., :length], {-1: (0, max(length - x.shape[-1], 0))})
 
 
 @op
@@ -37,9 +31,9 @@ def packbits(x: Indices, axis: int | None = None, bitorder: BitOrder = "big") ->
     x, weights = as_tensor(x), _weights("packbits", bitorder)
     if x.dtype.kind not in "biu":
         raise TypeError(f"packbits: needs integers or bools, not {x.dtype}")
-    bits, axis = _with_last(x != 0, axis)
+    bits, axis = _with_last("packbits", x != 0, axis)
     count = -(-bits.shape[-1] // 8)
-    bits = _of_length(bits, 8 * count).reshape(*bits.shape[:-1], count, 8)
+    bits = with_last_length(bits, 8 * count).reshape(*bits.shape[:-1], count, 8)
     return (bits * weights).sum(-1, np.uint8).moveaxis(-1, axis)
 
 
@@ -51,10 +45,12 @@ def unpackbits(
     x, weights = as_tensor(x), _weights("unpackbits", bitorder)
     if x.dtype != np.uint8:
         raise TypeError(f"unpackbits: needs uint8, not {x.dtype}")
-    x, axis = _with_last(x, axis)
+    x, axis = _with_last("unpackbits", x, axis)
     length = 8 * x.shape[-1]
     bits = ((x[..., None] & weights) != 0).astype(np.uint8).reshape(*x.shape[:-1], length)
     if count is not None and count < -length:
         raise ValueError(f"unpackbits: count={count} drops more than the {length} bits")
-    bits = bits if count is None else _of_length(bits, count if count >= 0 else length + count)
+    bits = (
+        bits if count is None else with_last_length(bits, count if count >= 0 else length + count)
+    )
     return bits.moveaxis(-1, axis)

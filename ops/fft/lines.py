@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distkit.core.devices.base import Array
-from distkit.core.layout.layouts import Layout, balanced, with_length
+from distkit.core.layout.layouts import Layout
 from distkit.engine.storage.sharded import Slot
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.recording import linear_per_block
+from distkit.ops.shape.joining import joined_layout
 
 # A transform's adjoint is its inverse, with the scale of the other direction.
 OPPOSITE_NORM = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
@@ -33,10 +34,7 @@ class Step(NamedTuple):
 
 def with_axis_length(layout: Layout, axis: int, length: int) -> Layout:
     """The same shards, unless it is the split axis that changes: then balanced ones."""
-    shape = with_length(layout.shape, axis, length)
-    if axis == layout.split and shape != layout.shape:
-        return balanced(shape, axis, layout.num_shards)
-    return layout.reshaped(shape, layout.split)
+    return layout if length == layout.shape[axis] else joined_layout([layout], axis, length)
 
 
 def _adjoint(fft: Any, grad: Array, step: Step) -> Array:

@@ -21,6 +21,7 @@ from distkit.engine.toolkit.operands import cast
 from distkit.engine.toolkit.planning import planned
 from distkit.ops.creation import positions
 from distkit.ops.fft.lines import OPPOSITE_NORM, Step, on_lines
+from distkit.ops.shape.padding import with_last_length
 
 
 def across_shards(x: Tensor, step: Step) -> Tensor:
@@ -28,19 +29,12 @@ def across_shards(x: Tensor, step: Step) -> Tensor:
     kind, points, axis, norm = step
     x = cast(x.moveaxis(axis, -1), np.result_type(x.dtype, 1j))
     if kind == "irfft":
-        half = _resized(x, points // 2 + 1)
+        half = with_last_length(x, points // 2 + 1)
         # A term that is its own mirror image is real, whatever its imaginary part holds.
         half = dk.where(2 * positions(half, half.ndim - 1) % points == 0, half.real, half)
         x = dk.concat([half, dk.conj(dk.flip(half[..., 1 : (points + 1) // 2], -1))], -1)
-    x = _transformed(_resized(x, points), kind.startswith("i"), norm)
+    x = _transformed(with_last_length(x, points), kind.startswith("i"), norm)
     return (x.real if kind == "irfft" else x[..., : step.length]).moveaxis(-1, axis)
-
-
-def _resized(x: Tensor, length: int) -> Tensor:
-    """The last axis cropped or padded."""
-    if length <= x.shape[-1]:
-        return x[..., :length]
-    return dk.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, length - x.shape[-1])])
 
 
 @planned
@@ -114,7 +108,7 @@ def _bluestein(x: Tensor, inverse: bool) -> Tensor:
         return _roots(x, balanced((size,), 0, count), sign * 2 * length, powers)
 
     sign = 1 if inverse else -1
-    spectrum = _four_step(_resized(x * chirp(length, sign), padded), rows, False, None)
+    spectrum = _four_step(with_last_length(x * chirp(length, sign), padded), rows, False, None)
     spectrum = spectrum * _four_step(chirp(padded, -sign), rows, False, None)
     sums = rebalanced(_four_step(spectrum, rows, True, None)[..., :length], -1)
     return sums * chirp(length, sign)

@@ -14,6 +14,7 @@ from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import move
 from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
 from distkit.engine.toolkit.recording import snapshot
+from distkit.ops.shape.axes import along_axis
 from distkit.ops.shape.joining import join_plan
 from distkit.ops.slicing import rows_of
 
@@ -23,11 +24,6 @@ def _strung(parts: list[Tensor], axis: int, like: Tensor) -> Tensor:
     stretches = [(i, range(part.shape[axis])) for i, part in enumerate(parts)]
     plan = join_plan([part._data.layout for part in parts], axis, stretches, like._data.layout)
     return move(plan, [cast(part, like.dtype) for part in parts])
-
-
-def _along(v: Tensor, axis: int, ndim: int) -> Tensor:
-    """The vector `v`, shaped to broadcast along `axis`."""
-    return v.expand_dims(tuple(range(1, ndim - axis)))
 
 
 @op
@@ -95,7 +91,7 @@ def _slope(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
         is_even, steps = True, steps[0]
 
     def step(start: int, stop: int | None) -> Any:
-        return steps if is_even else _along(steps[start:stop], axis, f.ndim)
+        return steps if is_even else along_axis(steps[start:stop], axis, f.ndim)
 
     def chord(start: int, stop: int | None) -> Tensor:
         """The slopes of the intervals from `start` to `stop`."""
@@ -124,7 +120,7 @@ def trapezoid(y: Operand, x: Operand = None, dx: Operand = 1.0, axis: int = -1) 
     own = normalize_axis_index(axis, y.ndim, "trapezoid")
     if x is not None:
         x = as_tensor(x, y.mesh)
-        dx = _along(diff(x), own, y.ndim) if x.ndim == 1 else diff(x, axis=axis)
+        dx = along_axis(diff(x), own, y.ndim) if x.ndim == 1 else diff(x, axis=axis)
     return ((rows_of(y, own, 1, None) + rows_of(y, own, None, -1)) * dx / 2.0).sum(axis)
 
 

@@ -12,6 +12,7 @@ from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensors, cast, mesh_of
 from distkit.engine.toolkit.recording import snapshot
 from distkit.ops.elementwise.functions import from_parts, imag, real, select
+from distkit.ops.shape.axes import along_axis
 
 
 @op(step=False)
@@ -28,10 +29,7 @@ def meshgrid(
     places = list(range(len(xi)))
     if indexing == "xy":
         places[:2] = places[:2][::-1]
-    lines = [
-        x.ravel().expand_dims([axis for axis in places if axis != place])
-        for x, place in zip(as_tensors(*xi), places)
-    ]
+    lines = [along_axis(x.ravel(), place, len(xi)) for x, place in zip(as_tensors(*xi), places)]
     layout = broadcast_layout([x._data.layout for x in lines], None, mesh_of(lines).auto_shards)
     return tuple(snapshot(x if sparse else spread(x, layout)) for x in lines)
 

@@ -9,7 +9,7 @@ from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import DType
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensors, cast
-from distkit.ops.reductions.scans import places_along
+from distkit.ops.creation import places_along
 
 
 @op

@@ -12,7 +12,7 @@ from distkit.ops.indexing.points import INDEX
 Order = Literal["C", "F"]
 
 
-def _as_index(name: str, index: Tensor) -> Tensor:
+def as_index(name: str, index: Tensor) -> Tensor:
     if index.dtype.kind not in "biu":
         raise TypeError(f"{name}: indices must be integers, not {index.dtype}")
     return cast(index, INDEX)
@@ -33,7 +33,7 @@ def _direction(name: str, order: str) -> int:
 @op
 def unravel_index(indices: Indices, shape: Ints, order: Order = "C") -> tuple[Tensor, ...]:
     """Positions in a flattened tensor of `shape`, as an index for each axis."""
-    flat, shape = _as_index("unravel_index", as_tensor(indices)), checked_shape(shape)
+    flat, shape = as_index("unravel_index", as_tensor(indices)), checked_shape(shape)
     _check_within("unravel_index", flat, math.prod(shape))
     way, places = _direction("unravel_index", order), []
     for length in shape[::-way]:
@@ -48,7 +48,7 @@ def ravel_multi_index(
 ) -> Tensor:
     """The inverse of `unravel_index`. `mode` is as for `take`, for all axes or for each."""
     name, shape = "ravel_multi_index", checked_shape(dims)
-    indices = [_as_index(name, index) for index in as_tensors(*multi_index)]
+    indices = [as_index(name, index) for index in as_tensors(*multi_index)]
     modes = [mode] * len(shape) if isinstance(mode, str) else list(mode)
     if not len(indices) == len(modes) == len(shape) or set(modes) - {"raise", "wrap", "clip"}:
         raise ValueError(f"{name}: needs an index, and raise, wrap or clip, per axis of {shape}")

@@ -14,11 +14,11 @@ from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
 from distkit.ops.creation import arange, positions
 from distkit.ops.indexing.points import INDEX
+from distkit.ops.shape.axes import along_axis
 
 
 def _crossed(lines: list[Tensor]) -> tuple[Tensor, ...]:
-    axes = range(len(lines))
-    return tuple(x.expand_dims([i for i in axes if i != axis]) for axis, x in enumerate(lines))
+    return tuple(along_axis(x, axis, len(lines)) for axis, x in enumerate(lines))
 
 
 @op

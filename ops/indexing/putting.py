@@ -10,11 +10,10 @@ from distkit.engine.toolkit.arguments import Casting, Indices, Operand
 from distkit.engine.toolkit.broadcasting import check_broadcast
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensor, cast, lend
-from distkit.ops.creation import positions
+from distkit.ops.creation import places_along
 from distkit.ops.elementwise.functions import clip, where
-from distkit.ops.indexing.flat import unravel_index
+from distkit.ops.indexing.flat import as_index, unravel_index
 from distkit.ops.indexing.points import INDEX, check_bounds
-from distkit.ops.shape.axes import expand_dims
 from distkit.ops.shape.repeating import resize
 from distkit.ops.shape.reshaping import ravel, reshape
 from distkit.ops.splitting import split_data
@@ -105,11 +104,9 @@ def put(
     """Write `values`, repeated if need be, at `indices` of the flattened `x`; see `take`."""
     _check_target("put", x)
     index, values = ravel(as_tensor(lend(indices, x.mesh, INDEX))), _values_for(x, values)
-    if index.dtype.kind not in "biu":
-        raise TypeError(f"put: indices must be integers, not {index.dtype}")
+    index = as_index("put", index)
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"put: mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
-    index = cast(index, INDEX)
     if mode == "raise" or not x.size:
         check_bounds(index, 0, x.size)
     if index.size and values.size:
@@ -132,9 +129,8 @@ def put_along_axis(x: Tensor, indices: Indices, values: Operand, axis: int | Non
     if axis is None:
         put(x, index, _values_for(x, values).broadcast_to(index.shape))
         return
-    axis, axes = normalize_axis_index(axis, x.ndim, "put_along_axis"), range(x.ndim)
-    lines = [expand_dims(positions(x, i), [other for other in axes if other != i]) for i in axes]
-    x[(*lines[:axis], index, *lines[axis + 1 :])] = values
+    axis = normalize_axis_index(axis, x.ndim, "put_along_axis")
+    x[tuple(index if i == axis else places_along(x, i) for i in range(x.ndim))] = values
 
 
 @op

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from distkit.core.devices.arrays import is_gpu_array
 from distkit.core.devices.base import Array
 from distkit.core.devices.cpu import HOST
-from distkit.core.layout.layouts import Layout, Shape, balanced, replicated, with_length
+from distkit.core.layout.layouts import Layout, Shape, balanced, with_length
 from distkit.engine.storage.sharded import Slot, accumulator, compute
 from distkit.engine.storage.summing import add_at
 from distkit.engine.tensors import Tensor
@@ -19,6 +19,7 @@ from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import as_tensor, cast, lend, mesh_of
 from distkit.engine.toolkit.recording import linear_per_block
+from distkit.ops.creation import places_along
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import clip
 from distkit.ops.indexing.parsing import is_long
@@ -28,7 +29,7 @@ from distkit.ops.indexing.points import (
     common_shape,
     pick,
 )
-from distkit.ops.shape.reshaping import ravel
+from distkit.ops.shape.reshaping import axis_or_flat, ravel
 
 
 def _source(x: Any, indices: Any) -> Tensor:
@@ -113,9 +114,7 @@ def take_along_axis(x: Operand, indices: Indices, axis: int | None = -1) -> Tens
     """For each position on the other axes, the elements of `x` at that position's `indices`."""
     x = _source(x, indices)
     index = _integer_tensor("take_along_axis", x, indices)
-    if axis is None:
-        x, axis = ravel(x), 0
-    axis = normalize_axis_index(axis, x.ndim, "take_along_axis")
+    x, axis = axis_or_flat("take_along_axis", x, axis)
     if index.ndim != x.ndim:
         raise ValueError(f"take_along_axis: indices have {index.ndim} axes, the tensor {x.ndim}")
     shape = common_shape([index.shape if i == axis else _line(x.shape, i) for i in range(x.ndim)])
@@ -129,7 +128,7 @@ def take_along_axis(x: Operand, indices: Indices, axis: int | None = -1) -> Tens
     if all(shape):
         check_bounds(index, axis, x.shape[axis])
     if x.split == axis:
-        return pick(x, [index if i == axis else _positions(x, i) for i in range(x.ndim)])
+        return pick(x, [index if i == axis else places_along(x, i) for i in range(x.ndim)])
     layout = broadcast_layout([t._data.layout for t in (x, index) if t.split is not None], shape)
     index = spread(index, layout)
     if x._data.is_lent and layout.split in (None, axis):
@@ -145,18 +144,11 @@ def _line(shape: Shape, axis: int) -> Shape:
     return with_length((1,) * len(shape), axis, shape[axis])
 
 
-def _positions(x: Tensor, axis: int) -> Tensor:
-    layout = replicated(_line(x.shape, axis))
-    return Tensor(compute(x.mesh, layout, INDEX, lambda slot: _grid(slot.xp, slot.shape, axis)))
-
-
-def _grid(xp: Any, shape: tuple[int, ...], axis: int) -> Array:
-    return xp.arange(shape[axis]).reshape(_line(shape, axis))
-
-
 def _along(xp: Any, shape: Shape, rows: Array, axis: int) -> tuple[Array, ...]:
     """The index that takes `rows` along `axis` of a block of `shape`."""
-    return tuple(rows if i == axis else _grid(xp, shape, i) for i in range(len(shape)))
+    return tuple(
+        rows if i == axis else xp.arange(n).reshape(_line(shape, i)) for i, n in enumerate(shape)
+    )
 
 
 def _take_locally(x: Tensor, index: Tensor, axis: int) -> Tensor:

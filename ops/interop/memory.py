@@ -13,7 +13,7 @@ from distkit.engine.toolkit.memory_order import either_order, in_order, is_conti
 from distkit.engine.toolkit.recording import snapshot
 from distkit.engine.toolkit.stages import ReadOnly, dense_strides
 from distkit.engine.toolkit.views import History, View, is_scalar, shared
-from distkit.ops.creation import positions
+from distkit.ops.creation import places_along
 from distkit.ops.interop.conversion import asarray
 from distkit.ops.shape.axes import with_ndim
 
@@ -129,8 +129,7 @@ def _addresses(x: Tensor) -> Tensor:
     whole = view.cell.whole()
     places = dk.zeros_like(whole, np.int64)
     for axis, stride in enumerate(dense_strides(whole.shape, view.cell.order)):
-        along = positions(whole, axis).expand_dims(tuple(range(1, whole.ndim - axis)))
-        places = places + stride * along
+        places = places + stride * places_along(whole, axis)
     places = places * (2 + 2j) + 1j if whole.dtype.kind == "c" else places
     for stage in view.history.path + view.path:
         places = stage.read(places)

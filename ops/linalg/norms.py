@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
 import distkit as dk
@@ -88,7 +87,7 @@ def norm(
 ) -> Tensor:
     """`vector_norm` over one axis, or `matrix_norm` over two; by default, of all elements."""
     x = _floating(x)
-    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    axes = checked_axes(axis, x.ndim)
     if len(axes) == 1 or (axis is None and ord is None):
         result = _of_vectors(x, ord, axes)
     elif len(axes) == 2:

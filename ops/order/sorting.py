@@ -17,14 +17,9 @@ from distkit.engine.toolkit.recording import needs_grad
 from distkit.ops.elementwise.functions import imag, real
 from distkit.ops.order.lines import rearranged
 from distkit.ops.order.merging import line_order, sorted_lines
-from distkit.ops.shape.reshaping import ravel
+from distkit.ops.shape.reshaping import axis_or_flat, axis_or_vector
 
 Kind = Literal["quicksort", "mergesort", "heapsort", "stable"]
-
-
-def _along(name: str, x: Any, axis: int | None) -> tuple[Tensor, int]:
-    x = as_tensor(x, borrow=True)
-    return (ravel(x), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim, name))
 
 
 def _is_stable(kind: Any, order: Any, stable: bool | None) -> bool:
@@ -84,7 +79,8 @@ def sort(
     Shards keep their lengths, however many values are equal. `x.sort()` sorts in place.
     `order` names fields, which no tensor has, so it must be None.
     """
-    (x, along), stable = _along("sort", x, axis), _is_stable(kind, order, stable)
+    x, along = axis_or_flat("sort", as_tensor(x, borrow=True), axis)
+    stable = _is_stable(kind, order, stable)
     return _turned(_sorted(_turned(x), along, stable)) if descending else _sorted(x, along, stable)
 
 
@@ -100,8 +96,7 @@ def argsort(
 ) -> Tensor:
     """The indices that sort `x`. The order is always stable, and so the same on any layout."""
     _is_stable(kind, order, stable)
-    x = as_tensor(x, borrow=True).detach()
-    x, along = _along("argsort", x if x.ndim else ravel(x), axis)
+    x, along = axis_or_vector("argsort", as_tensor(x, borrow=True).detach(), axis)
     return order_by([_turned(x) if descending else x], along)
 
 
@@ -128,7 +123,7 @@ def sort_complex(x: Operand) -> Tensor:
 def _check_kth(
     name: str, x: Any, kth: Any, axis: int | None, kind: Any, order: Any
 ) -> tuple[Tensor, int]:
-    (x, along), places = _along(name, x, axis), np.asarray(kth)
+    (x, along), places = axis_or_flat(name, as_tensor(x, borrow=True), axis), np.asarray(kth)
     np.zeros(1).partition(np.zeros_like(places), kind=kind, order=order)  # for NumPy's errors
     length = x.shape[along]
     if x.size and ((places < -length) | (places >= length)).any():

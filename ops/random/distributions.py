@@ -8,6 +8,7 @@ import numpy as np
 
 from distkit.core.generator import Generator
 from distkit.core.mesh import get_mesh
+from distkit.engine.storage.sharded import accumulator
 from distkit.engine.tape import no_grad
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import DType, Ints, Operand
@@ -61,7 +62,7 @@ def normal(
         raise ValueError(f"normal: a complex mean needs a complex dtype or out, not {dtype}")
     if anywhere(operator.lt, std, 0):
         raise ValueError(f"normal: std must not be negative, but {_some(std)}")
-    work = samplers.working_dtype(dtype)
+    work = accumulator(dtype)
     parameters = converted(mean, work), converted(std, np.finfo(work).dtype)
     return draw.run(dtype, samplers.normal, parameters, (None, samplers.std_slope))
 
@@ -87,9 +88,7 @@ def uniform(
         require_kind("uniform", name, bound, "biuf", "real")
     dtype = draw.dtype(dtype, _float_dtype(*draw.parameters), "f", "uniform values")
     with np.errstate(all="ignore"):
-        low, high = (
-            converted(converted(x, dtype), samplers.working_dtype(dtype)) for x in draw.parameters
-        )
+        low, high = (converted(converted(x, dtype), accumulator(dtype)) for x in draw.parameters)
         if anywhere(lambda a, b: ~np.isfinite(b - a), low, high):
             raise OverflowError(
                 f"uniform: low, high and high - low must be finite in {dtype}, "

@@ -12,7 +12,7 @@ from distkit.core.generator import Generator
 from distkit.core.interrupts import Uninterrupted
 from distkit.core.layout.layouts import Layout, Shape, balanced
 from distkit.engine.kernels.random import Rows, Source, Stream
-from distkit.engine.storage.sharded import Slot, compute
+from distkit.engine.storage.sharded import Slot, accumulator, compute
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import checked_dtype, checked_shape
 from distkit.engine.toolkit.broadcasting import (
@@ -27,7 +27,6 @@ from distkit.engine.toolkit.recording import Edge, needs_grad, record
 from distkit.engine.toolkit.views import as_array
 from distkit.engine.toolkit.writing import check_writable, overwrite
 from distkit.ops.creation import new_layout
-from distkit.ops.random.samplers import working_dtype
 
 # fill(source, out, *parameters) writes one block.
 Fill = Callable[..., None]
@@ -178,7 +177,7 @@ def _edge(x: Tensor, slope: Slope, source: Callable[[Any, int], Source]) -> Edge
     def vjp(grad: Tensor) -> Tensor:
         if slope is None:
             return unspread(grad, own)
-        dtype = working_dtype(grad.dtype)
+        dtype = accumulator(grad.dtype)
 
         def kernel(slot: Slot) -> Array:
             out = slot.empty(dtype)

@@ -1,7 +1,8 @@
 """One block of each distribution, from parameters that are scalars or arrays, and its gradients.
 
 The native kernels take scalar parameters. Array parameters are applied here, with the same
-operations in the same order, so that both give the same bits.
+operations in the same order, so that both give the same bits. float16 values are float32 values,
+rounded once at the end.
 """
 
 import math
@@ -12,14 +13,10 @@ import numpy as np
 from distkit.core.devices.arrays import is_array
 from distkit.core.devices.base import Array
 from distkit.engine.kernels.random import Source
+from distkit.engine.storage.sharded import accumulator
 
 # The standard deviation of each part of complex noise.
 _SQRT_HALF = math.sqrt(0.5)
-
-
-def working_dtype(dtype: np.dtype) -> np.dtype:
-    """float16 values are float32 values, rounded once at the end."""
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
 def _scratch(source: Source, out: Array, dtype: Any, *parameters: Any) -> Array:
@@ -36,7 +33,7 @@ def _store(out: Array, values: Array) -> None:
 
 def normal(source: Source, out: Array, mean: Any, std: Any) -> None:
     xp, is_complex = source.xp, out.dtype.kind == "c"
-    values = _scratch(source, out, working_dtype(out.dtype), mean, std)
+    values = _scratch(source, out, accumulator(out.dtype), mean, std)
     scale = std * _SQRT_HALF if is_complex else std
     if is_array(scale):
         source.normal(values)

@@ -58,13 +58,13 @@ class Variate(NamedTuple):
     generator: Generator
 
     def draw(
-        self, kind: str, unless: tuple[Callable[..., Any], str] | None = None, **given: Any
+        self, kind: str = "", unless: tuple[Callable[..., Any], str] | None = None, **given: Any
     ) -> Tensor:
-        """Values of the kernel `kind`, then times any `scale` and plus any `loc`.
+        """Values of the kernel `kind`, or of the op's own, times any `scale`, plus any `loc`.
 
         `unless` has a test of all the parameters together, and what it means if that holds.
         """
-        values = [value for value, _ in given.values()]
+        kind, values = kind or self.op, [value for value, _ in given.values()]
         draw = Draw(self.op, values, self.size, None, None, None, self.generator)
         ranges = zip(given.items(), draw.parameters)
         own = {name: checked(self.op, name, x, allowed) for (name, (_, allowed)), x in ranges}

@@ -18,11 +18,11 @@ from distkit.engine.toolkit.arguments import DType, Operand
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensor, cast
 from distkit.engine.toolkit.recording import frozen, linear, record
-from distkit.ops.creation import positions
+from distkit.ops.creation import places_along
 from distkit.ops.elementwise.functions import extremes, select
 from distkit.ops.reductions.sums import result_dtype
 from distkit.ops.shape.joining import concat, roll
-from distkit.ops.shape.reshaping import ravel
+from distkit.ops.shape.reshaping import axis_or_vector
 from distkit.ops.windows.strided import slabs
 
 
@@ -92,11 +92,6 @@ def scan(name: str, data: Sharded, axis: int, dtype: np.dtype, direction: int = 
     return result if wide == dtype else copied(result, dtype)
 
 
-def places_along(x: Tensor, axis: int) -> Tensor:
-    """0, 1, 2, ... along `axis`, cut to broadcast against `x`."""
-    return positions(x, axis).expand_dims([other for other in range(x.ndim) if other != axis])
-
-
 def shifted(x: Tensor, axis: int, by: int, fill: Any) -> Tensor:
     """`x` moved `by` places along `axis`, with `fill` in the places that it leaves."""
     source = places_along(x, axis) - by
@@ -136,23 +131,17 @@ def running_product(x: Tensor, axis: int, direction: int = 1) -> Tensor:
     return record(scan("multiply", x._data, axis, x.dtype, direction), (x, vjp))
 
 
-def _along(name: str, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
-    if axis is None or not x.ndim:
-        x, axis = ravel(x), axis or 0
-    return x, normalize_axis_index(axis, x.ndim, name)
-
-
 @op(method=True, out="unsafe")
 def cumsum(x: Operand, axis: int | None = None, dtype: DType = None) -> Tensor:
     """Running sums along `axis`, or of the flattened tensor. Shards exchange only their totals."""
-    x, along = _along("cumsum", as_tensor(x, borrow=True), axis)
+    x, along = axis_or_vector("cumsum", as_tensor(x, borrow=True), axis)
     return running_sum(x, along, result_dtype(np.cumsum, x.dtype, dtype))
 
 
 @op(method=True, out="unsafe")
 def cumprod(x: Operand, axis: int | None = None, dtype: DType = None) -> Tensor:
     """Running products along `axis`, or of the flattened tensor."""
-    x, along = _along("cumprod", as_tensor(x), axis)
+    x, along = axis_or_vector("cumprod", as_tensor(x), axis)
     return running_product(cast(x, result_dtype(np.cumprod, x.dtype, dtype)), along)
 
 

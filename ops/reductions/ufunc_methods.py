@@ -16,7 +16,8 @@ from distkit.engine.toolkit.calls import collective
 from distkit.engine.toolkit.movement import gathered, relayout
 from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast, mesh_of
 from distkit.engine.toolkit.recording import frozen, needs_grad, record, unchanged
-from distkit.engine.toolkit.writing import check_out
+from distkit.engine.toolkit.results import delivered
+from distkit.ops.creation import places_along
 from distkit.ops.elementwise import ufuncs
 from distkit.ops.elementwise.functions import select
 from distkit.ops.reductions import masked, scans
@@ -39,11 +40,7 @@ _SLOPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 def _into(name: str, out: Any, result: Tensor) -> Tensor:
     (out,) = out if isinstance(out, tuple) else (out,)
-    if out is None:
-        return result
-    check_out(name, out, result.shape, result.dtype, "unsafe")
-    out[...] = result
-    return out
+    return result if out is None else delivered(name, result, out, "unsafe")
 
 
 def _dtype(method: Any, x: Tensor, dtype: Any) -> np.dtype:
@@ -142,7 +139,7 @@ def _running(name: str, x: Tensor, axis: int) -> Tensor:
     result, saved = scans.scan(name, x._data, axis, x.dtype), frozen(x)
     if name not in _SLOPES and needs_grad(x):
         # The ufunc chooses, so the gradient goes to the latest element that has the value.
-        places = select(x.detach() == Tensor(result), scans.places_along(x, axis), 0)
+        places = select(x.detach() == Tensor(result), places_along(x, axis), 0)
         chosen = x.take_along_axis(_running("maximum", places, axis), axis)
         return record(result, (relayout(chosen, result.layout), unchanged))
 

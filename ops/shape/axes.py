@@ -109,6 +109,11 @@ def with_ndim(x: Tensor, ndim: int) -> Tensor:
     return expand_dims(x, tuple(range(ndim - x.ndim)))
 
 
+def along_axis(v: Tensor, axis: int, ndim: int) -> Tensor:
+    """The vector `v`, shaped to broadcast along `axis` of `ndim` axes."""
+    return expand_dims(v, [other for other in range(ndim) if other != axis])
+
+
 @op(method=True, view=True)
 def squeeze(x: Operand, axis: Ints | None = None) -> Tensor:
     """Drop axes of length 1. If the split axis is one of them, the result is replicated."""

@@ -3,7 +3,6 @@
 from typing import Any, Literal
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.core.layout.layouts import with_length
 from distkit.engine.tensors import Tensor
@@ -17,12 +16,7 @@ from distkit.ops.indexing.points import INDEX, true_positions
 from distkit.ops.indexing.taking import take
 from distkit.ops.shape.axes import broadcast_to, moveaxis, with_ndim
 from distkit.ops.shape.joining import concat
-from distkit.ops.shape.reshaping import ravel
-
-
-def _along(name: str, x: Any, axis: int | None, *others: Any) -> tuple[Tensor, int]:
-    x = as_tensor(x, mesh_of([x, *others]))
-    return (ravel(x), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim, name))
+from distkit.ops.shape.reshaping import axis_or_flat, ravel
 
 
 def _at(axis: int, rows: Any) -> tuple[Any, ...]:
@@ -47,7 +41,7 @@ def delete(x: Operand, obj: Indices, axis: int | None = None) -> Tensor:
 
     `x` is flattened unless `axis` is given.
     """
-    x, axis = _along("delete", x, axis, obj)
+    x, axis = axis_or_flat("delete", as_tensor(x, mesh_of([x, obj])), axis)
     length = x.shape[axis]
     if isinstance(obj, slice):
         rows = range(length)[obj]
@@ -71,7 +65,7 @@ def _replaced(x: Tensor, axis: int, start: int, stop: int, *new: Tensor) -> Tens
 @op
 def insert(x: Operand, obj: Indices, values: Operand, axis: int | None = None) -> Tensor:
     """`x` with `values` before the rows along `axis` that `obj` names, as for `delete`."""
-    x, axis = _along("insert", x, axis, obj, values)
+    x, axis = axis_or_flat("insert", as_tensor(x, mesh_of([x, obj, values])), axis)
     index = _places(obj, x, axis)
     values = as_tensor(cast(lend(values, x.mesh, x.dtype), x.dtype))
     if index.size == 1:
@@ -107,7 +101,7 @@ def _places(obj: Any, x: Tensor, axis: int) -> Tensor:
 @op(out="unsafe")
 def compress(condition: Operand, x: Operand, axis: int | None = None) -> Tensor:
     """The rows along `axis`, or elements of the flattened `x`, at which `condition` holds."""
-    x, axis = _along("compress", x, axis, condition)
+    x, axis = axis_or_flat("compress", as_tensor(x, mesh_of([x, condition])), axis)
     condition = as_tensor(condition, x.mesh)
     if condition.ndim != 1:
         raise ValueError(f"compress: condition must be a vector, not of shape {condition.shape}")

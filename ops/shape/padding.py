@@ -104,6 +104,11 @@ def pad(
     return in_order(fresh(result, x), either_order(x), x)
 
 
+def with_last_length(x: Tensor, length: int) -> Tensor:
+    """The last axis cut short, or filled up with zeros."""
+    return x[..., :length] if length <= x.shape[-1] else pad(x, {-1: (0, length - x.shape[-1])})
+
+
 @planned
 def _plan(source: Layout, mode: str, widths: Widths) -> Plan | None:
     """One pass for several axes, if their borders are a few stretches of rows, or one constant."""

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import with_length
@@ -20,7 +19,7 @@ from distkit.ops.indexing.points import INDEX
 from distkit.ops.indexing.taking import take
 from distkit.ops.shape.axes import broadcast_to, expand_dims, with_ndim
 from distkit.ops.shape.joining import concat
-from distkit.ops.shape.reshaping import ravel, reshape
+from distkit.ops.shape.reshaping import axis_or_vector, ravel, reshape
 
 
 def _stretched(x: Tensor, axis: int, count: int, is_inner: bool) -> Tensor:
@@ -40,9 +39,7 @@ def repeat(x: Operand, repeats: Indices, axis: int | None = None) -> Tensor:
     x, counts = as_tensors(x, repeats)
     if counts.dtype.kind not in "biu" and counts.size and hasattr(repeats, "dtype"):
         raise TypeError(f"repeat: repeats must be integers, not {counts.dtype}")
-    if axis is None or not x.ndim:
-        x, axis = ravel(x), axis or 0
-    axis, counts = normalize_axis_index(axis, x.ndim, "repeat"), cast(counts, INDEX)
+    (x, axis), counts = axis_or_vector("repeat", x, axis), cast(counts, INDEX)
     if counts.shape not in ((), (1,), (x.shape[axis],)):
         raise ValueError(f"repeat: repeats of shape {counts.shape} do not fit {x.shape[axis]} rows")
     if counts.size and (least := counts.min().item()) < 0:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from distkit.core.layout.layouts import Layout, Shape, balanced, split_layout
 from distkit.core.layout.plans import Piece, Plan, full_box
@@ -63,6 +64,16 @@ def ravel(x: Operand, order: str = "C") -> Tensor:
 
 def flattened(x: Tensor, order: str) -> Tensor:
     return reshape(_in_reading_order("flatten", x, order), -1, copy=True)
+
+
+def axis_or_flat(name: str, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
+    """For an op along `axis`, or of the flattened `x` if that is None: both, checked."""
+    return (ravel(x), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim, name))
+
+
+def axis_or_vector(name: str, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
+    """`axis_or_flat`, for the ops to which NumPy lets a 0-d array pass as a vector."""
+    return axis_or_flat(name, x if x.ndim else ravel(x), axis)
 
 
 def _resolved_order(name: str, x: Tensor, order: Any, allowed: str) -> str:

@@ -28,6 +28,15 @@ def windows_of(xp: Any, x: Array, shape: Shape, windows: Sequence[Window]) -> Ar
     return restrided(xp, x, shape, strides)
 
 
+def under_windows(tile: Tile, windows: Sequence[Window]) -> Tile:
+    """The part of an array that lies under a tile of its `windows`."""
+    sides = list(tile[: len(tile) - len(windows)])
+    for (axis, _, step), taps in zip(windows, tile[len(sides) :]):
+        first, last = tile[axis].start, tile[axis].stop - 1
+        sides[axis] = slice(first * step + taps.start, last * step + taps.stop)
+    return tuple(sides)
+
+
 def _moving_axes(x: Array) -> list[int]:
     """The axes along which the address changes, from the shortest stride up."""
     moving = (axis for axis in range(x.ndim) if x.shape[axis] > 1 and x.strides[axis])

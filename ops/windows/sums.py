@@ -11,7 +11,7 @@ from distkit.core.layout.layouts import Shape, with_length
 from distkit.core.layout.plans import Tile
 from distkit.engine.kernels.window import Term, Window, add_terms, working_dtype
 from distkit.engine.storage.formulas import Formula
-from distkit.ops.windows.strided import Footprint, overlaps, parts, recast, restrided
+from distkit.ops.windows.strided import Footprint, overlaps, parts, recast, restrided, under_windows
 
 # The kernel works on many sums at once. This many fill a CPU's vectors from its cache, or a GPU.
 SUMS_AT_ONCE = {"cpu": 1 << 15, "cuda": 1 << 20}
@@ -143,10 +143,6 @@ def add_tile(
     device: Device, total: Array, values: Array, tile: Tile, windows: Sequence[Window]
 ) -> None:
     """Overlap-add `values`, which are one tile of all the `windows` of `total`."""
-    place, cut = list(tile[: total.ndim]), []
-    for (axis, _, step), taps in zip(windows, tile[total.ndim :]):
-        first, last = tile[axis].start, tile[axis].stop - 1
-        place[axis] = slice(first * step + taps.start, last * step + taps.stop)
-        cut.append(Window(axis, taps.stop - taps.start, step))
-    under = total[tuple(place)]
+    cut = [w._replace(size=size) for w, size in zip(windows, values.shape[total.ndim :])]
+    under = total[under_windows(tile, windows)]
     under += add_terms(device, Term.VALUE, [recast(device, values, total.dtype)], under.shape, cut)

@@ -16,7 +16,7 @@ from distkit.core.layout.layouts import (
     split_layout,
     with_length,
 )
-from distkit.core.layout.plans import Tile, copy_plan
+from distkit.core.layout.plans import copy_plan
 from distkit.core.layout.spans import spans_within, window_spans
 from distkit.engine.kernels.window import Window
 from distkit.engine.storage.blockwise import later, made
@@ -34,7 +34,7 @@ from distkit.engine.toolkit.recording import gradient_form, record
 from distkit.engine.toolkit.stages import ReadOnly
 from distkit.engine.toolkit.views import viewed
 from distkit.ops.shape.axes import inverse, permuted, transpose
-from distkit.ops.windows.strided import windows_of
+from distkit.ops.windows.strided import under_windows, windows_of
 from distkit.ops.windows.sums import overlap_add
 
 Windows = tuple[Window, ...]  # along distinct axes
@@ -65,17 +65,11 @@ def _view(slot: Slot, block: Array, windows: Windows) -> Array:
 
 
 def _streamed(data: Sharded, layout: Layout, windows: Windows) -> Sharded:
-    def under(tile: Tile) -> Tile:
-        sides = list(tile[: -len(windows)])
-        for (axis, _, step), taps in zip(windows, tile[-len(windows) :]):
-            first, last = tile[axis].start, tile[axis].stop - 1
-            sides[axis] = slice(first * step + taps.start, last * step + taps.stop)
-        return tuple(sides)
 
     def view(slot: Slot, values: Array, shape: Shape) -> Array:
         return windows_of(slot.xp, values, shape, windows)
 
-    return stream_view(data, layout, under, view, overlaps=True)
+    return stream_view(data, layout, lambda tile: under_windows(tile, windows), view, overlaps=True)
 
 
 def _viewed(x: Tensor, layout: Layout, windows: Windows) -> Tensor:

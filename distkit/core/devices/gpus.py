@@ -8,6 +8,9 @@ from typing import Any
 
 _INSTALL = "install distkit with the [cuda12] or [cuda13] extra that matches the driver"
 _OLDEST_CUPY = (14, 2)  # 14.1's bincount writes out of bounds with millions of bins
+_THREADS_PER_BLOCK = 256
+# Many times what a GPU runs at once. Kernels loop over what is left, and so share their set-up.
+_MOST_BLOCKS = 2**14
 
 
 class NoGpuError(RuntimeError):
@@ -32,6 +35,11 @@ def pinned_empty(shape: Any, dtype: Any) -> Any:
     import cupyx  # noqa: TID251
 
     return cupyx.empty_pinned(shape, dtype)
+
+
+def grid_for(tasks: int) -> tuple[tuple[int], tuple[int]]:
+    """The blocks and threads for a kernel that loops over its `tasks` in steps of the grid."""
+    return (min(-(-tasks // _THREADS_PER_BLOCK), _MOST_BLOCKS),), (_THREADS_PER_BLOCK,)
 
 
 def special_functions() -> Any:

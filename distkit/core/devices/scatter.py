@@ -5,13 +5,13 @@ to `_GROUP` values of one row are added in NumPy's order, and so with its bits. 
 tree of such groups, so that a histogram with a few bins still keeps the whole GPU busy.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
 from distkit.core.devices.base import Array
 from distkit.core.devices.dtypes import INEXACT
+from distkit.core.devices.gpus import grid_for
 
 SOURCE = r"""
 // The points are sorted by row, and `turns` counts the earlier points of each one's row. Every
@@ -47,38 +47,42 @@ ADD_RUNS(add_runs_float64, double)
 ADD_RUNS(add_runs_uint64, unsigned long long)
 """
 
-_THREADS, _MOST_BLOCKS, _GROUP = 256, 2**14, 512
+_GROUP = 512
 
 
-def add_at(cupy: Any, total: Array, index: tuple[Array, ...], values: Array) -> None:
-    """Add `values` to `total` at `index`: integer arrays, in range, for its leading axes."""
+def by_row(cupy: Any, total: Array, index: tuple[Array, ...], *values: Array) -> list[Array]:
+    """The points, stably sorted: their flat rows, their turns within a row, and their `values`."""
     grid = np.broadcast_shapes(*(axis.shape for axis in index))
-    count, rest = math.prod(grid), total.shape[len(index) :]
-    if not count or not total.size:
-        return
-    rows = cupy.zeros(grid, np.int64)
+    rows, shape = cupy.zeros(grid, np.int64), grid + total.shape[len(index) :]
     for axis, length in zip(index, total.shape):
         rows = rows * length + axis.astype(np.int64, copy=False) % length
     order = cupy.argsort(rows.reshape(-1), kind="stable")
     rows = rows.reshape(-1)[order]
-    turns = cupy.arange(count) - cupy.searchsorted(rows, rows)
+    turns = cupy.arange(len(rows)) - cupy.searchsorted(rows, rows)
+    listed = (cupy.broadcast_to(v, shape).reshape(len(rows), -1)[order] for v in values)
+    return [rows, turns, *listed]
 
+
+def add_at(cupy: Any, total: Array, index: tuple[Array, ...], values: Array) -> None:
+    """Add `values` to `total` at `index`: integer arrays, in range, for its leading axes."""
+    if not all(x.size for x in (total, *index)):
+        return
+    rows, turns, addends = by_row(cupy, total, index, values)
     # Integers wrap alike at any width, and a complex sum is two real ones.
     is_float = total.dtype.kind in INEXACT
     dtype: Any = np.promote_types(total.dtype, np.float32) if is_float else np.dtype(np.uint64)
     part = np.finfo(dtype).dtype if is_float else dtype
     sums = cupy.ascontiguousarray(total, dtype)
-    addends = cupy.broadcast_to(values, grid + rest).reshape(count, -1)[order]
     addends = cupy.ascontiguousarray(addends, dtype)
-    width = math.prod(rest) * dtype.itemsize // part.itemsize
+    count, width = len(rows), addends.shape[1] * dtype.itemsize // part.itemsize
 
-    blocks = min(math.ceil(count * width / _THREADS), _MOST_BLOCKS)
+    launch = grid_for(count * width)
     arrays = sums.view(part), addends.view(part), rows, turns
     kernel = cupy.RawKernel(SOURCE, f"add_runs_{part}")  # CuPy compiles it once
     # As many rounds as one row with all the points would need: asking would make the host wait.
     stride = 1
     while stride == 1 or stride < count:
-        kernel((blocks,), (_THREADS,), (*arrays, *map(np.int64, (count, width, stride, _GROUP))))
+        kernel(*launch, (*arrays, *map(np.int64, (count, width, stride, _GROUP))))
         stride *= _GROUP
     if sums is not total:
         total[...] = sums

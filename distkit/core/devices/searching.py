@@ -3,12 +3,12 @@
 CuPy's own compares the floats, and so takes every float32 subnormal for zero.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
 from distkit.core.devices.base import Array
+from distkit.core.devices.gpus import grid_for
 from distkit.core.devices.keys import key_dtype
 
 SOURCE = r"""
@@ -43,8 +43,6 @@ SEARCH(search_uint32, unsigned int)
 SEARCH(search_uint64, unsigned long long)
 """
 
-_THREADS, _MOST_BLOCKS = 256, 2**14
-
 
 def search_floats(cupy: Any, run: Array, values: Array, side: str) -> Array:
     """The places of the vector `values` in the sorted vector `run`, of one float dtype."""
@@ -53,8 +51,7 @@ def search_floats(cupy: Any, run: Array, values: Array, side: str) -> Array:
         return places
     bits = (cupy.ascontiguousarray(a).view(unsigned) for a in (run, values))
     infinity = np.array(np.inf, run.dtype).view(unsigned)[()]
-    sizes = np.int64(run.size), np.int64(values.size)
-    blocks = min(math.ceil(values.size / _THREADS), _MOST_BLOCKS)
+    numbers = np.int64(run.size), np.int64(values.size), infinity, np.int32(side == "right")
     kernel = cupy.RawKernel(SOURCE, f"search_{unsigned}")  # CuPy compiles it once
-    kernel((blocks,), (_THREADS,), (places, *bits, *sizes, infinity, np.int32(side == "right")))
+    kernel(*grid_for(values.size), (places, *bits, *numbers))
     return places

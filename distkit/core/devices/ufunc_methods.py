@@ -6,9 +6,8 @@ CuPy has them for a few ufuncs only, and its `at` takes the values in no fixed o
 import math
 from typing import Any
 
-import numpy as np
-
 from distkit.core.devices.base import Array
+from distkit.core.devices.scatter import by_row
 
 # The ufuncs whose operands may be grouped and ordered at will.
 ASSOCIATIVE = frozenset(
@@ -47,24 +46,16 @@ def accumulate(ufunc: Any, rows: Array) -> None:
 
 def at(ufunc: Any, total: Array, index: tuple[Array, ...], *values: Array) -> None:
     """For a C-ordered `total`, and integer arrays, in range, for its leading axes."""
-    cupy, grid = ufunc.cupy, np.broadcast_shapes(*(axis.shape for axis in index))
-    count, rest = math.prod(grid), total.shape[len(index) :]
-    if not count or not total.size:
+    if not all(x.size for x in (total, *index)):
         return
-    rows = cupy.zeros(grid, np.int64)
-    for axis, length in zip(index, total.shape):
-        rows = rows * length + axis
-    order = cupy.argsort(rows.reshape(-1), kind="stable")
-    rows, table = rows.reshape(-1)[order], total.reshape(-1, math.prod(rest))
-    operands = [cupy.broadcast_to(v, grid + rest).reshape(count, -1)[order] for v in values]
-    # How many earlier points name the same row.
-    turns = cupy.arange(count) - cupy.searchsorted(rows, rows)
+    rows, turns, *operands = by_row(ufunc.cupy, total, index, *values)
+    table = total.reshape(-1, math.prod(total.shape[len(index) :]))
     rounds = int(turns.max()) + 1
     if ufunc.twin.__name__ in ASSOCIATIVE and operands[0].dtype == total.dtype:
         _combine_runs(ufunc, operands[0], turns, rounds)
         rounds = 1
     for turn in range(rounds):
-        (now,) = cupy.nonzero(turns == turn)
+        (now,) = ufunc.cupy.nonzero(turns == turn)
         new = ufunc(table[rows[now]], *(operand[now] for operand in operands))
         table[rows[now]] = new.astype(total.dtype)
 

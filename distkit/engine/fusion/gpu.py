@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from distkit.core.devices.base import Array
+from distkit.core.devices.gpus import grid_for
 from distkit.core.layout.layouts import Shape
 from distkit.engine.fusion.steps import Program, Step, input_dtypes
-from distkit.engine.kernels.cuda import MAX_BLOCKS, THREADS_PER_BLOCK
 
 _TYPES = {
     **{"b1": "bool", "u1": "unsigned char", "i2": "short", "i4": "int", "i8": "long long"},
@@ -73,8 +73,7 @@ def run(xp: Any, program: Program, inputs: Sequence[Array], out: Array) -> None:
         arguments.append(array[()] if own is None else array[(slice(1),) * array.ndim + (...,)])
         arguments += map(np.int64, own) if own is not None and own != flat else ()
     code = source(program, tuple(forms), len(lengths), index is np.uint32)
-    blocks = min(-(-out.size // THREADS_PER_BLOCK), MAX_BLOCKS)
-    xp.RawKernel(code, "chain")((blocks,), (THREADS_PER_BLOCK,), tuple(arguments))
+    xp.RawKernel(code, "chain")(*grid_for(out.size), tuple(arguments))
 
 
 def _strides(array: Array, shape: Shape) -> list[int]:

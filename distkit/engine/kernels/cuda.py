@@ -5,12 +5,10 @@ import re
 from importlib.resources import files
 from typing import Any
 
+from distkit.core.devices.gpus import grid_for
+
 # Without --fmad=false the compiler fuses multiplies and adds, and the bits differ from the CPU's.
 OPTIONS = ("--std=c++17", "--fmad=false")
-
-THREADS_PER_BLOCK = 256
-# Many times what a GPU runs at once. Kernels loop over what is left, and so share their set-up.
-MAX_BLOCKS = 2**14
 
 
 @functools.cache
@@ -31,6 +29,5 @@ def launch(xp: Any, filename: str, name: str, tasks: int, *arguments: Any) -> No
     """
     if tasks == 0:  # an empty grid is a CUDA error
         return
-    blocks = min(-(-tasks // THREADS_PER_BLOCK), MAX_BLOCKS)
     kernel = xp.RawKernel(source(filename), name, options=OPTIONS)  # CuPy compiles it once
-    kernel((blocks,), (THREADS_PER_BLOCK,), arguments)
+    kernel(*grid_for(tasks), arguments)

@@ -101,11 +101,11 @@ class Univariate(Drawer):
 
     @drawing
     def beta(self, a: Any, b: Any, size: Any = None) -> Any:
-        return self._variate("beta", size).draw("beta", a=(a, POSITIVE), b=(b, POSITIVE))
+        return self._variate("beta", size).draw(a=(a, POSITIVE), b=(b, POSITIVE))
 
     @drawing
     def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
-        return self._variate("binomial", size).draw("binomial", n=(n, COUNT), p=(p, CHANCE))
+        return self._variate("binomial", size).draw(n=(n, COUNT), p=(p, CHANCE))
 
     @drawing
     def chisquare(self, df: Any, size: Any = None) -> Any:
@@ -113,33 +113,33 @@ class Univariate(Drawer):
 
     @drawing
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
-        return self._variate("exponential", size).draw("exponential", scale=(scale, NOT_NEGATIVE))
+        return self._variate("exponential", size).draw(scale=(scale, NOT_NEGATIVE))
 
     @drawing
     def f(self, dfnum: Any, dfden: Any, size: Any = None) -> Any:
-        return self._variate("f", size).draw("f", dfnum=(dfnum, POSITIVE), dfden=(dfden, POSITIVE))
+        return self._variate("f", size).draw(dfnum=(dfnum, POSITIVE), dfden=(dfden, POSITIVE))
 
     @drawing
     def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
         return self._variate("gamma", size).draw(
-            "gamma", shape=(shape, NOT_NEGATIVE), scale=(scale, NOT_NEGATIVE)
+            shape=(shape, NOT_NEGATIVE), scale=(scale, NOT_NEGATIVE)
         )
 
     @drawing
     def geometric(self, p: Any, size: Any = None) -> Any:
-        return self._variate("geometric", size).draw("geometric", p=(p, SOME_CHANCE))
+        return self._variate("geometric", size).draw(p=(p, SOME_CHANCE))
 
     @drawing
     def gumbel(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return self._variate("gumbel", size).draw(
-            "gumbel", loc=(loc, REAL), scale=(scale, NOT_NEGATIVE)
-        )
+        return self._variate("gumbel", size).draw(loc=(loc, REAL), scale=(scale, NOT_NEGATIVE))
 
     @drawing
     def hypergeometric(self, ngood: Any, nbad: Any, nsample: Any, size: Any = None) -> Any:
         return self._variate("hypergeometric", size).draw(
-            "hypergeometric",
-            (lambda good, bad, sample: sample > good + bad, "nsample must not exceed ngood + nbad"),
+            unless=(
+                lambda good, bad, sample: sample > good + bad,
+                "nsample must not exceed ngood + nbad",
+            ),
             ngood=(ngood, COUNT),
             nbad=(nbad, COUNT),
             nsample=(nsample, COUNT),
@@ -147,31 +147,24 @@ class Univariate(Drawer):
 
     @drawing
     def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return self._variate("laplace", size).draw(
-            "laplace", loc=(loc, REAL), scale=(scale, NOT_NEGATIVE)
-        )
+        return self._variate("laplace", size).draw(loc=(loc, REAL), scale=(scale, NOT_NEGATIVE))
 
     @drawing
     def logistic(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return self._variate("logistic", size).draw(
-            "logistic", loc=(loc, REAL), scale=(scale, NOT_NEGATIVE)
-        )
+        return self._variate("logistic", size).draw(loc=(loc, REAL), scale=(scale, NOT_NEGATIVE))
 
     @drawing
     def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
-        return self._variate("lognormal", size).draw(
-            "lognormal", mean=(mean, REAL), sigma=(sigma, NOT_NEGATIVE)
-        )
+        return self._variate("lognormal", size).draw(mean=(mean, REAL), sigma=(sigma, NOT_NEGATIVE))
 
     @drawing
     def logseries(self, p: Any, size: Any = None) -> Any:
-        return self._variate("logseries", size).draw("logseries", p=(p, UNCERTAIN))
+        return self._variate("logseries", size).draw(p=(p, UNCERTAIN))
 
     @drawing
     def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
         return self._variate("negative_binomial", size).draw(
-            "negative_binomial",
-            (
+            unless=(
                 lambda n, p: (1 - p) * (n + 10 * n**0.5) > p * RATE.high,
                 "n is too large or p too small for an int64",
             ),
@@ -182,44 +175,43 @@ class Univariate(Drawer):
     @drawing
     def noncentral_chisquare(self, df: Any, nonc: Any, size: Any = None) -> Any:
         return self._variate("noncentral_chisquare", size).draw(
-            "noncentral_chisquare", df=(df, POSITIVE), nonc=(nonc, RATE)
+            df=(df, POSITIVE), nonc=(nonc, RATE)
         )
 
     @drawing
     def noncentral_f(self, dfnum: Any, dfden: Any, nonc: Any, size: Any = None) -> Any:
         return self._variate("noncentral_f", size).draw(
-            "noncentral_f", dfnum=(dfnum, POSITIVE), dfden=(dfden, POSITIVE), nonc=(nonc, RATE)
+            dfnum=(dfnum, POSITIVE), dfden=(dfden, POSITIVE), nonc=(nonc, RATE)
         )
 
     @drawing
     def pareto(self, a: Any, size: Any = None) -> Any:
-        return self._variate("pareto", size).draw("pareto", a=(a, POSITIVE))
+        return self._variate("pareto", size).draw(a=(a, POSITIVE))
 
     @drawing
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
-        return self._variate("poisson", size).draw("poisson", lam=(lam, RATE))
+        return self._variate("poisson", size).draw(lam=(lam, RATE))
 
     @drawing
     def power(self, a: Any, size: Any = None) -> Any:
-        return self._variate("power", size).draw("power", a=(a, POSITIVE))
+        return self._variate("power", size).draw(a=(a, POSITIVE))
 
     @drawing
     def rayleigh(self, scale: Any = 1.0, size: Any = None) -> Any:
-        return self._variate("rayleigh", size).draw("rayleigh", scale=(scale, NOT_NEGATIVE))
+        return self._variate("rayleigh", size).draw(scale=(scale, NOT_NEGATIVE))
 
     @drawing
     def standard_cauchy(self, size: Any = None) -> Any:
-        return self._variate("standard_cauchy", size).draw("standard_cauchy")
+        return self._variate("standard_cauchy", size).draw()
 
     @drawing
     def standard_t(self, df: Any, size: Any = None) -> Any:
-        return self._variate("standard_t", size).draw("standard_t", df=(df, POSITIVE))
+        return self._variate("standard_t", size).draw(df=(df, POSITIVE))
 
     @drawing
     def triangular(self, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
         return self._variate("triangular", size).draw(
-            "triangular",
-            (
+            unless=(
                 lambda a, b, c: (a > b) | (b > c) | (a == c),
                 "it takes left <= mode <= right, and left < right",
             ),
@@ -230,20 +222,16 @@ class Univariate(Drawer):
 
     @drawing
     def vonmises(self, mu: Any, kappa: Any, size: Any = None) -> Any:
-        return self._variate("vonmises", size).draw(
-            "vonmises", mu=(mu, REAL), kappa=(kappa, NOT_NEGATIVE)
-        )
+        return self._variate("vonmises", size).draw(mu=(mu, REAL), kappa=(kappa, NOT_NEGATIVE))
 
     @drawing
     def wald(self, mean: Any, scale: Any, size: Any = None) -> Any:
-        return self._variate("wald", size).draw(
-            "wald", mean=(mean, POSITIVE), scale=(scale, POSITIVE)
-        )
+        return self._variate("wald", size).draw(mean=(mean, POSITIVE), scale=(scale, POSITIVE))
 
     @drawing
     def weibull(self, a: Any, size: Any = None) -> Any:
-        return self._variate("weibull", size).draw("weibull", a=(a, NOT_NEGATIVE))
+        return self._variate("weibull", size).draw(a=(a, NOT_NEGATIVE))
 
     @drawing
     def zipf(self, a: Any, size: Any = None) -> Any:
-        return self._variate("zipf", size).draw("zipf", a=(a, ABOVE_1))
+        return self._variate("zipf", size).draw(a=(a, ABOVE_1))

@@ -114,3 +114,17 @@ def test_matmul_for_every_pair_of_layouts():
             product.backward(probe)
             assert_same(x.grad, probe @ b.T)
             assert_same(y.grad, a.T @ probe)
+
+
+@pytest.mark.parametrize(
+    ("method", "extra"), [("reduce", ()), ("accumulate", ()), ("reduceat", ([0, 2],))]
+)
+def test_a_ufunc_methods_out_must_have_the_results_shape(method, extra):
+    values = np.arange(12.0).reshape(4, 3)
+    x, call = dk.split_data(values), getattr(np.add, method)
+    expected = call(values, *extra)
+    out = dk.zeros(expected.shape, split=0)
+    assert call(x, *extra, out=out) is out
+    np.testing.assert_array_equal(out.numpy(), expected)
+    with pytest.raises(ValueError, match="the result has shape"):
+        call(x, *extra, out=dk.zeros((2, *expected.shape)))
