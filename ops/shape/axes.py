@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distkit.core.devices.base import Array
-from distkit.core.layout.layouts import Layout, Shape
+from distkit.core.layout.layouts import Layout, Shape, with_length
 from distkit.engine.storage.blockwise import blockwise, transposed
 from distkit.engine.storage.sharded import Slot
 from distkit.engine.storage.stream_views import reshaped_stream
@@ -111,7 +111,7 @@ def with_ndim(x: Tensor, ndim: int) -> Tensor:
 
 def along_axis(v: Tensor, axis: int, ndim: int) -> Tensor:
     """The vector `v`, shaped to broadcast along `axis` of `ndim` axes."""
-    return expand_dims(v, [other for other in range(ndim) if other != axis])
+    return regrouped(v, with_length((1,) * ndim, axis, len(v)), axis)
 
 
 @op(method=True, view=True)
