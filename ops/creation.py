@@ -30,9 +30,10 @@ from distkit.engine.toolkit.arguments import (
 from distkit.engine.toolkit.broadcasting import check_broadcast, spread
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.intake import plain_array
+from distkit.engine.toolkit.memory_order import copy_of
 from distkit.engine.toolkit.operands import as_tensors, cast, lend, mesh_of
 from distkit.engine.toolkit.recording import needs_grad, snapshot
-from distkit.engine.toolkit.views import as_array, copy_of
+from distkit.engine.toolkit.views import as_array
 from distkit.ops.shape.axes import along_axis
 from distkit.ops.splitting import cut
 

@@ -85,7 +85,7 @@ def sliced(x: Tensor, box: Box, gathers: bool = False) -> Tensor:
 
 def _taken(data: Sharded, plan: Plan) -> Sharded:
     rule = None if data.is_lent else moves.slice_rule(plan)
-    return moves.sliced(rule, data) if rule else exchange(plan, [data])
+    return moves.slicer(rule, data.reach)(data) if rule else exchange(plan, [data])
 
 
 def _in_place(x: Tensor, plan: Plan) -> Tensor:

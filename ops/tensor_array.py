@@ -9,9 +9,9 @@ import numpy as np
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import DType, Operand, checked_dtype
 from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.memory_order import copy_of
 from distkit.engine.toolkit.operands import as_tensor
 from distkit.engine.toolkit.recording import snapshot
-from distkit.engine.toolkit.views import copy_of
 from distkit.ops.shape.joining import concat, stack
 
 

@@ -1,9 +1,12 @@
 """Telling the user's frames from distkit's own."""
 
+from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from distkit.core.errors import OWN_PREFIX
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _OwnModules(dict[Any, bool]):
@@ -19,3 +22,10 @@ def user_frame(frame: FrameType) -> FrameType:
     while is_own[frame.f_globals.get("__name__")] and (caller := frame.f_back):
         frame = caller
     return frame
+
+
+def named(fn: F, name: str) -> F:
+    """Tracebacks and distkit's own messages take a call's name from its code."""
+    fn.__code__ = fn.__code__.replace(co_name=name)
+    fn.__name__ = fn.__qualname__ = name
+    return fn

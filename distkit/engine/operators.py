@@ -9,7 +9,8 @@ import numpy as np
 
 import distkit as dk
 from distkit import ops
-from distkit.engine.native import TensorBase, call
+from distkit.core.frames import named
+from distkit.engine.native import Operator, TensorBase, call, know
 
 if TYPE_CHECKING:
     import distkit.ops.interop.protocols
@@ -18,35 +19,30 @@ if TYPE_CHECKING:
     Binary = Callable[[Any, Any], Tensor]
 
 _PLAIN_OPERANDS = frozenset({bool, int, float, complex, np.float64, np.ndarray})
-
-
-def _named(method: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
-    """Tracebacks and distkit's own messages take a call's name from its code."""
-    method.__code__ = method.__code__.replace(co_name=name)
-    method.__name__ = name
-    return method
+operated: dict[str, Any] = {}  # each op's `Calls`, by its name
+know(operated=operated)
 
 
 def _unary(name: str) -> Callable[[Any], Tensor]:
-    return _named(lambda self: call(getattr(dk, name).calls, (self,)), name)
+    return named(lambda self: call(operated[name], (self,)), name)
 
 
 def _binary(name: str, reflected: bool = False) -> Binary:
     def method(self: Tensor, other: Any) -> Tensor:
         if type(other) is not type(self) and type(other) not in _PLAIN_OPERANDS:
             return ops.interop.protocols.operate(name, self, other, reflected)
-        return call(getattr(dk, name).calls, (other, self) if reflected else (self, other))
+        return call(operated[name], (other, self) if reflected else (self, other))
 
-    return _named(method, name)
+    return Operator(named(method, name), name, reflected)
 
 
 def _in_place(name: str) -> Binary:
     def method(self: Tensor, other: Any) -> Any:
         if self._view is None and not self._data.layout.ndim:
             return NotImplemented  # a scalar cannot change, so Python makes a new one
-        return call(getattr(dk, name).calls, (self, other, self))
+        return call(operated[name], (self, other, self))
 
-    return _named(method, name)
+    return named(method, name)
 
 
 def _forms(name: str) -> tuple[Binary, Binary, Binary]:
@@ -62,7 +58,7 @@ def _squaring(power: Binary, is_in_place: bool) -> Binary:
         writes = is_in_place and (self._view is not None or self.ndim)
         return dk.square(self, self) if writes else dk.square(self)
 
-    return _named(method, "power")
+    return named(method, "power")
 
 
 class Operators(TensorBase):

@@ -16,13 +16,14 @@ from distkit.core.devices.arrays import address, read_only
 from distkit.core.mesh import Mesh
 from distkit.engine import native
 from distkit.engine.methods import Methods
-from distkit.engine.operators import Operators
+from distkit.engine.operators import Operators, operated
 from distkit.engine.storage.sharded import Sharded
 from distkit.engine.tape import Node
 
 if TYPE_CHECKING:
     import distkit.engine.toolkit.calls
     import distkit.engine.toolkit.flat
+    import distkit.engine.toolkit.memory_order
     import distkit.engine.toolkit.views
     import distkit.engine.toolkit.writing
     import distkit.ops.autograd.escapes
@@ -133,7 +134,8 @@ class Tensor(Operators, Methods):
     @property
     def strides(self) -> tuple[int, ...]:
         """Those that NumPy would have given it. They say nothing of how shards are stored."""
-        return tuple(step * self.itemsize for step in engine.toolkit.views.strides_of(self))
+        steps = engine.toolkit.memory_order.strides_of(self)
+        return tuple(step * self.itemsize for step in steps)
 
     @property
     def flags(self) -> ops.interop.memory.Flags:
@@ -334,22 +336,20 @@ class Tensor(Operators, Methods):
     # Indexing and shapes.
 
     def __getitem__(self, index: Any) -> Tensor:
-        reading = ops.indexing.reading
-        if (
-            self._data.layout.split is None
-            and (part := reading.read_plain(self, index)) is not None
-        ):
+        is_whole = self._data.layout.split is None
+        if is_whole and (part := ops.indexing.reading.read_plain(self, index)) is not None:
             return part
-        return native.call(reading.READS, (self, index))
+        return native.call(operated["getitem"], (self, index))
+
+    __getitem__ = native.Operator(__getitem__, "getitem", False)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         # Python ends `x[i] += 1` by assigning the view `x[i]`, which has done the write, to itself.
         if type(value) is Tensor and value._view is not None and value._view.is_of(self, index):
             return
-        assignment = ops.indexing.assignment
         is_split = (self._view or self._data).layout.split is not None
-        if is_split or not assignment.write_replicated(self, index, value):
-            native.call(assignment.WRITES, (self, index, value))
+        if is_split or not ops.indexing.assignment.write_replicated(self, index, value):
+            native.call(operated["setitem"], (self, index, value))
 
     def __contains__(self, value: Any) -> bool:
         return bool(dk.any(self == value))

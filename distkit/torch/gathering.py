@@ -101,7 +101,6 @@ def joined(
         place = flat[start : start + lengths[shard] * row]
         first.copy(place, imported(as_bytes(x.movedim(axis, 0)), first))
     held = [mesh.placement.shards_of(rank, len(lengths)) for rank in range(mesh.num_ranks)]
-    mesh.transport.check(len(flat))
-    mesh.transport.all_gather(flat, [sum(lengths[r.start : r.stop]) * row for r in held])
+    mesh.transport.all_gather(len(flat), flat, [sum(lengths[r.start : r.stop]) * row for r in held])
     whole = exported(flat, "torch", device).view(dtype).view(-1, *row_shape)
     return whole.movedim(0, axis).contiguous().detach()

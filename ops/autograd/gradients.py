@@ -146,6 +146,6 @@ def _collect(news: Flow) -> dict[Node, Tensor]:
         elif node in waiting:
             waiting[node].combine_terms()
             if next(iter(waiting[node].sums)).size * node.dtype.itemsize >= ALONE_BYTES:
-                (found[node],) = totals([waiting.pop(node)])
+                found[node] = waiting.pop(node).total()
     found.update(zip(waiting, totals(list(waiting.values()))))
     return {node: total for node, total in found.items() if total is not None}

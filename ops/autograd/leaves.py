@@ -5,10 +5,11 @@ from typing import Any
 from distkit.core.devices.dtypes import INEXACT
 from distkit.engine.tape import Node
 from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.memory_order import copy_of
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import cast, lend, mesh_of
 from distkit.engine.toolkit.recording import snapshot
-from distkit.engine.toolkit.views import as_array, copy_of, set_node
+from distkit.engine.toolkit.views import as_array, set_node
 
 
 def set_requires_grad(x: Tensor, flag: bool) -> Tensor:

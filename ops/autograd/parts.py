@@ -43,6 +43,13 @@ class Parts:
             grad = cast(Tensor(made(data), grad._node), self.dtype)
         self.sums[layout] = grad if before is None else added(_made(before), grad)
 
+    def total(self) -> Tensor | None:
+        if len(self.sums) == 1:
+            ((layout, grad),) = self.sums.items()
+            if not layout.is_terms:
+                return grad
+        return totals([self])[0]
+
     def combine_terms(self) -> None:
         """After the last use: combine each device's terms, which lets go of their operands."""
         for layout, grad in self.sums.items():

@@ -11,8 +11,8 @@ from distkit.engine.tape import Flow, Node
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.calls import refuse_inside_shard, trace
 from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.memory_order import copy_of
 from distkit.engine.toolkit.recording import frozen
-from distkit.engine.toolkit.views import copy_of
 from distkit.ops.autograd.fingerprints import Fingerprint, Trace
 from distkit.ops.autograd.graph import Graph, oldest_first
 from distkit.ops.autograd.replay import Replay

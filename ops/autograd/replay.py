@@ -7,7 +7,7 @@ from typing import Any
 from distkit.engine.tape import Flow, Node, Takes
 from distkit.engine.tensors import Tensor
 from distkit.ops.autograd.graph import Graph
-from distkit.ops.autograd.parts import Parts, totals
+from distkit.ops.autograd.parts import Parts
 
 # Looking an enum's member up costs more than the rest of a test.
 _TERMS, _PARTS = Takes.TERMS, Takes.PARTS
@@ -85,7 +85,7 @@ class Replay:
                 self._deliver(node.adjoint(node, part, self.uses))
             return self._leave(node)
         else:
-            (total,) = totals([parts])
+            total = parts.total()
             heapq.heappush(self.ready, (-node.number, node, total))
             if node in self.targets:
                 self.news += (node, total), (node, None)

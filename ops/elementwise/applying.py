@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import distkit as dk
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import Layout
 from distkit.core.mesh import Mesh
@@ -25,16 +24,17 @@ from distkit.engine.fusion.maps import (
 from distkit.engine.fusion.moves import shifted, source_of
 from distkit.engine.fusion.scheduler import expect_reuse
 from distkit.engine.native import arrays_of
+from distkit.engine.operators import operated
 from distkit.engine.storage.sharded import Kernel, Sharded, Slot, computed
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import checked_dtype
 from distkit.engine.toolkit.broadcasting import aligned_layout, broadcast_layout
+from distkit.engine.toolkit.memory_order import ordered_like
 from distkit.engine.toolkit.movement import realigned
 from distkit.engine.toolkit.operands import as_tensor, lend, mesh_of
 from distkit.engine.toolkit.planning import Plans, planned
 from distkit.engine.toolkit.recording import needs_grad
-from distkit.engine.toolkit.repeats import Run
-from distkit.engine.toolkit.views import ordered_like
+from distkit.engine.toolkit.repeats import Run, direct
 from distkit.ops.elementwise.adjoints import recorded
 from distkit.ops.elementwise.transposed import in_memory_order
 
@@ -202,7 +202,8 @@ def apply(op: Elementwise, *inputs: Any, into: Layout | None = None) -> Tensor:
         return y
     if plan.near and not (tracked or is_lent):
         if plan.near.fetch:
-            _fetch_for(plan.near, operands)
+            position, held = plan.near.fetch
+            fetch(source_of(operands[position]), held)
             return apply(op, *inputs, into=into)
         y = Tensor(_run_near(plan, operands))
     else:
@@ -217,16 +218,20 @@ def repeat_for(op: Elementwise, inputs: Sequence[Any]) -> Run | None:
         return None
     plan, tracked = plan_for(op, arrays_of(inputs)), any(x._node is not None for x in tensors)
     if tracked or not plan.near:
-        return lambda args, _: _run_aligned(op, plan, args, arrays_of(args), tracked, False)
+        return direct(
+            lambda args, _: _run_aligned(op, plan, args, arrays_of(args), tracked, False), op.name
+        )
     if plan.near.fetch:
-        return functools.partial(_fetch_and_repeat, getattr(dk, op.name).calls, plan.near)
+        return _after_fetching(op.name, *plan.near.fetch)
     if not _waits(plan):
         mesh, layout, dtype, kernel, *_ = plan
-        return lambda args, _: Tensor(computed(mesh, layout, dtype, kernel, arrays_of(args)))
+        return direct(
+            lambda args, _: Tensor(computed(mesh, layout, dtype, kernel, arrays_of(args)))
+        )
     numbers = _held_numbers(inputs, plan.rule.step.inputs)
     if numbers is None:
         return None
-    return functools.partial(native.mapped, plan.rule, plan.mesh, plan.near.reach, numbers)
+    return direct(functools.partial(native.mapped, plan.rule, plan.mesh, plan.near.reach, numbers))
 
 
 def are_ready(inputs: Sequence[Any]) -> bool:
@@ -245,14 +250,15 @@ def _held_numbers(inputs: Sequence[Any], dtypes: Sequence[np.dtype]) -> tuple[An
     return None if any(x is None for x in held) else tuple(held)
 
 
-def _fetch_and_repeat(calls: Any, near: Alignment, args: tuple[Any, ...], _: Any) -> Tensor:
-    _fetch_for(near, arrays_of(args))
-    return native.call(calls, args)
+def _after_fetching(name: str, position: int, held: Any) -> Run:
+    """The operand then has another form, whose own repeat does the rest."""
+    calls = operated[name]
 
+    def run(args: tuple[Any, ...], _: Any) -> Any:
+        fetch(source_of(args[position]._data), held)
+        return native.call(calls, args)
 
-def _fetch_for(near: Any, operands: Sequence[Any]) -> None:
-    position, held = near.fetch
-    fetch(source_of(operands[position]), held)
+    return direct(run, name)
 
 
 def _waits(plan: Any) -> bool:

@@ -16,11 +16,12 @@ from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Casting, DType, Operand, checked_dtype
 from distkit.engine.toolkit.broadcasting import spread
 from distkit.engine.toolkit.declaration import op
+from distkit.engine.toolkit.memory_order import copy_of
 from distkit.engine.toolkit.operands import as_tensor, as_tensors
 from distkit.engine.toolkit.recording import linear_per_block, record, snapshot, unchanged
 from distkit.engine.toolkit.repeats import Run
 from distkit.engine.toolkit.stages import Picked, ReadOnly, Stage, replace_value
-from distkit.engine.toolkit.views import as_array, copy_of, is_scalar, viewed
+from distkit.engine.toolkit.views import as_array, is_scalar, viewed
 from distkit.ops.elementwise.applying import (
     Elementwise,
     apply,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from distkit.core.frames import named
 from distkit.core.interrupts import Uninterrupted
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import checked_dtype
@@ -116,6 +117,4 @@ def lift(ufunc: np.ufunc) -> Callable[..., Any]:
             return _evaluate(ops[0], args[:nin], outs[0], where, casting)
         return _evaluate_both(ops, args[:nin], outs, where, casting)
 
-    function.__name__ = function.__qualname__ = ufunc.__name__
-    function.__code__ = function.__code__.replace(co_name=ufunc.__name__)
-    return function
+    return named(function, ufunc.__name__)

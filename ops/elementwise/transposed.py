@@ -5,8 +5,9 @@ from typing import Any
 
 from distkit.core.layout.layouts import Shape
 from distkit.engine.tensors import Tensor
+from distkit.engine.toolkit.memory_order import strides_of
 from distkit.engine.toolkit.stages import Picked
-from distkit.engine.toolkit.views import make_view, strides_of
+from distkit.engine.toolkit.views import make_view
 from distkit.ops.shape.axes import inverse, permuted
 
 

@@ -8,12 +8,9 @@ import numpy as np
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import broadcast_shape
 from distkit.engine.fusion import sizes
-from distkit.engine.fusion.maps import (
-    map_rule,
-    waiting,
-)
+from distkit.engine.fusion.maps import Map, map_rule, waiting
 from distkit.engine.fusion.recipes import write
-from distkit.engine.fusion.scheduler import is_pending, recipes
+from distkit.engine.fusion.scheduler import fills_at_once, is_pending, recipes
 from distkit.engine.native import arrays_of
 from distkit.engine.storage.sharded import Slot
 from distkit.engine.tensors import Tensor
@@ -47,7 +44,7 @@ def apply_into(
     `keep` is for an op that leaves some elements of `out` as they are.
     """
     values = prepare(inputs, mesh_of([out, *inputs]))
-    return _into(op, out, values, check_fits(op, out, values, casting), keep)
+    return _into(op, _rule(op, out, values, casting), out, values, keep)
 
 
 def repeat_into(op: Elementwise, inputs: Sequence[Any], out: Any) -> Run | None:
@@ -55,44 +52,49 @@ def repeat_into(op: Elementwise, inputs: Sequence[Any], out: Any) -> Run | None:
     if not are_ready(inputs):
         return None
     mesh_of([out, *inputs])  # which refuses a mix
-    dtype = check_fits(op, out, inputs, "same_kind")
+    rule = _rule(op, out, inputs, "same_kind")
 
     def run(args: tuple[Any, ...], _: Any) -> Tensor:
         check_writable(op.name, args[-1])
-        return _into(op, args[-1], args[:-1], dtype, False)
+        return _into(op, rule, args[-1], args[:-1], False)
 
     return run
 
 
-def _into(op: Elementwise, out: Tensor, values: Sequence[Any], dtype: Any, keep: bool) -> Tensor:
+def _rule(op: Elementwise, out: Tensor, values: Sequence[Any], casting: str) -> Map | None:
+    """`op` as the last step of a chain that ends in `out`, if it can be one."""
+    dtype, layout = check_fits(op, out, values, casting), out._data.layout
+    if dtype != out.dtype or not sizes.is_worth_waiting(out.mesh, layout):
+        return None
+    return map_rule(op.fused, layout, dtype, *map(sample_of, map(kind_of, values)))
+
+
+def _into(op: Elementwise, rule: Map | None, out: Tensor, values: Any, keep: bool) -> Tensor:
     layout = out._data.layout
     if needs_grad(*values):
         return rebind(out, cast(apply(op, *values, into=layout), out.dtype))
     values = [aligned_for_chain(x, layout) if type(x) is Tensor else x for x in values]
-    can_wait = dtype == out.dtype and sizes.is_worth_waiting(out._data.mesh, layout)
-    if can_wait and _chained_into(op, out, values):
-        return out
-
-    def kernel(slot: Slot, block: Array, *rest: Any) -> None:
-        op.call(slot.xp, block, *rest)
-
-    overwrite(out, kernel, *values, keep=keep, is_one_call=op.takes_out)
+    if not (rule and _chained_into(rule, out, values)):
+        overwrite(out, _call, op, *values, keep=keep, is_one_call=op.takes_out)
     return out
 
 
-def _chained_into(op: Elementwise, out: Tensor, values: Sequence[Any]) -> bool:
-    """Make `op` the last step of a chain that ends in `out`, if that is possible and saves work."""
-    owned = [False] if is_pending(out._data) else owned_blocks(out, values)
+def _call(slot: Slot, out: Array, op: Elementwise, *inputs: Any) -> None:
+    op.call(slot.xp, out, *inputs)
+
+
+def _chained_into(rule: Map, out: Tensor, values: Sequence[Any]) -> bool:
+    """Make `rule` the last step of a chain, if that is possible and saves work."""
+    owned = [False] if out._data.steps else owned_blocks(out, values)
     operands = arrays_of(values)
     if all(owned) and not any(map(is_pending, operands)):
         return False
-    rule = map_rule(op.fused, out._data.layout, out.dtype, *map(sample_of, map(kind_of, values)))
-    result = waiting(rule, out.mesh, operands) if rule else None
+    result = waiting(rule, out._data.mesh, operands)
     del operands  # they may be what keeps a view's base from being written in place
     if result is None:
         return False
     if all(owned):
-        overwrite(out, lambda slot, block, new: write(block, new), recipes(result), owned=owned)
+        overwrite(out, write, recipes(result), owned=owned, is_one_call=fills_at_once(result))
     else:
         # It would go to new memory in any case, so it can wait.
         rebind(out, Tensor(result))

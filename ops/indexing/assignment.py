@@ -9,6 +9,7 @@ from distkit.core.layout.layouts import Shape, replicated
 from distkit.core.layout.plans import full_box
 from distkit.core.profiling.recorder import timed
 from distkit.engine import native
+from distkit.engine.operators import operated
 from distkit.engine.storage.sharded import Sharded, Slot
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.broadcasting import aligned, spread
@@ -109,7 +110,7 @@ def setitem(x: Tensor, index: Any, value: Any) -> None:
         view.write(x, value, stage_of(x.shape, selection))
 
 
-WRITES = collective(setitem, _repeat).calls  # type: ignore[attr-defined]
+operated["setitem"] = collective(setitem, _repeat).calls  # type: ignore[attr-defined]
 _timed_setitem = timed(setitem)
 
 

@@ -4,7 +4,6 @@ import functools
 import operator
 import sys
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from distkit.core.layout.layouts import Layout, Shape, balanced, replicated, wit
 from distkit.core.layout.plans import Plan, Tile, full_box
 from distkit.engine import native
 from distkit.engine.fusion import moves
+from distkit.engine.operators import operated
 from distkit.engine.storage.blockwise import later
 from distkit.engine.storage.exchange import exchange, local_views
 from distkit.engine.storage.formulas import Formula
@@ -28,7 +28,7 @@ from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import mesh_of
 from distkit.engine.toolkit.planning import plain_words, planned
 from distkit.engine.toolkit.recording import record, snapshot, unchanged
-from distkit.engine.toolkit.repeats import Run
+from distkit.engine.toolkit.repeats import Run, direct
 from distkit.engine.toolkit.stages import Picked, with_axes
 from distkit.engine.toolkit.views import is_scalar, make_view, wants_view
 from distkit.ops.indexing.masks import lone_mask, masked, moved_axis
@@ -69,16 +69,8 @@ def _repeat(x: Tensor, index: Any) -> Run | None:
     if _is_element(selection, given) or (take := _taker(x, selection)) is None:
         return None
     stage = stage_of(x.shape, selection)
-
-    def run(args: tuple[Any, ...], frame: FrameType) -> Any:
-        x, index = args
-        data = x._data
-        if data.stored is None and (data.is_streamed or data.in_parts):
-            return NotImplemented
-        result = Tensor(take(data))
-        return make_view(result, x, stage, index) if wants_view(frame) else result
-
-    return run
+    run = functools.partial(native.indexed, take, (stage,))
+    return direct(run) if layout.split in selection.sources else run
 
 
 def _taker(x: Tensor, selection: Selection) -> Callable[[Sharded], Sharded] | None:
@@ -88,7 +80,7 @@ def _taker(x: Tensor, selection: Selection) -> Callable[[Sharded], Sharded] | No
         return functools.partial(_far, slice_plan(layout, box, False, True), replicated(shape))
     plan = slice_plan(layout, box, box[layout.split or 0].step < 0)
     if sources == tuple(range(layout.ndim)) and (rule := moves.slice_rule(plan)):
-        return functools.partial(moves.sliced, rule)
+        return moves.slicer(rule, x._data.reach)
     if not (plan.stays and (views := local_views(plan, x.mesh.placement))):
         return None
     places = [with_axes(view[:-1], sources) for view in views]
@@ -139,7 +131,7 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     return make_view(result, x, stage_of(x.shape, selection), key)
 
 
-READS = getitem.calls  # type: ignore[attr-defined]
+operated["getitem"] = getitem.calls  # type: ignore[attr-defined]
 
 
 def stage_of(shape: Shape, selection: Selection) -> Picked:

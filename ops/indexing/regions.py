@@ -10,7 +10,7 @@ from distkit.core.layout.plans import Box, full_box
 from distkit.core.mesh import Mesh
 from distkit.engine.fusion.moves import patch_rule, patched
 from distkit.engine.fusion.recipes import write
-from distkit.engine.fusion.scheduler import recipes
+from distkit.engine.fusion.scheduler import fills_at_once, recipes
 from distkit.engine.fusion.sizes import is_worth_waiting
 from distkit.engine.storage.sharded import Kernel, Sharded, Slot
 from distkit.engine.tensors import Tensor
@@ -43,6 +43,7 @@ class Region:
         )
         is_dense = all(rows.step == 1 for rows in selection.box) and self.layout is plan.target
         is_most = is_dense and 2 * self.layout.size > within.size
+        is_most = is_most and is_worth_waiting(mesh, self.layout)
         self.patch = patch_rule(self.layout, within, selection.box) if is_most else None
 
     def needs_all_axes(self, value: Layout, tracked: bool) -> bool:
@@ -51,25 +52,25 @@ class Region:
 
     def fill(self, x: Tensor, value: Tensor, tracked: bool) -> None:
         """Assign `value`, which has no axes or broadcasts to the box."""
-        layout = self.layout
-        patch = self.patch if self.patch and is_worth_waiting(x._data.mesh, layout) else None
-        if not patch and value._data.steps and not all(owned_blocks(x)):
-            value._data.finish()  # it may be what reads `x`
-        if value._data.layout.ndim or value._data.is_lent:
+        layout, patch, data = self.layout, self.patch, value._data
+        if not patch and data.steps and not all(owned_blocks(x)):
+            data.finish()  # it may be what reads `x`
+        if data.is_lent or (data.layout is not layout and data.layout.ndim):
             value = aligned_for_chain(value, layout)
+            data = value._data
         is_new = patch and not all(owned_blocks(x))
-        if value._data.layout is not layout and (is_new or tracked or value._data.steps):
+        if data.layout is not layout and (is_new or tracked or data.steps):
             value = spread(value, layout)
-        if not (patch and is_new):
-            is_one_call = not (value._data.steps or value._data.is_streamed)
-            self.write(x, value, _fill, _as_recipes, unchanged, is_one_call)
+            data = value._data
+        edges = self._edges(x, value, write, _as_recipes, unchanged) if tracked else ()
+        if patch and is_new:
+            # If the value reads `x`, as a stencil's does, it goes straight to new memory.
+            result = patched(patch, data, x._data)
+            rebind(x, record(result, *edges) if edges else Tensor(result))
             return
-        # If the value reads `x`, as a stencil's does, it goes straight to new memory.
-        result = patched(patch, value._data, x._data)
-        if tracked:
-            rebind(x, record(result, *self._edges(x, value, _fill, _as_recipes, unchanged)))
-        else:
-            rebind(x, Tensor(result))
+        is_one_call = data.stored is not None or fills_at_once(data)
+        inputs = self._on_region, write, data if data.stored is not None else recipes(data)
+        overwrite(x, *inputs, keep=True, edges=edges, is_one_call=is_one_call)
 
     def write(
         self,
@@ -78,12 +79,10 @@ class Region:
         kernel: Kernel,
         operands: Callable[[Any], tuple[Any, ...]],
         read: Callable[[Tensor], Tensor],
-        is_one_call: bool = False,
     ) -> None:
         """Run `kernel(slot, region, *operands(value))` on each shard's part of the box."""
         edges = self._edges(x, value, kernel, operands, read) if needs_grad(x, value) else ()
-        inputs = self._on_region, kernel, *operands(value._data)
-        overwrite(x, *inputs, keep=True, edges=edges, is_one_call=is_one_call)
+        overwrite(x, self._on_region, kernel, *operands(value._data), keep=True, edges=edges)
 
     def _edges(
         self, x: Tensor, value: Tensor, kernel: Kernel, operands: Any, read: Any
@@ -152,10 +151,6 @@ def _reversed_like(value: Tensor, box: Box) -> Tensor:
     if -1 not in ways:
         return value
     return sliced(value, tuple(rows[::way] for rows, way in zip(full_box(value.shape), ways)))
-
-
-def _fill(slot: Slot, part: Array, new: Any) -> None:
-    write(part, new)
 
 
 def _as_recipes(new: Any) -> tuple[Any, ...]:

@@ -11,12 +11,12 @@ from distkit.engine.storage.sharded import Sharded, Slot, compute
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import DType, Operand, checked_device, checked_dtype
 from distkit.engine.toolkit.declaration import op
-from distkit.engine.toolkit.memory_order import like_model
+from distkit.engine.toolkit.memory_order import copy_of, like_model, strides_of
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import holds_tensors, lend, mesh_of
 from distkit.engine.toolkit.recording import fresh, linear
 from distkit.engine.toolkit.stages import is_dense
-from distkit.engine.toolkit.views import as_array, copy_of, is_scalar, strides_of
+from distkit.engine.toolkit.views import as_array, is_scalar
 from distkit.ops.creation import new_layout, tensor
 from distkit.ops.shape.axes import with_ndim
 

@@ -15,6 +15,7 @@ from distkit.engine.storage.sharded import Sharded, Slot, compute, per_block
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import checked_dtype
 from distkit.engine.toolkit.calls import inside_shard
+from distkit.engine.toolkit.describing import dtype_name
 from distkit.engine.toolkit.intake import mask_error, unmasked
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.recording import gradient_form
@@ -105,7 +106,7 @@ class Job:
         """The whole result's shape, dtype and split axis, going by one shard's."""
         if np.ma.isMaskedArray(result):
             raise mask_error()
-        dtype = checked_dtype(result.dtype).name
+        dtype = dtype_name(checked_dtype(result.dtype))
         if self.axis is None:
             return result.shape, dtype, None
         axis = self.axis if split is None else normalize_axis_index(split, result.ndim, "split")

@@ -102,8 +102,7 @@ class Panels:
             else:
                 receives.setdefault(holder, []).append(place)
         others = [rank for rank in range(mesh.num_ranks) if rank != mesh.rank and own]
-        mesh.transport.check(_SPREAD)
-        mesh.transport.transfer(dict.fromkeys(others, own), receives)
+        mesh.transport.swap(_SPREAD, dict.fromkeys(others, own), receives)
         return joined
 
     def _new(self, shape: Shape) -> Array:

@@ -1,5 +1,6 @@
 """Ops that build a tensor from stretches of others along one axis: concat, stack, roll."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import Any
@@ -12,6 +13,7 @@ from distkit.core.layout.layouts import Layout, balanced, replicated, with_lengt
 from distkit.core.layout.plans import Piece, Plan, full_box
 from distkit.core.nests import is_record, zip_arrays
 from distkit.engine.fusion.moves import rolled
+from distkit.engine.native import arrays_of
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Casting, DType, Ints, Operand, checked_dtype
 from distkit.engine.toolkit.declaration import op
@@ -92,27 +94,34 @@ def concat(
     operands = listed("concat", tensors)
     if axis is None:
         operands, axis = [ravel(as_tensor(x)) for x in operands], 0
-    if not operands[0].ndim:
-        raise ValueError("concat: zero-dimensional tensors cannot be concatenated; use stack")
-    axis = normalize_axis_index(axis, operands[0].ndim, "concat")
-    if len({(x.ndim, with_length(x.shape, axis, 0)) for x in operands}) > 1:
-        shapes = list(dict.fromkeys(x.shape for x in operands))
-        raise ValueError(f"concat: shapes must be equal apart from axis {axis}, not {shapes}")
-    dtype = _joined_dtype(operands, dtype, casting)
-    stretches = [(i, range(x.shape[axis])) for i, x in enumerate(operands)]
-    sources = [x._data.layout for x in operands]
-    joined = joined_layout(sources, axis, sum(x.shape[axis] for x in operands))
-    auto_shards = max(x.mesh.auto_shards for x in operands)
-    plan = join_plan(sources, axis, stretches, grown(joined, sources, auto_shards))
+    arrays = arrays_of(operands)
+    forms = [(data.layout, data.dtype, data.mesh.auto_shards) for data in arrays]
+    wanted = None if dtype is None else checked_dtype(dtype)
+    plan, dtype = _concat_plan(operator.index(axis), wanted, casting, *forms)
     result = move(plan, [cast(x, dtype) for x in operands])
     if any(map(is_turned, operands)):
         return like_model(result, np.concatenate(list(map(miniature, operands)), axis))
     return result
 
 
-def _joined_dtype(operands: list[Tensor], dtype: Any, casting: Casting) -> np.dtype:
-    own = dict.fromkeys(x.dtype for x in operands)
-    joined = np.result_type(*own) if dtype is None else checked_dtype(dtype)
+@planned
+def _concat_plan(axis: int, dtype: Any, casting: Casting, *forms: Any) -> tuple[Plan, np.dtype]:
+    sources, dtypes, auto_shards = zip(*forms)
+    if not sources[0].ndim:
+        raise ValueError("concat: zero-dimensional tensors cannot be concatenated; use stack")
+    axis = normalize_axis_index(axis, sources[0].ndim, "concat")
+    if len({(x.ndim, with_length(x.shape, axis, 0)) for x in sources}) > 1:
+        shapes = list(dict.fromkeys(x.shape for x in sources))
+        raise ValueError(f"concat: shapes must be equal apart from axis {axis}, not {shapes}")
+    dtype = _joined_dtype(dtypes, dtype, casting)
+    stretches = [(i, range(x.shape[axis])) for i, x in enumerate(sources)]
+    joined = joined_layout(sources, axis, sum(x.shape[axis] for x in sources))
+    return join_plan(sources, axis, stretches, grown(joined, sources, max(auto_shards))), dtype
+
+
+def _joined_dtype(dtypes: Sequence[np.dtype], dtype: Any, casting: Casting) -> np.dtype:
+    own = dict.fromkeys(dtypes)
+    joined = np.result_type(*own) if dtype is None else dtype
     for source in own:
         if source != joined and not np.can_cast(source, joined, casting):
             raise TypeError(f"concat: cannot cast {source} to {joined} by rule {casting!r}")

@@ -12,13 +12,18 @@ from distkit.core.layout.spans import spans_between, spans_within
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Ints, Operand, integers
 from distkit.engine.toolkit.declaration import op
-from distkit.engine.toolkit.memory_order import checked_order, either_order, reading_order
+from distkit.engine.toolkit.memory_order import (
+    checked_order,
+    either_order,
+    reading_order,
+    strides_of,
+)
 from distkit.engine.toolkit.movement import gathered, move, relayout
 from distkit.engine.toolkit.operands import as_tensor
 from distkit.engine.toolkit.planning import planned
 from distkit.engine.toolkit.recording import snapshot
 from distkit.engine.toolkit.stages import Reshaped, is_dense, reshaped_strides
-from distkit.engine.toolkit.views import as_array, is_scalar, strides_of, viewed
+from distkit.engine.toolkit.views import as_array, is_scalar, viewed
 from distkit.ops.shape.axes import reblocked, regrouped, transpose
 
 

@@ -45,7 +45,7 @@ def _moving_axes(x: Array) -> list[int]:
 
 def overlaps(x: Array) -> bool:
     """Whether two axes of `x` run over the same stretch of memory. Broadcasting does not count."""
-    if x.flags.c_contiguous or not x.size:
+    if x.ndim < 2 or x.flags.c_contiguous or not x.size:
         return False
     reach = 0
     for axis in _moving_axes(x):

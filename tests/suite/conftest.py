@@ -32,9 +32,9 @@ def early_repeats(mesh, monkeypatch):
     """Odd ranks plan a call at first sight. So every test also sets its repeats against its ops."""
     learn = Calls.learn
 
-    def at_once(calls, key, args, kwargs):
+    def at_once(calls, key, *call):
         repeats[key] = None
-        return learn(calls, key, args, kwargs)
+        return learn(calls, key, *call)
 
     if mesh.rank % 2 or not sizes.LARGE:
         monkeypatch.setattr(Calls, "learn", at_once)

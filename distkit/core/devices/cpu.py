@@ -31,6 +31,8 @@ def keep_freed_memory(nbytes: int) -> None:
 class Cpu(Device):
     kind = "cpu"
     xp = np
+    empty: Any = staticmethod(np.empty)
+    zeros: Any = staticmethod(np.zeros)
 
     def __str__(self) -> str:
         return "cpu"
@@ -42,14 +44,8 @@ class Cpu(Device):
 
         return scipy.fft
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-        return np.empty(shape, dtype)
-
-    def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-        return np.zeros(shape, dtype)
-
     def put(self, array: Array) -> Array:
-        return to_host(array)
+        return array if type(array) is np.ndarray else to_host(array)
 
     def copy(self, target: Array, source: Array) -> None:
         target[...] = self.put(source)

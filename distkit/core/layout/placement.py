@@ -22,7 +22,8 @@ class Placement:
 
     def shards_of(self, rank: int, num_shards: int) -> range:
         first, last = self._first_device[rank : rank + 2]
-        return range(*(part_start(num_shards, self.num_devices, d) for d in (first, last)))
+        total = self.num_devices
+        return range(part_start(num_shards, total, first), part_start(num_shards, total, last))
 
     def _device_of(self, shard: int, num_shards: int) -> int:
         each, longer = divmod(num_shards, self.num_devices)

@@ -32,5 +32,5 @@ def evaluate(
     """
     if tree in known:
         return known[tree]
-    left, right = (evaluate(half, known, combine) for half in halves(tree))
-    return combine(left, right, **at_top)
+    left, right = halves(tree)
+    return combine(evaluate(left, known, combine), evaluate(right, known, combine), **at_top)

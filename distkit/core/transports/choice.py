@@ -60,6 +60,7 @@ def equip(transport: Transport, device: Device, wanted: str) -> str:
     if not isinstance(device, Gpu):
         transport.carrier = AnyArrayCarrier(mpi, comm)
         return "the mesh is on CPUs"
+    transport.is_on_cpus = False
     may_use_nccl = wanted in ("auto", "nccl")
 
     def offer() -> Offer:

@@ -1,6 +1,5 @@
 """One mesh's link to its other ranks."""
 
-import operator
 import os
 import pickle
 from collections.abc import Callable, Sequence
@@ -11,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from distkit.core.devices.base import Array
 from distkit.core.errors import RankError
+from distkit.core.transports.agreement import board
 from distkit.core.transports.agreement.cells import watch_cells
 from distkit.core.transports.agreement.control import Control, Round
 from distkit.core.transports.agreement.joining import control_for
@@ -24,8 +24,8 @@ from distkit.core.transports.process.runtime import running_mpi, start_mpi
 from distkit.core.transports.tally import tally
 
 T = TypeVar("T")
+Action = Callable[[], Any]
 _SHARE, _DEAL = 1, 4  # signatures
-_nbytes = operator.attrgetter("nbytes")
 
 _forked: list[bool] = []  # not empty in a forked child; asking for the pid is a system call
 os.register_at_fork(after_in_child=lambda: _forked.append(True))
@@ -54,10 +54,14 @@ class Transport:
         """
         return size
 
-    def transfer(
-        self, sends: Messages, receives: Messages, meanwhile: Callable[[], Any] = _nothing
-    ) -> None:
+    def transfer(self, sends: Messages, receives: Messages, meanwhile: Action = _nothing) -> None:
         """Send and fill arrays of any strides. Every rank calls it, after a `check`."""
+        meanwhile()
+
+    def swap(
+        self, signature: int, sends: Messages, receives: Messages, meanwhile: Action = _nothing
+    ) -> None:
+        """`check`, and `transfer`. On one host small arrays travel with the check itself."""
         meanwhile()
 
     def post(self, sends: Messages, receives: Messages, tag: int) -> Callable[[], bool]:
@@ -72,8 +76,8 @@ class Transport:
         """Poll `done`, which tests posted messages, until it is true."""
         done()
 
-    def all_gather(self, flat: Array, counts: Sequence[int]) -> None:
-        """Complete `flat`, of which each rank has filled its run of `counts`. Follows a `check`."""
+    def all_gather(self, signature: int, flat: Array, counts: Sequence[int]) -> None:
+        """`check`, and complete `flat`, of which each rank has filled its run of `counts`."""
 
     def share(self, value: T) -> list[T]:
         """Every rank's small, picklable `value`."""
@@ -97,6 +101,7 @@ class MpiTransport(Transport):
         self.control = control
         self._host = HostCarrier(control.mpi, control.data_comm)
         self.carrier: Any = self._host
+        self.is_on_cpus = True
         self.rank, self.size = control.comm.rank, control.comm.size
         self.members, self.uses_network = control.members, not control.board
         self.journal = control.journal if checks else None
@@ -122,28 +127,44 @@ class MpiTransport(Transport):
                 self._poison = str(error)
             raise
 
-    def transfer(
-        self, sends: Messages, receives: Messages, meanwhile: Callable[[], Any] = _nothing
-    ) -> None:
-        for arrays in sends.values():
-            self._count(sum(map(_nbytes, arrays)))
+    def transfer(self, sends: Messages, receives: Messages, meanwhile: Action = _nothing) -> None:
+        self._count(sends)
         self._carry(self.carrier.transfer, sends, receives, self._wait, meanwhile)
 
     def post(self, sends: Messages, receives: Messages, tag: int) -> Callable[[], bool]:
-        for arrays in sends.values():
-            self._count(sum(map(_nbytes, arrays)))
+        self._count(sends)
         return self._carry(self._host.post, sends, receives, tag)
 
     def wait(self, done: Callable[[], Any]) -> None:
         self._carry(self._wait, done)
 
-    def all_gather(self, flat: Array, counts: Sequence[int]) -> None:
-        if self._carry(self.carrier.all_gather, flat, counts, self._wait):
-            self._count(counts[self.rank] * flat.itemsize * (self.size - 1))
+    def swap(
+        self, signature: int, sends: Messages, receives: Messages, meanwhile: Action = _nothing
+    ) -> None:
+        if self._by_mail(signature, sends, receives):
+            meanwhile()
+        else:
+            self.transfer(sends, receives, meanwhile)
+
+    def all_gather(self, signature: int, flat: Array, counts: Sequence[int]) -> None:
+        runs = {r: [flat[stop - counts[r] : stop]] for r, stop in enumerate(accumulate(counts))}
+        own = runs.pop(self.rank)
+        sends = dict.fromkeys(runs, own)
+        if self._by_mail(signature, sends, runs):
             return
-        runs = [[flat[stop - count : stop]] for count, stop in zip(counts, accumulate(counts))]
-        others = [rank for rank in range(self.size) if rank != self.rank]
-        self.transfer(dict.fromkeys(others, runs[self.rank]), {r: runs[r] for r in others})
+        if self._carry(self.carrier.all_gather, flat, counts, self._wait):
+            self._count(sends)
+        else:
+            self.transfer(sends, runs)
+
+    def _by_mail(self, signature: int, sends: Messages, receives: Messages) -> bool:
+        """Make the check. Returns whether the arrays came with it, as on all ranks or on none."""
+        seats: Any = self.control.board if self.journal and not _forked else None
+        fits = seats and self.is_on_cpus and board.post(seats, self.rank, sends, receives)
+        if self.check(signature, False, not fits) or not board.collect(seats, self.rank, receives):
+            return False
+        self._count(sends)
+        return True
 
     def share(self, value: T) -> list[T]:
         own = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
@@ -182,7 +203,11 @@ class MpiTransport(Transport):
             first.add_note(f"Raised on rank {self.members[failed[0]]}, and repeated on every rank.")
         raise first
 
-    def _count(self, sent: int) -> None:
+    def _count(self, sends: Messages) -> None:
+        sent = 0
+        for arrays in sends.values():
+            for array in arrays:
+                sent += array.nbytes
         self.bytes_sent += sent
         tally.sent += sent
 

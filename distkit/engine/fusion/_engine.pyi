@@ -10,22 +10,21 @@ def own_loop(path: str, number: int, address: int, /) -> int:
 
 def run(
     path: str,
-    program: bytes,
-    arrays: list[Any],
-    cuts: bytes,
+    tasks: list[bytes],
+    parts: list[tuple[Any, list[Any]]],
     out: np.ndarray,
-    shape: tuple[int, ...],
     watched: int,
     summed: int,
     is_along: bool,
     /,
-) -> tuple[int, ...]:
-    """Fill `out` with the program's results on inputs that broadcast to `shape`, not empty.
+) -> list[tuple[int, ...]]:
+    """Run each task on the arrays of its part. No signal's handler sees `out` half written.
 
-    Without `cuts` the inputs are the `arrays`. Otherwise each is a box of one, as 64-bit words:
-    the array's number, the box's number of axes or 0 for all, and a start, length and step for each.
+    A task is 64-bit words: a program, the number of axes and the shape to which its inputs
+    broadcast, each input's number among the arrays and its box, and the box of `out` to fill. A box
+    is its number of axes, or 0 for the whole array, and a start, length and step for each.
 
     `summed` has a bit for each axis to sum over; on those `out` has length 1. `is_along` chooses
-    between the two orders in sums.h. If any of the `watched` floating-point errors occurs, the
+    between the two orders in sums.h. If any of the `watched` floating-point errors occurs, a task's
     result has those of each instruction, and then those of the sum.
     """

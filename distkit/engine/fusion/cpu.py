@@ -3,12 +3,14 @@
 import collections
 import functools
 import itertools
+from array import array
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distkit.engine.fusion import _engine
+from distkit.engine.fusion.call_sites import ALL_ERRORS
 from distkit.engine.fusion.steps import CASTS, Program, Step, input_dtypes
 from distkit.engine.fusion.tracing import Stretch
 from distkit.engine.kernels import cpu_kernel
@@ -19,6 +21,7 @@ _IN_REGISTERS = {
     **{"add": 2, "subtract": 4, "multiply": 6, "divide": 8},
     **{"square": 10, "negative": 11, "absolute": 12, "sqrt": 13},
 }
+_ERRORS_OF_SUMS = ALL_ERRORS & ~4  # a sum cannot underflow
 
 
 class _Instruction(NamedTuple):
@@ -35,26 +38,46 @@ class _Instruction(NamedTuple):
 
 
 def run(
-    stretch: Stretch, arrays: list[Any], out: np.ndarray, watched: int, summed: int, is_along: bool
-) -> list[int] | None:
-    """See _engine.pyi. If there were errors, the result has each step's, and then the sum's."""
-    fills, program = not summed, stretch.program
-    if fills not in stretch.codes:
-        stretch.codes[fills] = _encoded(program, stretch.cut(arrays)[0].itemsize, fills)
-    (code, owners), cuts, shape = stretch.codes[fills], stretch.cuts, stretch.shape
-    raised = _engine.run(cpu_kernel(), code, arrays, cuts, out, shape, watched, summed, is_along)
-    if not raised:
-        return None
+    parts: list[tuple[Stretch, list[Any]]], out: Any, watched: int, summed: int, is_along: bool
+) -> list[tuple[Stretch, list[int]]]:
+    """See _engine.pyi. Returns the stretches with errors: each step's, and then the sum's."""
+    fills, tasks = not summed, []
+    for stretch, _ in parts:
+        tasks.append(stretch.tasks[fills] or _task(stretch, fills))
+    watched |= 0 if fills else _ERRORS_OF_SUMS
+    raised = _engine.run(cpu_kernel(), tasks, parts, out, watched, summed, is_along)
+    if not any(raised):
+        return []
+    return [(it, _by_step(it.program, fills, own)) for (it, _), own in zip(parts, raised) if own]
+
+
+def _task(stretch: Stretch, fills: bool) -> bytes:
+    code, _, count = _encoded(stretch.program, fills)
+    words = array("q", (len(stretch.shape), *stretch.shape))
+    for number, box in stretch.boxes or [(number, None) for number in range(count)]:
+        words.extend((number, *_box_words(box)))
+    words.extend(_box_words(stretch.place and stretch.box))
+    stretch.tasks[fills] = task = code + words.tobytes()
+    return task
+
+
+def _box_words(box: Any) -> Iterator[int]:
+    yield len(box or ())
+    for rows in box or ():
+        yield from (rows.start, len(rows), rows.step if len(rows) > 1 else 1)
+
+
+def _by_step(program: Program, fills: bool, raised: tuple[int, ...]) -> list[int]:
     errors = [0] * len(program) + [raised[-1]]
-    for owner, own in zip(owners, raised):
+    for owner, own in zip(_encoded(program, fills)[1], raised):
         errors[owner] |= own
     return errors
 
 
 @functools.lru_cache(maxsize=1024)
-def _encoded(program: Program, first_size: int, fills: bool) -> tuple[bytes, list[int]]:
-    """The program's bytes, and the step that each instruction belongs to."""
-    sizes = [dtype.itemsize for dtype in input_dtypes(program)] or [first_size]
+def _encoded(program: Program, fills: bool) -> tuple[bytes, list[int], int]:
+    """The program's bytes, the step that each instruction belongs to, and the number of inputs."""
+    sizes = [dtype.itemsize for dtype in input_dtypes(program)] or [0]
     inputs = len(sizes)
     sizes += [step.dtype.itemsize for step, *_ in program]
     steps = [(step, [~n if n < 0 else inputs + n for n in numbers]) for step, *numbers in program]
@@ -67,7 +90,7 @@ def _encoded(program: Program, first_size: int, fills: bool) -> tuple[bytes, lis
     words = [inputs, len(kinds), len(found), places[len(sizes) - 1], *itertools.chain(*kinds)]
     for at, instruction in enumerate(found):
         words += [*instruction.words(places), run_ends[at] + 1 - at]
-    return np.array(words, np.int64).tobytes(), [instruction.step for instruction in found]
+    return np.array(words, np.int64).tobytes(), [instruction.step for instruction in found], inputs
 
 
 def _places(

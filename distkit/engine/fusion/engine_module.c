@@ -34,13 +34,14 @@ static const int ERRORS[] = {FE_DIVBYZERO, FE_OVERFLOW, FE_UNDERFLOW, FE_INVALID
 typedef struct { i64 inputs, values, length, result, kinds[][2]; } header;
 
 /* List the axes, after one of length 1 that stands in where a tile needs no more. */
-static int read_axes(job *j, const Py_buffer *arrays, PyObject *shape, uint64_t summed,
+static int read_axes(job *j, const Py_buffer *arrays, const i64 *shape, uint64_t summed,
                      i64 *strides) {
-    i64 ndim = PyTuple_Size(shape), count = j->inputs + 1;
+    i64 ndim = *shape++, count = j->inputs + 1;
+    if (ndim > MAX_AXES - 2) return 0;
     j->kept.axes[0] = j->summed.axes[0] = (axis){1, 1, 0, strides};
     j->kept.count = j->summed.count = 1;
     for (i64 i = 0; i < ndim; i++) {
-        i64 length = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
+        i64 length = shape[i];
         int is_summed = summed >> i & 1;
         strides += count;
         for (i64 k = 0; k < count; k++) {
@@ -160,10 +161,11 @@ static PyObject *errors_of(const job *j) {
 }
 
 static PyObject *run_job(cpu_path path, job *j, const header *head, const Py_buffer *arrays,
-                         PyObject *shape, uint64_t summed, i64 *strides) {
+                         const i64 *shape, uint64_t summed, i64 *strides) {
     int fits = read_axes(j, arrays, shape, summed, strides), is_large = 0;
     for (i64 k = 0; k < head->values; k++)
         j->values[k] = (value){.size = head->kinds[k][0], .is_brief = head->kinds[k][1]};
+    if (!j->length) j->values[0].size = arrays[0].itemsize;
     for (i64 k = 0; k <= j->inputs; k++) {
         j->places[k] = arrays[k].buf;
         i64 size = j->values[k < j->inputs ? k : j->result].size;
@@ -176,9 +178,10 @@ static PyObject *run_job(cpu_path path, job *j, const header *head, const Py_buf
     choose_output(path, j, arrays[j->inputs].len);
     char *memory = place_values(j, head->values);
     if (!memory) return PyErr_NoMemory();
-    Py_BEGIN_ALLOW_THREADS
+    /* A few rows are done sooner than another thread could start. */
+    PyThreadState *thread = j->is_sum || arrays[j->inputs].len > 4096 ? PyEval_SaveThread() : NULL;
     run_watched(path, j, head->values, is_large);
-    Py_END_ALLOW_THREADS
+    if (thread) PyEval_RestoreThread(thread);
     free(memory);
     return errors_of(j);
 }
@@ -191,6 +194,7 @@ static int cut(Py_buffer *array, const i64 *words, Py_ssize_t *room) {
     array->len = array->itemsize;
     for (i64 i = 0; i < ndim; i++, words += 3) {
         i64 start = words[0], length = words[1], step = words[2];
+        if (array->shape[i] == 1) length = 1; /* as on an axis that is summed over */
         if (start < 0 || step < 1 || start + (length - 1) * step >= array->shape[i]) return 0;
         array->buf = (char *)array->buf + start * array->strides[i], array->len *= length;
         room[i] = length, room[ndim + i] = step * array->strides[i];
@@ -199,51 +203,77 @@ static int cut(Py_buffer *array, const i64 *words, Py_ssize_t *room) {
     return 1;
 }
 
-static PyObject *py_run(PyObject *module, PyObject *args) {
+/* What the stretches of one call share. `views` has each array's buffer, once it is needed. */
+typedef struct {
     cpu_path path;
-    const header *head;
-    const i64 *cuts;
-    Py_ssize_t bytes, has_cuts;
-    PyObject *inputs, *out, *shape, *result = NULL;
-    unsigned long long summed;
     int watched, is_along;
-    if (!PyArg_ParseTuple(args, "O&y#O!y#OO!iKp", parse_path, &path, &head, &bytes, &PyList_Type,
-                          &inputs, &cuts, &has_cuts, &out, &PyTuple_Type, &shape, &watched, &summed,
-                          &is_along))
-        return NULL;
-    i64 count = head->inputs + 1, ndim = PyTuple_Size(shape), taken = 0;
-    if ((!has_cuts && PyList_Size(inputs) != head->inputs) || ndim > MAX_AXES - 2)
-        return PyErr_Format(PyExc_ValueError, "the arrays do not fit the chain's program");
+    unsigned long long summed;
+    PyObject *arrays;
+    Py_buffer out, *views;
+} call;
+
+/* Put the inputs and then the output in `arrays`. `boxes` has room for their shapes and strides. */
+static int cut_all(call *c, const i64 *cuts, i64 inputs, i64 ndim, Py_buffer *arrays, Py_ssize_t *boxes) {
+    for (i64 k = 0; k <= inputs; k++, cuts += 1 + 3 * *cuts) {
+        Py_buffer *whole = &c->out;
+        if (k < inputs) {
+            PyObject *array = PyList_GetItem(c->arrays, *cuts);
+            if (!array) return 0;
+            whole = &c->views[*cuts++];
+            if (!whole->obj && PyObject_GetBuffer(array, whole, PyBUF_STRIDED_RO)) return 0;
+        }
+        arrays[k] = *whole;
+        if (*cuts > ndim || !cut(&arrays[k], cuts, boxes + 2 * ndim * k))
+            return PyErr_SetString(PyExc_ValueError, "a box is outside its array"), 0;
+    }
+    return 1;
+}
+
+static PyObject *run_task(call *c, const header *head) {
     job j = {.program = (const instruction *)&head->kinds[head->values], .length = head->length,
-             .inputs = head->inputs, .result = head->result, .is_sum = summed != 0,
-             .is_along = is_along};
+             .inputs = head->inputs, .result = head->result, .is_sum = c->summed != 0,
+             .is_along = c->is_along};
+    const i64 *shape = (const i64 *)(j.program + j.length), ndim = *shape, count = j.inputs + 1;
     for (i64 i = 0; i < j.length; i += j.program[i].run) j.in_memory += j.program[i].code >= CALL;
     j.is_lone = j.length == 1 && j.program->code == CALL && !j.is_sum;
-    for (int bit = 0; bit < 4; bit++) j.watched |= watched >> bit & 1 ? ERRORS[bit] : 0;
-    Py_buffer *arrays = calloc(1, count * (2 * sizeof *arrays + sizeof *j.places + (3 * ndim + 1) * 8) +
+    for (int bit = 0; bit < 4; bit++) j.watched |= c->watched >> bit & 1 ? ERRORS[bit] : 0;
+    Py_buffer *arrays = calloc(1, count * (sizeof *arrays + sizeof *j.places + (3 * ndim + 1) * 8) +
                                       head->values * sizeof *j.values +
                                       (j.length + 1) * (sizeof *j.bounds + sizeof *j.raised));
     if (!arrays) return PyErr_NoMemory();
-    Py_buffer *wholes = arrays + count;
-    Py_ssize_t *boxes = (Py_ssize_t *)(wholes + count);
-    i64 *strides = (i64 *)(boxes + 2 * ndim * count), fits = 1;
+    Py_ssize_t *boxes = (Py_ssize_t *)(arrays + count);
+    i64 *strides = (i64 *)(boxes + 2 * ndim * count);
     j.places = (char **)(strides + (ndim + 1) * count), j.values = (value *)(j.places + count);
     j.bounds = (bound *)(j.values + head->values), j.raised = (int *)(j.bounds + j.length + 1);
-    for (; taken < count; taken++) {
-        int is_out = taken == j.inputs;
-        PyObject *array = is_out ? out : PyList_GetItem(inputs, has_cuts ? *cuts++ : taken);
-        int flags = is_out ? PyBUF_STRIDED : PyBUF_STRIDED_RO;
-        if (!array || PyObject_GetBuffer(array, &wholes[taken], flags)) break;
-        arrays[taken] = wholes[taken];
-        if (is_out || !has_cuts) continue;
-        fits &= *cuts <= ndim && cut(&arrays[taken], cuts, boxes + 2 * ndim * taken);
-        cuts += 1 + 3 * *cuts;
+    int fits = cut_all(c, shape + 1 + ndim, j.inputs, ndim, arrays, boxes);
+    PyObject *result = fits ? run_job(c->path, &j, head, arrays, shape, c->summed, strides) : NULL;
+    return free(arrays), result;
+}
+
+/* Go on to other `arrays`, or to none. */
+static int turn_to(call *c, PyObject *arrays) {
+    for (Py_ssize_t i = 0; c->views && i < PyList_Size(c->arrays); i++) PyBuffer_Release(&c->views[i]);
+    free(c->views);
+    c->arrays = arrays, c->views = arrays ? calloc(PyList_Size(arrays) + 1, sizeof *c->views) : NULL;
+    return !arrays || c->views || PyErr_NoMemory();
+}
+
+static PyObject *py_run(PyObject *module, PyObject *args) {
+    call c = {0};
+    PyObject *tasks, *parts, *out;
+    if (!PyArg_ParseTuple(args, "O&O!O!OiKp", parse_path, &c.path, &PyList_Type, &tasks, &PyList_Type,
+                          &parts, &out, &c.watched, &c.summed, &c.is_along) ||
+        PyObject_GetBuffer(out, &c.out, PyBUF_STRIDED))
+        return NULL;
+    PyObject *results = PyList_New(PyList_Size(parts));
+    for (Py_ssize_t i = 0; results && i < PyList_Size(parts); i++) {
+        PyObject *arrays = PyTuple_GetItem(PyList_GetItem(parts, i), 1), *task = PyList_GetItem(tasks, i);
+        const char *words = arrays && task ? PyBytes_AsString(task) : NULL;
+        int is_ready = words && (arrays == c.arrays || turn_to(&c, arrays));
+        PyObject *errors = is_ready ? run_task(&c, (const header *)words) : NULL;
+        if (!errors || PyList_SetItem(results, i, errors)) Py_CLEAR(results);
     }
-    if (taken == count && !fits) PyErr_SetString(PyExc_ValueError, "a box is outside its array");
-    else if (taken == count) result = run_job(path, &j, head, arrays, shape, summed, strides);
-    while (taken) PyBuffer_Release(&wholes[--taken]);
-    free(arrays);
-    return result;
+    return turn_to(&c, NULL), PyBuffer_Release(&c.out), results;
 }
 
 static PyObject *py_loop_address(PyObject *module, PyObject *capsule) {

@@ -17,14 +17,14 @@ from typing import NamedTuple
 import numpy as np
 
 from distkit.core.devices.base import Array
-from distkit.core.layout.layouts import Layout, split_layout, with_length
+from distkit.core.layout.layouts import Layout, Shape, split_layout, with_length
 from distkit.core.layout.placement import Placement
 from distkit.core.layout.plans import Box, Index, Move, Piece, Plan, full_box, schedule
 from distkit.core.layout.spans import Spans, spans_between
 from distkit.core.transports.tally import tally
 from distkit.engine.fusion.expressions import Expression
 from distkit.engine.fusion.tracing import own_box
-from distkit.engine.storage.sharded import Sharded, Slot, per_block, slots
+from distkit.engine.storage.sharded import Sharded, Slot, for_blocks, slots
 
 # Up to this many rows are fetched from both sides at once, since a stencil will want both.
 NARROW = 8
@@ -154,9 +154,8 @@ def fetch(data: Sharded, held: Spans) -> None:
         mesh.transport.fail(error)
         raise
     if job.digest is not None:
-        mesh.transport.check(job.digest)
         tally.moved = job.plan
-        mesh.transport.transfer(sends, receives)
+        mesh.transport.swap(job.digest, sends, receives)
     data.held, data.ghosts = held, ghosts
 
 
@@ -170,17 +169,27 @@ def _rows(
 
 def margins(expression: Expression) -> list[Array]:
     """The ghost arrays of a map or a move that is being finished, from those of its operands."""
-    return per_block(expression.root.mesh, expression.root.layout, _margins, expression)
+    return for_blocks(expression.root.mesh, expression.root.layout, _margins, (expression,))
 
 
 def _margins(slot: Slot, expression: Expression) -> Array:
     data = expression.root
-    axis, box = data.layout.split or 0, own_box(data.layout, slot.index)
-    before = range(data.held.starts[slot.index], box[axis].start)
-    after = range(box[axis].stop, data.held.stops[slot.index])
-    ghosts = slot.device.empty(with_length(slot.shape, axis, len(before) + len(after)), data.dtype)
-    for rows, place in (before, slice(len(before))), (after, slice(len(before), None)):
-        if rows:
-            recipe = expression.recipe(slot, with_length(box, axis, rows))
-            recipe.fill(ghosts[(slice(None),) * axis + (place,)])
+    shape, sides = _sides(data.layout, data.held, slot.index)
+    ghosts = slot.device.empty(shape, data.dtype)
+    for box, place in sides:
+        expression.recipe(slot, box).fill(ghosts[place])
     return ghosts
+
+
+@functools.lru_cache(maxsize=1024)
+def _sides(layout: Layout, held: Spans, shard: int) -> tuple[Shape, list[tuple[Box, Index]]]:
+    """The shape of a ghost array, and each of its two parts: in the whole, and in that array."""
+    axis, box = layout.split or 0, own_box(layout, shard)
+    before = range(held.starts[shard], box[axis].start)
+    after = range(box[axis].stop, held.stops[shard])
+    sides = [
+        (with_length(box, axis, rows), (slice(None),) * axis + (place,))
+        for rows, place in ((before, slice(len(before))), (after, slice(len(before), None)))
+        if rows
+    ]
+    return with_length(layout.shape, axis, len(before) + len(after)), sides

@@ -66,22 +66,19 @@ def slice_rule(plan: Plan) -> Slice | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _composed(outer: Slice, inner: Slice) -> Any:
-    (_, box, given), within = outer.plan.pieces[0], inner.plan.pieces[0].taken
-    taken = tuple(a[b.start : b.stop : b.step] for a, b in zip(within, box))
-    pieces = (Piece(0, taken, given),)
-    return slice_rule(Plan(inner.plan.sources, outer.layout, pieces, stays=True))
+def slicer(rule: Slice, reach: Any) -> Callable[[Sharded], Sharded]:
+    """What takes the slice of an array with this `reach`. A slice's slice is one of its buffer."""
+    if type(reach) is Slice:
+        (_, box, given), within = rule.plan.pieces[0], reach.plan.pieces[0].taken
+        taken = tuple(a[b.start : b.stop : b.step] for a, b in zip(within, box))
+        both: Any = slice_rule(
+            Plan(reach.plan.sources, rule.layout, (Piece(0, taken, given),), stays=True)
+        )
+        rule = both
+    return functools.partial(native.slice_of, rule, rule.layout)
 
 
-def sliced(rule: Slice, data: Sharded) -> Sharded:
-    """A slice of `data`, which is finished for it if it fits: a stencil has several slices."""
-    if type(data.reach) is Slice:
-        rule, data = _composed(rule, data.rule), data.operands[0]
-    elif data.stored is None:
-        finish_unless_streamed(data)
-    result = Sharded(data.mesh, rule.layout, data.dtype, None, rule, (data,))
-    result.reach = rule
-    return result
+native.know(finish_source=finish_unless_streamed)
 
 
 def source_of(data: Sharded) -> Sharded:

@@ -143,6 +143,10 @@ TARGET static void ON_PATH(run)(job *j) {
         (j->is_along ? ON_PATH(sum_along_float) : ON_PATH(sum_across_float))(j);
     else if (j->is_sum)
         (j->is_along ? ON_PATH(sum_along_double) : ON_PATH(sum_across_double))(j);
+    else if (!j->length)
+        do ON_PATH(copy)(ON_PATH(in_array)(j, 1), ON_PATH(in_array)(j, 0), extent(j->rows),
+                         extent(j->columns), result->size);
+        while (advance(j, &j->kept));
     else
         do {
             if (j->writes_directly) result->now = j->places[j->inputs];

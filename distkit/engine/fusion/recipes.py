@@ -11,7 +11,7 @@ from distkit.core.layout.layouts import Shape, with_length
 from distkit.core.layout.plans import Tile, full_box
 from distkit.core.layout.tiling import cut_up, full_tile
 from distkit.engine.fusion import cpu, gpu
-from distkit.engine.fusion.call_sites import ALL_ERRORS, raise_in_sum
+from distkit.engine.fusion.call_sites import raise_in_sum
 from distkit.engine.fusion.tracing import Stretch
 from distkit.engine.storage import streams
 
@@ -56,15 +56,15 @@ class Recipe:
             for tile in cut_up(full_tile(self.shape), 1, streams.TILE):
                 self.tile(tile).loaded().fill(out[tile])
             return out
+        if self.device.kind == "cpu":
+            self._run(out)
+            return out
         for stretch, arrays in self.parts:
-            if not stretch.program:
-                out[stretch.place or ...] = stretch.source(arrays)
-                continue
-            target = out if stretch.place is None else out[stretch.place]
-            if self.device.kind == "cpu":
-                self._run(stretch, arrays, target, 0, False)
-            else:
+            if stretch.program:
+                target = out if stretch.place is None else out[stretch.place]
                 gpu.run(self.device.xp, stretch.program, stretch.cut(arrays), target)
+            else:
+                out[stretch.place or ...] = stretch.source(arrays)
         return out
 
     def array(self) -> Array:
@@ -84,10 +84,7 @@ class Recipe:
         """On a CPU, the sums over `axes`, on which `out` has length 1. See sums.h."""
         if any(map(self._is_cut, axes)):
             return self._whole().sum_into(out, axes, is_along)
-        summed = sum(1 << axis for axis in axes)
-        for stretch, arrays in self.parts:
-            target = out[tuple(slice(rows.start, rows.stop) for rows in stretch.box)]
-            self._run(stretch, arrays, target, summed, is_along)
+        self._run(out, sum(1 << axis for axis in axes), is_along)
         return out
 
     def rows(self, axis: int, start: int, stop: int) -> "Recipe":
@@ -144,18 +141,16 @@ class Recipe:
     def _whole(self) -> "Recipe":
         return Recipe.of(self.device, self.array())
 
-    def _run(self, stretch: Stretch, arrays: Any, out: Array, summed: int, is_along: bool) -> None:
-        watched = self.expression.watched if stretch.program else 0
-        if summed:
-            watched |= ALL_ERRORS & ~4  # a sum cannot underflow
-        if errors := cpu.run(stretch, arrays, out, watched, summed, is_along):
+    def _run(self, out: Array, summed: int = 0, is_along: bool = False) -> None:
+        watched = self.expression.watched if self.expression else 0
+        for stretch, errors in cpu.run(self.parts, out, watched, summed, is_along):
             for maker, (step, *_), own in zip(stretch.makers, stretch.program, errors):
                 self.expression.values[maker].call_site.warn(step.name, own)
             raise_in_sum(errors[-1] if summed else 0)
 
 
-def write(out: Array, values: Any) -> None:
-    """`out[...] = values`, which may be a recipe."""
+def write(slot: Any, out: Array, values: Any) -> None:
+    """A kernel: `out[...] = values`, which may be a recipe."""
     if type(values) is Recipe:
         values.fill(out)
     else:

@@ -7,6 +7,8 @@ value's bits do not depend on when it is finished.
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from distkit.core.devices.base import Array
 from distkit.core.layout.layouts import with_length
 from distkit.core.layout.plans import Box, as_slice
@@ -16,7 +18,7 @@ from distkit.engine import native
 from distkit.engine.fusion import sizes
 from distkit.engine.fusion.expressions import Expression
 from distkit.engine.fusion.ghosts import margins
-from distkit.engine.storage.sharded import PARALLEL_SIZE, Rule, Sharded, Slot, per_block, slots
+from distkit.engine.storage.sharded import PARALLEL_SIZE, Rule, Sharded, Slot, for_blocks, slots
 
 MAX_STEPS = 96  # in the operands of one step
 MAX_BUFFERS = 8  # that a mesh's pending work reads, unless together they are as small as 8 large
@@ -52,7 +54,7 @@ class Traced(Rule):
         expression = _to_run(data, is_kept=True)
         profiles = _tell_profiles(expression) if recorders else ()
         heavy = data.layout.size >= PARALLEL_SIZE
-        blocks = per_block(data.mesh, data.layout, _block, expression, heavy=heavy)
+        blocks = for_blocks(data.mesh, data.layout, _block, (expression,), heavy)
         if data.held is not None and data.ghosts is None:
             data.ghosts = margins(expression)
         data.keep(blocks)
@@ -63,7 +65,7 @@ class Traced(Rule):
 def _block(slot: Slot, expression: Expression) -> Array:
     data = expression.root
     try:
-        return expression.recipe(slot).fill(slot.empty(data.dtype))
+        return expression.recipe(slot).fill(slot.device.empty(slot.shape, data.dtype))
     except Exception as error:
         if data.call_site:
             filename, line = data.call_site.place
@@ -102,6 +104,11 @@ def recipes(data: Any) -> Any:
         return Sharded(data.mesh, data.layout, data.dtype, list(map(expression.recipe, here)))
     each = [slot.device.call(expression.recipe, slot) for slot in here]
     return Sharded(data.mesh, data.layout, data.dtype, each)
+
+
+def fills_at_once(data: Sharded) -> bool:
+    """Whether no signal's handler can run while a block, or its recipe, is copied to another."""
+    return not data.is_streamed and (data.mesh.is_on_cpus or not data.steps)
 
 
 def _to_run(root: Sharded, is_kept: bool) -> Expression:
@@ -185,14 +192,17 @@ def traits_of(data: Sharded) -> Traits:
         elif data.stored is None and not data.steps and data.is_streamed:
             data.traits = Traits({}, False, False)
         else:
-            data.traits = _examined(data.blocks)
-            data.mesh.room -= sum(data.traits.memory.values())
+            data.traits = traits = _examined(data.stored or data.blocks)
+            data.mesh.room -= sum(traits.memory.values())
     return data.traits
 
 
 def _examined(blocks: list[Array]) -> Traits:
     memory, is_reversed, is_borrowed = {}, False, False
     for block in blocks:
+        if block.base is None and type(block) is np.ndarray:
+            memory[id(block)] = block.nbytes  # NumPy's own allocation: aligned, and not reversed
+            continue
         owner, flags = block, block.flags
         while (base := getattr(owner, "base", None)) is not None:
             owner = base
@@ -205,7 +215,7 @@ def _examined(blocks: list[Array]) -> Traits:
 def _make_room(data: Sharded) -> None:
     """For a new pending array, before its mesh lists it: when a limit is near, and now and then."""
     if data.steps > MAX_STEPS + 1:  # at most: a step that is used twice may count twice
-        data.steps = _shorten([x for x in data.operands if is_pending(x)]) + 1
+        data.steps = _shortened(data)
     if data.mesh.room < 0:
         _review(data)
     elif len(data.mesh.pending) % native.ENTRIES == native.ENTRIES - 1:
@@ -215,10 +225,14 @@ def _make_room(data: Sharded) -> None:
 native.know(make_room=_make_room, max_steps=MAX_STEPS, traits_of=traits_of)
 
 
-def _shorten(operands: list[Sharded]) -> int:
-    while (steps := len(unfinished(operands))) > MAX_STEPS:
-        max(operands, key=lambda operand: len(unfinished([operand]))).finish()
+def _shortened(data: Sharded) -> int:
+    while (steps := _count(data)) > MAX_STEPS + 1:
+        max(filter(is_pending, data.operands), key=_count).finish()
     return steps
+
+
+def _count(data: Sharded) -> int:
+    return native.walk(data)[-1]
 
 
 def unfinished(roots: Iterable[Sharded]) -> list[Sharded]:

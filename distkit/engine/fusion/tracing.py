@@ -4,8 +4,7 @@ Only integers are involved, so the answer is kept: a statement in a loop is trac
 """
 
 import functools
-from array import array
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from distkit.core.layout.layouts import Layout, with_length
@@ -27,7 +26,7 @@ Entries = tuple[tuple[Any, ...], ...]
 class Stretch:
     """A part of the box that one program gives, and the boxes of arrays that it reads."""
 
-    __slots__ = ("box", "codes", "cuts", "inputs", "makers", "place", "program", "shape")
+    __slots__ = ("box", "boxes", "inputs", "makers", "place", "program", "shape", "tasks")
 
     def __init__(
         self,
@@ -40,11 +39,11 @@ class Stretch:
         self.box, self.shape = box, tuple(map(len, box))  # counted from the whole box's corner
         self.place = place  # the same; None if it is all of it
         self.program, self.makers = program, makers  # for each step, the entry whose op has it
-        self.codes: dict[bool, Any] = {}  # the program as cpu.py encodes it
-        # An entry and the box of its array, or None for all; and the same as `_engine` takes it.
+        self.tasks = [b"", b""]  # as cpu.py encodes it: to sum, and to fill
+        # An entry and the box of its array, or None for all; and the same with indices.
         # Without `inputs`, the stretch is given just what its program reads.
+        self.boxes = inputs
         self.inputs = inputs and [(n, None if own is None else _index(own)) for n, own in inputs]
-        self.cuts = array("q", _words(inputs)).tobytes() if inputs else b""
 
     def cut(self, arrays: list[Any]) -> list[Any]:
         """The program's inputs, from the arrays of all entries."""
@@ -59,16 +58,7 @@ class Stretch:
 
     def within(self, box: Box) -> "Stretch":
         """The same program in another place, for inputs that are cut already."""
-        stretch = Stretch(box, _index(box), self.program, self.makers)
-        stretch.codes = self.codes
-        return stretch
-
-
-def _words(inputs: list[tuple[int, Box | None]]) -> Iterator[int]:
-    for number, box in inputs:
-        yield from (number, len(box or ()))
-        for rows in box or ():
-            yield from (rows.start, len(rows), rows.step if len(rows) > 1 else 1)
+        return Stretch(box, _index(box), self.program, self.makers)
 
 
 class Tracing(NamedTuple):
@@ -91,7 +81,12 @@ def own_box(layout: Layout, shard: int) -> Box:
     return with_length(box, axis, range(layout.spans.starts[shard], layout.spans.stops[shard]))
 
 
-@functools.lru_cache(maxsize=2048)
+@functools.lru_cache(maxsize=1024)
+def tracer(entries: Entries) -> Callable[[int, Box | None], Tracing]:
+    """`traced` for one structure, which takes a while to look up."""
+    return functools.lru_cache(maxsize=256)(functools.partial(traced, entries))
+
+
 def traced(entries: Entries, shard: int, box: Box | None) -> Tracing:
     """How a shard computes `box`, or else its own block, of the last entry."""
     root = len(entries) - 1

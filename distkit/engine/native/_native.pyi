@@ -1,6 +1,8 @@
 from collections.abc import Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
+
+F = TypeVar("F")
 
 ENTRIES: int  # the scheduler hears of a pending array when its mesh lists a multiple of this
 
@@ -24,8 +26,19 @@ class NodeBase:
 class TensorBase:
     def __init__(self, data: Any, node: Any = None, /) -> None: ...
 
+def Operator(method: F, op: str, is_reflected: bool, /) -> F:
+    """A binary `method` that calls the op of that name. It is skipped if the repeat is `direct`."""
+
+class CellBase:
+    """Knows the tensors that have read its value, and does not keep them alive."""
+
+    def add(self, x: Any, /) -> None: ...
+    def readers(self) -> list[Any]: ...
+    def forget(self, *spared: Any) -> None:
+        """Have the readers let go of the value, which is about to change."""
+
 class ViewBase:
-    """`View`'s constructor, which makes `x` that view, and one of the cell's readers."""
+    """`View`'s constructor, which makes `x` that view unless it is one, and a cell's reader."""
 
     def __init__(
         self, x: Any, cell: Any, history: Any, path: Any, turned: bool, index: Any, /
@@ -55,5 +68,11 @@ def pending(rule: Any, mesh: Any, operands: Sequence[Any], /) -> Any:
 def mapped(rule: Any, mesh: Any, reach: Any, numbers: Any, args: Any, frame: FrameType, /) -> Any:
     """A `Repeat.run`: `pending` of tensors, as a tensor. Each other argument has its number."""
 
-def walk(root: Any, /) -> tuple[Any, list[Any], list[Any], list[Any], int]:
-    """An `Expression`'s `entries`, `values`, `maps`, `named` and `watched`."""
+def slice_of(rule: Any, layout: Any, data: Any, /) -> Any:
+    """A slice of `data`'s source, which is finished for it if it fits: a stencil has several."""
+
+def indexed(take: Any, stages: tuple[Any], args: Any, frame: FrameType, /) -> Any:
+    """A `Repeat.run` of `x[index]`: `take` of its array, as a view if the caller wants one."""
+
+def walk(root: Any, /) -> tuple[Any, list[Any], list[Any], list[Any], int, int]:
+    """An `Expression`'s entries, `values`, `maps`, `named` and `watched`; and its pending steps."""

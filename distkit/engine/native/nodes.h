@@ -1,4 +1,4 @@
-/* The constructors of Sharded, Tensor and View, and a tensor's `_data` and `_node`. */
+/* The constructors of Sharded and Tensor, and a tensor's `_data` and `_node`. */
 #ifndef DISTKIT_NODES_H
 #define DISTKIT_NODES_H
 
@@ -98,23 +98,18 @@ static PyObject *py_arguments(PyObject *module, PyObject *const *args, Py_ssize_
     return Py_XDECREF(operands), found;
 }
 
-static int init_view(PyObject *view, PyObject *args, PyObject *keywords) {
-    PyObject *x, *cell, *history, *path, *turned, *index, *data;
-    if (!PyArg_UnpackTuple(args, "View", 6, 6, &x, &cell, &history, &path, &turned, &index))
-        return -1;
-    if (!IS(x, Tensor) || !IS(cell, Cell))
-        return PyErr_SetString(PyExc_TypeError, "a view needs a tensor and a cell"), -1;
-    if (replace(&SLOT(view, View, serial), CALL(the.next_serial)) || !(data = DATA(x))) return -1;
-#define PUT(name, value) SET(view, View, name, value)
-    PUT(cell, cell), PUT(history, history), PUT(path, path), PUT(is_turned, turned);
-    PUT(layout, SLOT(data, Sharded, layout)), PUT(dtype, SLOT(data, Sharded, dtype));
-    PUT(mesh, SLOT(data, Sharded, mesh)), PUT(has_read, Py_True), PUT(index, index);
-#undef PUT
-    SET(x, Tensor, _view, view);
-    PyObject *readers = SLOT(cell, Cell, readers);
-    if (appended(readers, PyWeakref_NewRef(x, NULL))) return -1;
-    int is_long = PyList_Size(readers) > PyLong_AsSsize_t(SLOT(cell, Cell, limit));
-    return is_long ? done(METHOD(cell, prune)) : 0;
+static PyObject *py_slice_of(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (!has_count(count, 3, 3)) return NULL;
+    if (!IS(args[2], Sharded)) return PyErr_Format(PyExc_TypeError, "takes a node");
+    PyObject *rule = args[0], *source = source_of(args[2]), *operands = PyTuple_Pack(1, source);
+    int is_pending = operands && SLOT(source, Sharded, stored) == Py_None;
+    PyObject *node = !operands || (is_pending && done(CALL(the.finish_source, source))) ? NULL : NEW(Sharded);
+    if (node) {
+        set_node(node, SLOT(source, Sharded, mesh), args[1], SLOT(source, Sharded, dtype), Py_None,
+                 rule, operands);
+        SET(node, Sharded, reach, rule);
+    }
+    return Py_XDECREF(operands), node;
 }
 
 static PyGetSetDef tensor_fields[] = {
@@ -122,13 +117,5 @@ static PyGetSetDef tensor_fields[] = {
     {"_node", get_present, set_present, NULL, &offsets.Tensor__last_node},
     {NULL},
 };
-
-static int add_base(PyObject *module, const char *name, initproc init, PyGetSetDef *fields) {
-    PyType_Slot slots[] = {{Py_tp_init, init}, {fields ? Py_tp_getset : 0, fields}, {0, NULL}};
-    PyType_Spec spec = {name, sizeof(PyObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
-    PyObject *type = PyType_FromSpec(&spec);
-    int is_added = type && !PyModule_AddType(module, (PyTypeObject *)type);
-    return Py_XDECREF(type), is_added;
-}
 
 #endif

@@ -3,6 +3,7 @@
 #define DISTKIT_OBJECTS_H
 
 #include <Python.h>
+#include <stdint.h>
 #include <string.h>
 #include <structmember.h>
 
@@ -19,10 +20,11 @@
 
 #define OBJECTS(X) \
     X(Sharded) X(Slot) X(Tensor) X(View) X(Cell) X(CallSite) X(Calls) X(Repeat) X(Journal) X(Map) \
-    X(is_own) X(recorders) X(is_in_shard) X(get_trace) X(repeats) X(plain_kinds) X(signed_kinds) \
-    X(next_serial) X(traits_of) X(make_room) X(max_steps) X(calls_kept) \
+    X(is_own) X(recorders) X(is_in_shard) X(get_trace) X(repeats) X(plain_kinds) X(float_kinds) \
+    X(next_serial) X(traits_of) X(make_room) X(max_steps) X(calls_kept) X(integer_kinds) X(operated) \
     X(get_errstate) X(get_filters) X(latest_watch) X(watch_anew) \
-    X(numpy) X(plain_words) X(BUFFER) X(GHOSTS) X(number_entry)
+    X(numpy) X(plain_words) X(BUFFER) X(GHOSTS) X(number_entry) \
+    X(History) X(make_view) X(wants_view) X(long_path) X(finish_source)
 
 #define SLOTS(X) \
     X(Sharded, mesh) X(Sharded, layout) X(Sharded, dtype) X(Sharded, stored) X(Sharded, rule) \
@@ -32,15 +34,15 @@
     X(Tensor, _last_data) X(Tensor, _last_node) X(Tensor, _grad) X(Tensor, _view) \
     X(View, cell) X(View, history) X(View, path) X(View, layout) X(View, dtype) X(View, mesh) \
     X(View, serial) X(View, is_turned) X(View, has_read) X(View, index) \
-    X(Slot, xp) X(Cell, readers) X(Cell, limit) \
+    X(Slot, xp) X(History, node) \
     X(CallSite, code) X(CallSite, offset) X(CallSite, scope) X(CallSite, watched) \
     X(Journal, busy) X(Journal, texts) X(Journal, entries) \
     X(Map, layout) X(Map, step) X(Map, dtype) X(Map, suits_gpus) \
     X(Calls, unrepeated) X(Calls, signature) \
-    X(Repeat, journal) X(Repeat, text) X(Repeat, run) X(Repeat, fn)
+    X(Repeat, journal) X(Repeat, text) X(Repeat, run) X(Repeat, fn) X(Repeat, is_direct)
 
 #define NAMES(X) \
-    X(__name__) X(f_back) X(f_code) X(f_globals) X(f_lasti) X(refresh) X(prune) \
+    X(__name__) X(__get__) X(f_back) X(f_code) X(f_globals) X(f_lasti) X(refresh) X(is_lazy) \
     X(digest) X(learn) X(fuse) X(is_on_cpus) X(pending) X(room) \
     X(is_traced) X(size) X(split) X(is_exact) X(finished_block)
 
@@ -65,7 +67,7 @@ static PyObject *zero, *nothing; /* 0 and () */
 static int replace(PyObject **place, PyObject *value) {
     PyObject *old = *place;
     *place = value;
-    Py_XDECREF(old);
+    if (old) Py_DECREF(old);
     return value ? 0 : -1;
 }
 
@@ -127,15 +129,19 @@ static int set_up(void) {
     return (zero = PyLong_FromLong(0)) && (nothing = PyTuple_New(0));
 }
 
+static int is_own_frame(PyObject *frame) {
+    PyObject *scope = GET(frame, f_globals), *name = scope ? PyDict_GetItem(scope, names.__name__) : NULL;
+    int is_own = scope ? truth(PyObject_GetItem(the.is_own, name ? name : Py_None)) : -1;
+    return Py_XDECREF(scope), is_own;
+}
+
 /* The nearest frame outside distkit, from `frame` outwards; else the outermost. */
 static PyObject *user_frame(PyObject *frame) {
     for (Py_INCREF(frame);;) {
-        PyObject *scope = GET(frame, f_globals), *caller = NULL;
-        PyObject *name = scope ? PyDict_GetItem(scope, names.__name__) : NULL;
-        int is_own = scope ? truth(PyObject_GetItem(the.is_own, name ? name : Py_None)) : -1;
-        Py_XDECREF(scope);
+        int is_own = is_own_frame(frame);
         if (!is_own) return frame;
-        if (is_own > 0 && (caller = GET(frame, f_back)) == Py_None) return Py_DECREF(caller), frame;
+        PyObject *caller = is_own > 0 ? GET(frame, f_back) : NULL;
+        if (caller == Py_None) return Py_DECREF(caller), frame;
         if (replace(&frame, caller)) return NULL;
     }
 }

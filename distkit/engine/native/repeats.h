@@ -2,88 +2,7 @@
 #ifndef DISTKIT_REPEATS_H
 #define DISTKIT_REPEATS_H
 
-#include "nodes.h"
-
-#include <math.h>
-
-#define MAX_WORDS 128
-#define MAX_WORDS_OF_ONE 6 /* a tensor's */
-
-/* Each value's words start with one that says how many follow: its type, or a tensor's mesh. */
-typedef struct { PyObject *words[MAX_WORDS]; int count; } key;
-enum { FAILED = -1, UNFIT, FITS };
-
-static int add(key *k, PyObject *word) { return k->words[k->count++] = Py_NewRef(word), FITS; }
-
-static int add_small(key *k, long number) {
-    return k->words[k->count++] = PyLong_FromLong(number), FITS; /* Python keeps these made */
-}
-
-/* `Sharded.form`, and what the tensor adds to it. */
-static int add_tensor(key *k, PyObject *x) {
-    PyObject *data = DATA(x), *view = SLOT(x, Tensor, _view);
-    if (!data) return FAILED;
-    if (SLOT(data, Sharded, is_lent) != Py_False) return UNFIT;
-    PyObject *reach = SLOT(data, Sharded, reach), *holder = source_of(data);
-    add(k, SLOT(data, Sharded, mesh)), add(k, SLOT(data, Sharded, layout));
-    add(k, SLOT(data, Sharded, dtype)), add(k, reach), add(k, SLOT(holder, Sharded, held));
-    int sharing = view == Py_None ? 0 : SLOT(view, View, is_turned) == Py_False ? 1 : 2;
-    return add_small(k, 2 * sharing + (SLOT(x, Tensor, _last_node) != Py_None));
-}
-
-static int add_value(key *k, PyObject *value);
-
-static int add_items(key *k, PyObject *items) {
-    Py_ssize_t count = PyObject_Length(items);
-    if (count >= MAX_WORDS - k->count) return UNFIT;
-    int status = add_small(k, count);
-    for (Py_ssize_t i = 0; i < count && status == FITS; i++) {
-        PyObject *item = PySequence_GetItem(items, i);
-        status = item ? add_value(k, item) : FAILED;
-        Py_XDECREF(item);
-    }
-    return status;
-}
-
-static int add_slice(key *k, PyObject *slice) {
-    int status = FITS;
-    for (int i = 0; i < 3 && status == FITS; i++) status = add_value(k, part_of(slice, i));
-    return status;
-}
-
-static int add_value(key *k, PyObject *value) {
-    PyObject *kind = (PyObject *)Py_TYPE(value);
-    if (k->count > MAX_WORDS - MAX_WORDS_OF_ONE) return UNFIT;
-    if (kind == the.Tensor) return add_tensor(k, value);
-    add(k, kind);
-    if (value == Py_None) return FITS;
-    if (PyLong_CheckExact(value)) return add(k, value);
-    if (PySlice_Check(value)) return add_slice(k, value);
-    if (PyTuple_CheckExact(value) || PyList_CheckExact(value)) return add_items(k, value);
-    if (PySet_Contains(the.signed_kinds, kind) > 0) {
-        /* 0.0 equals -0.0. */
-        double real = PyComplex_RealAsDouble(value), imaginary = PyComplex_ImagAsDouble(value);
-        return add(k, value), add_small(k, !signbit(real) + 2 * !signbit(imaginary));
-    }
-    return PySet_Contains(the.plain_kinds, kind) > 0 ? add(k, value) : UNFIT;
-}
-
-/* None for a call that cannot be told from others by a key. */
-static PyObject *key_of(PyObject *calls, PyObject *args, PyObject *keywords) {
-    key k;
-    k.count = 0;
-    add(&k, calls);
-    int status = add_items(&k, args);
-    PyObject *name, *value, *found = NULL;
-    for (Py_ssize_t at = 0; status == FITS && keywords && PyDict_Next(keywords, &at, &name, &value);)
-        if ((status = add_value(&k, name)) == FITS) status = add_value(&k, value);
-    if (status == FITS) found = PyTuple_New(k.count);
-    for (int i = 0; i < k.count; i++) {
-        if (found) PyTuple_SetItem(found, i, k.words[i]);
-        else Py_DECREF(k.words[i]);
-    }
-    return status == UNFIT ? Py_NewRef(Py_None) : found;
-}
+#include "keys.h"
 
 /* Whether a profile, `recompute` or the ban inside a shard's function must see the call. */
 static int is_watched(void) {
@@ -107,16 +26,21 @@ static PyObject *py_is_plain_call(PyObject *module, PyObject *index) {
     return watched < 0 ? NULL : PyBool_FromLong(!watched);
 }
 
-/* Anything but a Repeat if the call has none. */
+/* What `repeats` has for the call: None if it is still to be learnt, and False if it cannot be. */
 static PyObject *repeat_of(PyObject *calls, PyObject *args, PyObject *keywords) {
     int watched = is_watched();
-    if (watched) return watched < 0 ? NULL : Py_NewRef(Py_None);
-    PyObject *found = key_of(calls, args, keywords);
-    if (!found || found == Py_None) return found;
-    PyObject *repeat = Py_XNewRef(PyDict_GetItemWithError(the.repeats, found));
-    if (repeat ? repeat == Py_None : !PyErr_Occurred())
-        replace(&repeat, METHOD(calls, learn, found, args, keywords ? keywords : Py_None));
-    return Py_DECREF(found), repeat;
+    if (watched) return watched < 0 ? NULL : Py_NewRef(Py_False);
+    PyObject *key = key_of(calls, args, keywords, NULL);
+    if (!key) return NULL;
+    PyObject *found = key == Py_None ? Py_False : PyDict_GetItem(the.repeats, key);
+    return Py_DECREF(key), Py_NewRef(found ? found : Py_None);
+}
+
+static PyObject *learnt(PyObject *calls, PyObject *args, PyObject *keywords) {
+    PyObject *objects = PyList_New(0), *key = objects ? key_of(calls, args, keywords, objects) : NULL;
+    PyObject *found = key && key != Py_None ? METHOD(calls, learn, key, objects, args, keywords ? keywords : Py_None)
+                                            : Py_XNewRef(key);
+    return Py_XDECREF(objects), Py_XDECREF(key), found;
 }
 
 /* See `Journal`. `frame` is the user's. */
@@ -170,6 +94,7 @@ static PyObject *py_call(PyObject *module, PyObject *const *given, Py_ssize_t co
     if (!IS(calls, Calls) || !PyTuple_Check(args))
         return PyErr_Format(PyExc_TypeError, "takes an op's calls and a tuple");
     PyObject *repeat = repeat_of(calls, args, keywords);
+    if (repeat == Py_None) replace(&repeat, learnt(calls, args, keywords));
     if (repeat && IS(repeat, Repeat)) {
         /* The running frame is the op's own, which has no caller if a thread starts with it. */
         PyObject *own = (PyObject *)PyEval_GetFrame(), *caller = own ? GET(own, f_back) : NULL;
@@ -179,6 +104,32 @@ static PyObject *py_call(PyObject *module, PyObject *const *given, Py_ssize_t co
         result = PyObject_Call(SLOT(calls, Calls, unrepeated), args, keywords);
     }
     return Py_XDECREF(repeat), result;
+}
+
+/* A binary method that makes a direct repeat itself, since a frame would take as long as that. */
+typedef struct { PyObject_HEAD PyObject *method, *op; int is_reflected; } operator;
+
+static int init_operator(operator *self, PyObject *args, PyObject *keywords) {
+    PyObject *method, *op;
+    if (!PyArg_ParseTuple(args, "OOp", &method, &op, &self->is_reflected)) return -1;
+    return replace(&self->method, Py_NewRef(method)), replace(&self->op, Py_NewRef(op));
+}
+
+static PyObject *bind_operator(operator *self, PyObject *x, PyObject *type) {
+    return METHOD(self->method, __get__, x ? x : Py_None, type);
+}
+
+static PyObject *call_operator(operator *self, PyObject *given, PyObject *keywords) {
+    PyObject *frame = (PyObject *)PyEval_GetFrame(), *calls = PyDict_GetItem(the.operated, self->op);
+    if (!frame || !calls || keywords || Py_SIZE(given) != 2) return PyObject_Call(self->method, given, keywords);
+    PyObject *x = PyTuple_GetItem(given, 0), *other = PyTuple_GetItem(given, 1), *result = NULL;
+    PyObject *args = self->is_reflected ? PyTuple_Pack(2, other, x) : Py_NewRef(given);
+    PyObject *repeat = args ? repeat_of(calls, args, NULL) : NULL;
+    if (repeat && IS(repeat, Repeat) && SLOT(repeat, Repeat, is_direct) == Py_True)
+        result = noted_run(calls, repeat, args, NULL, frame);
+    else if (repeat)
+        result = PyObject_Call(self->method, given, NULL);
+    return Py_XDECREF(args), Py_XDECREF(repeat), result;
 }
 
 #endif

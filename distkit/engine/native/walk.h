@@ -2,11 +2,11 @@
 #ifndef DISTKIT_WALK_H
 #define DISTKIT_WALK_H
 
-#include "objects.h"
+#include "maps.h"
 
 typedef struct {
     PyObject *entries, *values, *maps, *named, *seen;
-    long watched;
+    long watched, steps;
 } listing;
 
 /* Takes over `entry`, and returns its number. */
@@ -30,6 +30,7 @@ static PyObject *traced_entry(listing *found, PyObject *node, PyObject *operands
         PyObject *x = PyTuple_GetItem(operands, i), *number = number_of(found, x, Py_REFCNT(x) > 1);
         if (!number || PyTuple_SetItem(entry, 1 + i, number)) Py_CLEAR(entry);
     }
+    found->steps += steps_of(node) > 0;
     if (entry && IS(SLOT(node, Sharded, call_site), CallSite) && add_map(found, node, is_named))
         Py_CLEAR(entry);
     return entry;
@@ -63,11 +64,11 @@ static PyObject *number_of(listing *found, PyObject *value, int is_named) {
 }
 
 static PyObject *py_walk(PyObject *module, PyObject *root) {
-    listing found = {PyList_New(0), PyList_New(0), PyList_New(0), PyList_New(0), PyDict_New(), 0};
+    listing found = {PyList_New(0), PyList_New(0), PyList_New(0), PyList_New(0), PyDict_New(), 0, 0};
     PyObject *result = NULL;
     if (!PyErr_Occurred() && !done(number_of(&found, root, 0)))
-        result = Py_BuildValue("NOOOl", PyList_AsTuple(found.entries), found.values, found.maps,
-                               found.named, found.watched);
+        result = Py_BuildValue("NOOOll", PyList_AsTuple(found.entries), found.values, found.maps,
+                               found.named, found.watched, found.steps);
     Py_XDECREF(found.entries), Py_XDECREF(found.values), Py_XDECREF(found.maps);
     Py_XDECREF(found.named), Py_XDECREF(found.seen);
     return result;

@@ -111,9 +111,12 @@ def each_block(data: Sharded, kernel: Kernel) -> list[Any]:
 
 def made(data: Sharded) -> Sharded:
     """A pending call's result in blocks that nothing else has. Any other array as it is."""
-    if data.stored is not None or type(data.rule) is not Call:
+    if data.stored is not None or type(rule := data.rule) is not Call:
         return data
-    return Sharded(data.mesh, data.layout, data.dtype, each_block(data, data.block))
+    mesh, layout, dtype = data.mesh, data.layout, data.dtype
+    if rule.depth > 1 or rule.in_parts or rule.takes_parts:
+        return Sharded(mesh, layout, dtype, each_block(data, data.block))
+    return computed(mesh, layout, dtype, rule.kernel, data.operands, rule.heavy, rule.uses_blas)
 
 
 def transposed(data: Sharded, order: tuple[int, ...]) -> Sharded:

@@ -44,19 +44,22 @@ def exchange(plan: Plan, sources: Sequence[Sharded]) -> Sharded:
     if kind is _Job and plan.stays and (views := local_views(plan, mesh.placement)):
         blocks = list(map(operator.getitem, first.blocks, views))
         return Sharded(mesh, plan.target, first.dtype, blocks)
-    work = schedule(plan, mesh.placement)
+    work, counts = _prepared(plan, mesh.placement)
     try:
         job = kind(plan, work, sources)
-        if not work.communicates:
+        sends = {} if counts else job.sends()
+        if counts or not work.communicates:
             job.copy_local()
     except Exception as error:
         if not all(layout.is_replicated for layout in (plan.target, *plan.sources)):
             mesh.transport.fail(error)
         raise
     if work.communicates:
-        mesh.transport.check(work.digest)
         tally.moved = plan
-        job.communicate()
+        if counts:
+            mesh.transport.all_gather(work.digest, job.blocks[0].reshape(-1), counts)
+        else:
+            mesh.transport.swap(work.digest, sends, job.receives, job.copy_local)
     if plan.adds:
         job.add_up()
     return job.result()
@@ -101,8 +104,7 @@ class _Job:
             if source.in_parts:
                 return slot.device.call(lambda: source.part(slot).part(move.taken[:-1]))
             return source.whole_on(slot.device)[move.taken]
-        first = slots(self.mesh, source.layout)[0].index
-        return source.blocks[move.from_block - first][move.taken]
+        return source.blocks[move.from_block - slots(self.mesh, source.layout)[0].index][move.taken]
 
     def _is_view(self, moves: list[Move], has_gaps: bool) -> bool:
         if len(moves) != 1 or has_gaps or self.sources[moves[0].source].is_lent:
@@ -127,7 +129,8 @@ class _Job:
             self.receives.setdefault(move.peer, []).append(landing)
             if adds:
                 parts.append((move, landing))
-        self.parts.append((slot, block, parts))
+        if parts:
+            self.parts.append((slot, block, parts))
         return block
 
     def copy_local(self) -> None:
@@ -137,7 +140,7 @@ class _Job:
         for slot, block, parts in self.parts:
             for move, part in parts:
                 copies.append((slot.device, block[move.given], part))
-        if not self.plan.target.num_shards and devices[0].kind == "cpu":
+        if len(devices) > 1 and not self.plan.target.num_shards and self.mesh.is_on_cpus:
             # One block would keep one thread busy, but any thread can write to it.
             count = len(copies)
             copies = [(devices[i * len(devices) // count], *c[1:]) for i, c in enumerate(copies)]
@@ -148,28 +151,31 @@ class _Job:
             tasks = [(part[0].device, part) for part in self.parts]
             self.mesh.devices[0].run(_add_parts, tasks, self.plan.target.size >= PARALLEL_SIZE)
 
-    def communicate(self) -> None:
-        if self.plan.target.is_replicated and (counts := self._all_gather_counts()):
-            self.copy_local()
-            self.mesh.transport.all_gather(self.blocks[0].reshape(-1), counts)
-            return
-        sends: dict[int, list[Array]] = {}
+    def sends(self) -> dict[int, list[Array]]:
+        found: dict[int, list[Array]] = {}
         for move in self.work.outgoing:
-            sends.setdefault(move.peer, []).append(self._taken(move))
-        self.mesh.transport.transfer(sends, self.receives, self.copy_local)
+            found.setdefault(move.peer, []).append(self._taken(move))
+        return found
 
-    def _all_gather_counts(self) -> list[int] | None:
-        """Each rank's elements, if the plan is MPI's all-gather: runs of one flat array."""
-        source, target = self.plan.sources[0], self.plan.target
-        if source.split is None or source.spans.overlap:
-            return None
-        if math.prod(source.shape[: source.split]) != 1 or self.plan != copy_plan(source, target):
-            return None
-        place, offsets = self.mesh.placement, source.spans.starts
-        firsts = (place.shards_of(r, source.num_shards).start for r in range(place.num_ranks))
-        length, row = source.shape[source.split], math.prod(source.shape[source.split + 1 :])
-        edges = [*(offsets[first] if first < len(offsets) else length for first in firsts), length]
-        return [(stop - start) * row for start, stop in pairwise(edges)]
+
+@functools.lru_cache(maxsize=256)
+def _prepared(plan: Plan, placement: Placement) -> tuple[Schedule, list[int] | None]:
+    work = schedule(plan, placement)
+    return work, _all_gather_counts(plan, placement) if work.communicates else None
+
+
+def _all_gather_counts(plan: Plan, place: Placement) -> list[int] | None:
+    """Each rank's elements, if the plan is MPI's all-gather: runs of one flat array."""
+    source, target = plan.sources[0], plan.target
+    if not target.is_replicated or source.split is None or source.spans.overlap:
+        return None
+    if math.prod(source.shape[: source.split]) != 1 or plan != copy_plan(source, target):
+        return None
+    offsets = source.spans.starts
+    firsts = (place.shards_of(r, source.num_shards).start for r in range(place.num_ranks))
+    length, row = source.shape[source.split], math.prod(source.shape[source.split + 1 :])
+    edges = [*(offsets[first] if first < len(offsets) else length for first in firsts), length]
+    return [(stop - start) * row for start, stop in pairwise(edges)]
 
 
 def _is_lookup(source: Sharded) -> bool:
@@ -189,13 +195,6 @@ def _job_for_streams(plan: Plan, sources: Sequence[Sharded]) -> type[_Job]:
 class _ReadingJob(_Job):
     """Of a streamed source, only what the plan takes is read."""
 
-    def __init__(self, plan: Plan, work: Schedule, sources: Sequence[Sharded]) -> None:
-        self.sent: dict[int, Array] = {}
-        super().__init__(plan, work, sources)
-        if not (plan.target.is_replicated and self._all_gather_counts()):
-            # Now, so that the other ranks hear of a file that cannot be read.
-            self.sent = {id(move): self._taken(move) for move in work.outgoing}
-
     def _part(self, move: Move) -> Part:
         source = self.sources[move.source]
         return Part(source, move.from_block - slots(self.mesh, source.layout)[0].index)[move.taken]
@@ -203,7 +202,7 @@ class _ReadingJob(_Job):
     def _taken(self, move: Move, slot: Slot | None = None) -> Array:
         if not self.sources[move.source].is_streamed:
             return super()._taken(move, slot)
-        return self.sent[id(move)] if id(move) in self.sent else self._part(move).read()
+        return self._part(move).read()
 
 
 class _StreamingJob(_ReadingJob):

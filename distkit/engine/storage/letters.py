@@ -55,5 +55,4 @@ def swap(
                 receives.setdefault(holder(layout, sender), []).append(place)
     for pair in sorted(out):
         sends.setdefault(holder(layout, pair[0]), []).append(out[pair])
-    mesh.transport.check(signature)
-    mesh.transport.transfer(sends, receives, lambda: mesh.devices[0].copy_all(copies, False))
+    mesh.transport.swap(signature, sends, receives, lambda: mesh.devices[0].copy_all(copies, False))

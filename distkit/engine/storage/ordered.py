@@ -36,6 +36,7 @@ class OrderedReduction:
         self.tree: Subtree = (0, count)
         self.held = placement.shards_of(mesh.rank, count)
         self.by_rank = _subtrees_by_rank(placement, count)
+        self.trees = [tree for owned in self.by_rank for tree in owned]
         self.combine = getattr(self.device.xp, combine)
 
     def run(
@@ -50,7 +51,7 @@ class OrderedReduction:
         Those are on this reduction's device, and may be among the terms. `trees` says what each
         term stands for, if not for one leaf.
         """
-        self.transport.check(hash((self.tree[1], out.size, out.itemsize)) & (2**63 - 1))
+        signature = hash((self.tree[1], out.size, out.itemsize)) & (2**63 - 1)
         trees = [(i, i + 1) for i in self.held] if trees is None else trees
         leaves = {tree: self.device.put(term) for tree, term in zip(trees, terms)}
         # Each element is combined on one rank only, too late for an error to reach the others.
@@ -58,9 +59,10 @@ class OrderedReduction:
             if self.transport.size == 1:
                 self._alone(leaves, out, mirrors)
                 return
-            if out.nbytes * sum(map(len, self.by_rank)) <= SMALL_BYTES:
-                self.device.call(self._all_gather, leaves, out)
+            if out.nbytes * len(self.trees) <= SMALL_BYTES:
+                self.device.call(self._all_gather, signature, leaves, out)
             else:
+                self.transport.check(signature)
                 self.device.call(self._in_rounds, leaves, out)
         for mirror in mirrors:
             self.device.copy(mirror, out)
@@ -89,14 +91,13 @@ class OrderedReduction:
         tasks = [(device, (share.start, share.stop)) for device, share in zip(workers, shares)]
         self.device.run(reduce, tasks, out.size >= PARALLEL_SIZE)
 
-    def _all_gather(self, leaves: Mapping[Subtree, Array], out: Array) -> None:
-        trees = [tree for owned in self.by_rank for tree in owned]
-        table = self.device.empty((len(trees), out.size), out.dtype)
-        known = {tree: table[row] for row, tree in enumerate(trees)}
+    def _all_gather(self, signature: int, leaves: Mapping[Subtree, Array], out: Array) -> None:
+        table = self.device.empty((len(self.trees), out.size), out.dtype)
+        known = {tree: table[row] for row, tree in enumerate(self.trees)}
         for tree in self.by_rank[self.mesh.rank]:
             self._value(tree, leaves, known[tree])
         counts = [len(owned) * out.size for owned in self.by_rank]
-        self.transport.all_gather(table.reshape(-1), counts)
+        self.transport.all_gather(signature, table.reshape(-1), counts)
         self._value(self.tree, known, out)
 
     def _in_rounds(self, leaves: Mapping[Subtree, Array], out: Array) -> None:

@@ -155,6 +155,11 @@ class Sharded(native.NodeBase):
     def is_streamed(self) -> bool:
         return self.stored is None and self.mesh.has_streams and self.rule.streams(self)
 
+    @property
+    def is_lazy(self) -> bool:
+        """Whether to finish it may take more memory than there is."""
+        return self.is_streamed or self.in_parts
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         # numpy.ma takes any operand's `_data` for its values, and a tensor's is this object.
         raise TypeError(
@@ -210,17 +215,18 @@ def per_block(
     operand gives its whole; anything else is passed as it is. If a shard fails, the other ranks
     are told. `heavy` says that the calls are worth a thread each, whatever the arrays' sizes.
     """
-    return _per_block(mesh, layout, kernel, operands, heavy, uses_blas)
+    return for_blocks(mesh, layout, kernel, operands, heavy, uses_blas)
 
 
-def _per_block(
+def for_blocks(
     mesh: Mesh,
     layout: Layout,
     kernel: Kernel,
     operands: Sequence[Any],
-    heavy: bool,
-    uses_blas: bool,
+    heavy: bool = False,
+    uses_blas: bool = False,
 ) -> list[Any]:
+    """`per_block`, for a caller that has the operands in a list. To unpack one takes a while."""
     here, devices = slots(mesh, layout), mesh.devices
     # The bits are pinned, or the devices are the threads.
     pins_blas = uses_blas and (mesh.is_pinned or len(devices) > 1) and mesh.is_on_cpus
@@ -264,8 +270,8 @@ def computed(
     heavy: bool = False,
     uses_blas: bool = False,
 ) -> Sharded:
-    """`compute`, for a caller that has the operands in a list. To unpack one takes a while."""
-    blocks = _per_block(mesh, layout, kernel, operands, heavy, uses_blas)
+    """`compute`, with the operands in a list."""
+    blocks = for_blocks(mesh, layout, kernel, operands, heavy, uses_blas)
     for block in blocks:
         if (block.dtype is not dtype and block.dtype != dtype) or isinstance(block, np.generic):
             blocks = [as_block(*pair, dtype) for pair in zip(slots(mesh, layout), blocks)]

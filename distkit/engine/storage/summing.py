@@ -155,5 +155,5 @@ def unify_nans(device: Device, x: Array) -> None:
         parts = [x.reshape(-1).view(x.real.dtype)] if x.flags.c_contiguous else [x.real, x.imag]
     for part in parts:
         # The quickest way to learn whether there is a NaN.
-        if math.isnan(part.max()):
+        if math.isnan(part.item() if part.size == 1 else np.maximum.reduce(part, None)):
             part[np.isnan(part)] = np.nan

@@ -22,6 +22,8 @@ from distkit.engine.storage.ordered import OrderedReduction
 from distkit.engine.storage.sharded import Sharded, Slot, compute, ragged, slots
 from distkit.engine.storage.summing import unify_nans
 
+_reduction = functools.lru_cache(maxsize=64)(OrderedReduction)
+
 
 @functools.lru_cache(maxsize=64)
 def _subtrees(count: int, num_devices: int) -> dict[int, Subtree]:
@@ -114,9 +116,7 @@ def _settle_bucket(arrays: Sequence[Sharded], combine: str, may_reuse: bool) -> 
     except Exception as error:
         mesh.transport.fail(error)
         raise
-    OrderedReduction(mesh, mesh.placement, count, combine, mesh.devices[0]).run(
-        flat, out, (), trees
-    )
+    _reduction(mesh, mesh.placement, count, combine, mesh.devices[0]).run(flat, out, (), trees)
     return [Sharded(mesh, replicated(a.shape), first.dtype, [a]) for a in unpacked(out, shapes)]
 
 

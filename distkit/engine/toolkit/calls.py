@@ -57,7 +57,8 @@ def collective(fn: F, planner: Planner | None = None) -> F:
 
     def least(args: Any, kwargs: Any) -> Any:
         if bare and 0 < len(args) <= place and option not in kwargs:
-            return bare if type(args[0]) is not Tensor or args[0]._view is None else fn
+            view = args[0]._view if type(args[0]) is Tensor else None
+            return fn if view and view.is_turned else bare
         return fn
 
     def unrepeated(*args: Any, **kwargs: Any) -> Any:

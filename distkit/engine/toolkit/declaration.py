@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 
 from distkit.core.profiling.recorder import timed
 from distkit.engine.methods import Methods
+from distkit.engine.operators import operated
 from distkit.engine.toolkit.calls import collective
 from distkit.engine.toolkit.repeats import Planner
 from distkit.engine.toolkit.results import Out, with_option
@@ -79,6 +80,8 @@ def op(
         public = with_option(public, out, order) if out or order else public
         public = collective(public, planner) if check else timed(public)
         names = tuple(f"{namespace}.{own}".lstrip(".") for own in (name, *aliases))
+        if check:
+            operated[names[0]] = public.calls  # type: ignore[union-attr]
         methods = (name,) * method if isinstance(method, bool) else tuple(method)
         for method_name in methods:
             setattr(Methods, method_name, public)

@@ -115,9 +115,9 @@ def _describe_other(value: Any, whole: Whole) -> Any:
     if isinstance(value, np.generic):
         return value.item() if value.dtype.char in _NUMBER_CODES else str(value)
     if isinstance(value, np.dtype):
-        return _dtype_name(value)
+        return dtype_name(value)
     if isinstance(value, type):
-        return _dtype_name(np.dtype(value)) if value in (int, float, complex) else value.__name__
+        return dtype_name(np.dtype(value)) if value in (int, float, complex) else value.__name__
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     if isinstance(value, str):
@@ -138,7 +138,7 @@ def _describe_other(value: Any, whole: Whole) -> Any:
 
 
 @functools.lru_cache(maxsize=64)
-def _dtype_name(dtype: np.dtype) -> str:
+def dtype_name(dtype: np.dtype) -> str:
     """NumPy works the name out anew each time, which takes microseconds."""
     return dtype.name
 

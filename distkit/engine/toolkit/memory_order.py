@@ -4,16 +4,52 @@ Shards are stored as distkit likes. The order only decides what NumPy's decides:
 views, what `flags` say, and how `order="K"` and `"A"` read.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from distkit.core.layout.layouts import Shape
+from distkit.core.layout.layouts import Layout, Shape
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.recording import snapshot
-from distkit.engine.toolkit.stages import is_dense
-from distkit.engine.toolkit.views import shared, strides_of
+from distkit.engine.toolkit.stages import dense_strides, is_dense
+from distkit.engine.toolkit.views import as_array, shared
+
+
+def strides_of(x: Tensor) -> Shape:
+    """Those that NumPy would have given it, in elements. They say what can be a view."""
+    return dense_strides(x.shape) if x._view is None else x._view.strides()
+
+
+def ordered_like(result: Tensor, operands: Sequence[Any]) -> Tensor:
+    """NumPy lays out an elementwise result as its operands lie, which decides later views."""
+    tensors = [x for x in operands if type(x) is Tensor]
+    order = _common_order(result._data.layout, *[(x.shape, strides_of(x)) for x in tensors])
+    if order is not None:
+        shared(result, order)
+    return result
+
+
+def copy_of(result: Tensor, x: Tensor) -> Tensor:
+    """For a result that NumPy makes as `x` is: a scalar or an array, with its order of axes."""
+    if x._view is None:
+        return result
+    is_turned = x._view.is_turned and x.shape == result.shape
+    return as_array(ordered_like(result, [x]) if is_turned else result)
+
+
+@functools.lru_cache(maxsize=256)
+def _common_order(layout: Layout, *operands: tuple[Shape, Shape]) -> Shape | None:
+    """NumPy's iterator is asked, with arrays that are never read."""
+    if layout.ndim < 2 or not layout.size:
+        return None
+    byte, strided = np.zeros(1, bool), np.lib.stride_tricks.as_strided
+    models = [strided(byte, np.minimum(shape, 2), strides) for shape, strides in operands]
+    shape = tuple(min(length, 2) for length in layout.shape)
+    strides = np.nditer([*models, None], itershape=shape).operands[-1].strides
+    order = tuple(sorted(range(layout.ndim), key=lambda axis: -strides[axis]))
+    return None if order == tuple(range(layout.ndim)) else order
 
 
 def checked_order(op: str, order: Any, allowed: str = "CFAK") -> str:

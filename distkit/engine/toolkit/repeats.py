@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from distkit.core.frames import named
 from distkit.core.transports.agreement.journal import Journal, Signature
 from distkit.engine import native
 
@@ -24,15 +25,23 @@ Run = Callable[[tuple[Any, ...], FrameType], Any]
 Planner = Callable[..., Run | None]
 
 
+def direct(run: Any, name: str | None = None) -> Run:
+    """Let an operator make this run itself. One that sends messages needs the `name` of its op."""
+    run.is_direct = True
+    return named(run, name) if name else run
+
+
 class Repeat:
     """`text` is what the check notes, or a function of the arguments if their values count."""
 
-    __slots__ = ("fn", "journal", "run", "text")
+    __slots__ = ("fn", "is_direct", "journal", "objects", "run", "text")
+    objects: list[Any]  # whose addresses are in its key
 
     def __init__(
         self, fn: Callable[..., Any], run: Run | None, journal: Journal | None, text: Any
     ) -> None:
         self.fn, self.run, self.journal, self.text = fn, run, journal, text
+        self.is_direct = hasattr(run, "is_direct")
 
 
 class Calls:
@@ -48,9 +57,11 @@ class Calls:
     ) -> None:
         self.signature, self.unrepeated, self.repeat = signature, unrepeated, repeat
 
-    def learn(self, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+    def learn(self, key: bytes, objects: list[Any], args: Any, kwargs: Any) -> Any:
         """A call that never comes again, as with a changing time step, is not worth a plan."""
         found = (self.repeat(args, kwargs or {}) or False) if key in repeats else None
+        if type(found) is Repeat:
+            found.objects = objects
         if len(repeats) >= REPEATS_KEPT:
             repeats.clear()
         repeats[key] = found
@@ -58,14 +69,15 @@ class Calls:
 
 
 # None for a call that has come once, and False for one that can have no repeat.
-repeats: dict[Any, Repeat | bool | None] = {}
+repeats: dict[bytes, Repeat | bool | None] = {}
 
-_INTEGERS = [np.dtype(code).type for code in "?bBhHiIlLqQ"]
+_INTEGERS = [np.dtype(code).type for code in "bBhHiIlLqQ"]
 _DTYPES = [type(np.dtype(code)) for code in "?bBhHiIlLqQefdFD"]
 native.know(
     Calls=Calls,
     Repeat=Repeat,
     repeats=repeats,
-    plain_kinds={EllipsisType, bool, str, type, *_INTEGERS, *_DTYPES},
-    signed_kinds={float, complex, np.float32, np.float64, np.complex128},
+    plain_kinds={EllipsisType, bool, np.bool_, str, type, *_DTYPES},
+    integer_kinds=set(_INTEGERS),
+    float_kinds={float, complex, np.float32, np.float64, np.complex128},
 )

@@ -61,38 +61,14 @@ class History:
         self.cut_from = cut_from  # the history that a view made under `no_grad` does not follow
 
 
-class Cell:
+class Cell(native.CellBase):
     """`order` has the axes as NumPy would lay them out, slowest first; None for C order."""
 
-    __slots__ = ("layout", "limit", "order", "owner", "readers", "value")
+    __slots__ = ("layout", "order", "owner", "value")
 
     def __init__(self, x: Tensor, order: Shape | None) -> None:
         self.value, self.layout, self.order = Tensor(x._data), x._data.layout, order
-        self.readers: list[weakref.ref[Tensor]] = []  # the views that have read this value
-        self.limit, self.owner = 32, weakref.ref(x)  # the views' `base`
-
-    def add(self, x: Tensor) -> None:
-        self.readers.append(weakref.ref(x))
-        if len(self.readers) > self.limit:
-            self.prune()
-
-    def prune(self) -> None:
-        self.readers[:] = [reader for reader in self.readers if reader() is not None]
-        self.limit = 2 * len(self.readers) + 32
-
-    def forget(self, spared: Sequence[Any] = ()) -> None:
-        """Have the views let go of the value, which is about to change."""
-        left, kept = [], spared and set(map(id, spared))
-        for reader in self.readers:
-            x = reader()
-            if x is None:
-                continue
-            if kept and id(x) in kept:
-                left.append(reader)
-            elif x._view is not None and x._view.cell is self and x._view.has_read:
-                x._view.has_read = False
-                del x._data, x._node
-        self.readers = left  # last, since Ctrl-C must not leave a view with a value but unlisted
+        self.owner = weakref.ref(x)  # the views' `base`
 
     def whole(self) -> Tensor:
         """The value, in the shape that paths start from. A write may have left it in another."""
@@ -161,8 +137,7 @@ class View(native.ViewBase):
         self.show(x, result._data, result._node)
 
     def show(self, x: Tensor, data: Any, node: Node | None = None) -> None:
-        if not self.has_read:
-            self.cell.add(x)  # first, as in `Cell.forget`
+        self.cell.add(x)  # first, since Ctrl-C must not leave a view with a value but unlisted
         x._data, x._node, self.has_read = data, node if self.path else self.history.node, True
 
     def _read(self, whole: Tensor) -> Tensor:
@@ -203,14 +178,7 @@ class View(native.ViewBase):
         cell, history, path = self.cell, self.history, self.path + last
         cell.forget()
         if recording.get() and (history.node is not None or value._node is not None):
-            own = cell.whole()
-            own = Tensor(_along(own, history.path)._data) if history.path else own
-            try:
-                own._node = history.node
-                _write(own, path, value)
-                self.store(own._data, own._node)
-            finally:
-                own._node = None
+            self._write_tracked(path, value)
         else:
             _write(cell.whole(), history.path + path, value, may_reshape=True)
             if history.node is not None and history.node.leaf:
@@ -218,19 +186,30 @@ class View(native.ViewBase):
         if not (self.path or history.path):
             self.show(x, cell.value._data)
 
+    def _write_tracked(self, path: Path, value: Tensor) -> None:
+        history, own = self.history, self.cell.whole()
+        if history.path:
+            own = Tensor(_along(own, history.path)._data, history.node)
+            _write(own, path, value)
+            self.store(own._data, own._node)
+            return
+        try:
+            own._node = history.node
+            _write(own, path, value)
+        finally:
+            history.node, own._node = own._node, None  # also if Ctrl-C came after the write
+
     def store(self, data: Any, node: Node | None) -> None:
         """New values and a new node for the tensor at which the history starts."""
         cell, history = self.cell, self.history
         if history.path:
+            if node is not history.node:
+                history.node = Node(data.dtype)  # after Ctrl-C no gradient is better than the old
             with set_recording(False):
                 _write(cell.whole(), history.path, Tensor(data))
             history.node = node
         else:
             cell.value._data, history.node = data, node
-
-
-# Serial numbers leave room for the nodes of every read.
-native.know(View=View, Cell=Cell, next_serial=itertools.count(1 << 64, 1 << 64).__next__)
 
 
 def _lasting(node: Any, base: Node | None) -> list[Node]:
@@ -266,7 +245,9 @@ def _write(x: Tensor, path: Path, value: Tensor, may_reshape: bool = False) -> N
 
 def shared(x: Tensor, order: Shape | None = None) -> View:
     """`x`'s view, which for a tensor that had none is that of all of a new cell."""
-    return x._view or View(x, Cell(x, order), History(x._node, ()), (), bool(order), _NO_INDEX)
+    if x._view is None:
+        View(x, Cell(x, order), History(x._node, ()), (), bool(order), _NO_INDEX)
+    return x._view
 
 
 def is_scalar(x: Tensor) -> bool:
@@ -309,14 +290,10 @@ def set_node(x: Tensor, node: Node | None) -> None:
         view.history, view.path = History(node, simplified(view.history.path + view.path)), ()
     elif view is not None:
         view.history.node, view.history.cut_from = node, None
-        readers = [reader() for reader in view.cell.readers]
-        view.cell.forget([y for y in readers if y is x or not _follows(y, view.history)])
+        readers = view.cell.readers()
+        view.cell.forget(*[y for y in readers if y is x or y._view.history is not view.history])
     if view is None or view.has_read:
         x._node = node
-
-
-def _follows(x: Tensor | None, history: History) -> bool:
-    return x is not None and x._view is not None and x._view.history is history
 
 
 def take_place(x: Tensor, result: Tensor) -> None:
@@ -335,6 +312,11 @@ def is_users_call(frame: FrameType | None) -> bool:
 def wants_view(frame: FrameType) -> bool:
     """For an op that asks by itself, where every moment counts. `frame` is its caller's."""
     return is_users_call(frame) or _for_the_user.get()
+
+
+native.know(View=View, Cell=Cell, History=History, make_view=make_view, wants_view=wants_view)
+# Serial numbers leave room for the nodes of every read.
+native.know(long_path=_LONG_PATH, next_serial=itertools.count(1 << 64, 1 << 64).__next__)
 
 
 def detached(x: Tensor) -> Tensor:
@@ -375,38 +357,3 @@ def making_views(fn: F) -> F:
             _for_the_user.reset(token)
 
     return viewing  # type: ignore[return-value]
-
-
-def strides_of(x: Tensor) -> Shape:
-    """Those that NumPy would have given it, in elements. They say what can be a view."""
-    return dense_strides(x.shape) if x._view is None else x._view.strides()
-
-
-def ordered_like(result: Tensor, operands: Sequence[Any]) -> Tensor:
-    """NumPy lays out an elementwise result as its operands lie, which decides later views."""
-    tensors = [x for x in operands if type(x) is Tensor]
-    order = _common_order(result._data.layout, *[(x.shape, strides_of(x)) for x in tensors])
-    if order is not None:
-        shared(result, order)
-    return result
-
-
-def copy_of(result: Tensor, x: Tensor) -> Tensor:
-    """For a result that NumPy makes as `x` is: a scalar or an array, with its order of axes."""
-    if x._view is None:
-        return result
-    is_turned = x._view.is_turned and x.shape == result.shape
-    return as_array(ordered_like(result, [x]) if is_turned else result)
-
-
-@functools.lru_cache(maxsize=256)
-def _common_order(layout: Layout, *operands: tuple[Shape, Shape]) -> Shape | None:
-    """NumPy's iterator is asked, with arrays that are never read."""
-    if layout.ndim < 2 or not layout.size:
-        return None
-    byte, strided = np.zeros(1, bool), np.lib.stride_tricks.as_strided
-    models = [strided(byte, np.minimum(shape, 2), strides) for shape, strides in operands]
-    shape = tuple(min(length, 2) for length in layout.shape)
-    strides = np.nditer([*models, None], itershape=shape).operands[-1].strides
-    order = tuple(sorted(range(layout.ndim), key=lambda axis: -strides[axis]))
-    return None if order == tuple(range(layout.ndim)) else order

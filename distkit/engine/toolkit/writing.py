@@ -14,10 +14,10 @@ from distkit.core.layout.layouts import broadcast_shape
 from distkit.engine.fusion.scheduler import release_readers
 from distkit.engine.fusion.sizes import is_large
 from distkit.engine.native import arrays_of
-from distkit.engine.storage.sharded import Kernel, Sharded, Slot, compute, per_block
+from distkit.engine.storage.sharded import Kernel, Sharded, Slot, compute, for_blocks
 from distkit.engine.tape import Node, recording
 from distkit.engine.tensors import Tensor
-from distkit.engine.toolkit.recording import Edge, needs_grad, record
+from distkit.engine.toolkit.recording import Edge, record
 from distkit.engine.toolkit.views import is_scalar, set_node, take_place
 
 
@@ -65,7 +65,7 @@ def owned_blocks(x: Tensor, operands: Sequence[Any] = ()) -> list[bool]:
     if view is not None:
         most = _ALONE + 1 if view.is_whole else 0
         if most:
-            view.cell.forget((x, *operands))
+            view.cell.forget(x, *operands)
     alone = _holders(x) <= most
     blocks, owned = x._data.blocks, []
     for position in range(len(blocks)):
@@ -92,13 +92,16 @@ def overwrite(
     end, as do floating-point errors, which NumPy too raises after it has written. A kernel that
     writes in one call of NumPy's says so, since holding signals takes longer than a small write.
     """
-    if keep and owned is None and x._data.traits:
-        _reclaim(x, operands)
     owned = owned_blocks(x, operands) if owned is None else owned
+    if keep and not all(owned) and x._data.traits and is_large(x._data.layout):
+        # To finish the deferred work that reads `x` is cheaper than to copy `x` for a small write.
+        release_readers(x._data)
+        owned = owned_blocks(x, operands)
     inputs = arrays_of(operands)
     data = x._data if all(owned) else _private(x._data, owned, keep)
     errors: dict[int, Exception] = {}
-    is_whole = is_one_call and len(owned) == 1 and not (edges or needs_grad(x))
+    has_history = edges or (x._node is not None and recording.get())
+    is_whole = is_one_call and len(owned) == 1 and not has_history
     # New memory is handed over in one statement, and to a view that may take a message.
     if is_whole or not any(owned):
         _write_all(x, data, kernel, inputs, edges, errors)
@@ -117,9 +120,11 @@ def _write_all(
 ) -> None:
     if any(map(operator.is_, data.stored, x._data.stored)):
         x._data.changed()
-        if x._view is not None and len(x._view.cell.readers) > 1:
-            x._view.cell.forget([x])  # the operands too, in case Ctrl-C comes before `rebind`
-    per_block(data.mesh, data.layout, _write, kernel, errors, data, *inputs)
+        if x._view is not None:
+            x._view.cell.forget(x)  # the operands too, in case Ctrl-C comes before `rebind`
+    for_blocks(data.mesh, data.layout, _write, (kernel, errors, data, *inputs))
+    if data is x._data and data.stored and data.mesh.is_on_cpus and not edges and x._node is None:
+        return
     inputs.clear()  # they may be what keeps a view's base from being written in place
     # A new object, since copies on other devices may have been made of the old values.
     result = Sharded(data.mesh, data.layout, data.dtype, data.stored)
@@ -131,12 +136,6 @@ def _write(slot: Slot, kernel: Kernel, errors: dict[int, Exception], *blocks: An
         kernel(slot, *blocks)
     except (FloatingPointError, Warning) as error:
         errors[slot.position] = error
-
-
-def _reclaim(x: Tensor, operands: Sequence[Any]) -> None:
-    """Finish deferred work that reads `x`, which is cheaper than to copy `x` for a small write."""
-    if is_large(x._data.layout) and not all(owned_blocks(x, operands)):
-        release_readers(x._data)
 
 
 def _private(data: Sharded, owned: list[bool], keep: bool) -> Sharded:

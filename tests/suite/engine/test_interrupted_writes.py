@@ -29,7 +29,8 @@ def stop_signals():
     """Whatever handlers the test's process inherited, these raise KeyboardInterrupt."""
     numbers = signal.SIGINT, signal.SIGTERM
     before = [signal.signal(number, signal.default_int_handler) for number in numbers]
-    yield
+    with np.errstate():  # a signal may come before an inner one of these has put things back
+        yield
     after = [signal.signal(*pair) for pair in zip(numbers, before)]
     assert after == [signal.default_int_handler] * 2
 

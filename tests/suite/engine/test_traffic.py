@@ -102,9 +102,9 @@ def test_a_gathered_weights_gradient_is_reduce_scattered(mesh):
 
 def exchanges(mesh, monkeypatch, statement):
     """How many rounds of messages a repeated `statement` takes."""
-    rounds, transfer = [], mesh.transport.transfer
+    rounds, check = [], mesh.transport.check
     with monkeypatch.context() as patch:
-        patch.setattr(mesh.transport, "transfer", lambda *args: rounds.append(transfer(*args)))
+        patch.setattr(mesh.transport, "check", lambda *args: rounds.append(1) or check(*args))
         for _ in range(3):
             rounds.clear()
             statement()

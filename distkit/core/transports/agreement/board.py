@@ -1,5 +1,7 @@
 """Shared memory in which the ranks of one host see that they agree, sooner than by messages.
 
+Small arrays travel with that agreement, so that they need no round of their own.
+
 It is a file with no name, which even a killed job cannot leave behind. An MPI window would do,
 but Open MPI prints errors for one on machines without UCX hardware.
 """
@@ -10,9 +12,16 @@ import tempfile
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from distkit.core.transports.agreement._board import DIFFERENT, SEAT_BYTES, dissent, meet
+from distkit.core.transports.agreement._board import (
+    DIFFERENT,
+    SEAT_BYTES,
+    collect,
+    dissent,
+    meet,
+    post,
+)
 
-__all__ = ["DIFFERENT", "dissent", "meet", "open_board"]
+__all__ = ["DIFFERENT", "collect", "dissent", "meet", "open_board", "post"]
 
 
 def open_board(mpi: Any, comm: Any) -> memoryview | None:
