@@ -9,7 +9,6 @@ from numpy.lib.array_utils import normalize_axis_index
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Operand
 from distkit.engine.toolkit.declaration import op
-from distkit.engine.toolkit.naming import named
 from distkit.engine.toolkit.operands import as_tensor, cast
 from distkit.ops.fft.axes import transformed
 from distkit.ops.fft.lines import OPPOSITE_NORM, Step
@@ -18,8 +17,6 @@ from distkit.ops.linalg.vectors import conjugated
 
 Norm = Literal["backward", "ortho", "forward"] | None
 PerAxis = Sequence[int] | None
-
-_fft_op = op(namespace="fft")
 
 
 def _check_norm(name: str, norm: Any) -> None:
@@ -53,53 +50,7 @@ def _along(name: str, x: Any, lengths: Sequence[Any], axes: Sequence[int], norm:
     )
 
 
-def _one_axis(
-    name: str,
-    x: Operand,
-    n: int | None = None,
-    axis: int = -1,
-    norm: Norm = None,
-    out: Tensor | None = None,
-) -> Tensor:
-    return delivered(name, _along(name, x, [n], [axis], norm), out)
-
-
-fft = _fft_op(named(_one_axis, "fft", "The discrete Fourier transform, as `np.fft.fft`."))
-ifft = _fft_op(named(_one_axis, "ifft", "The inverse of `fft`."))
-rfft = _fft_op(
-    named(_one_axis, "rfft", "The non-negative frequencies of a real signal, as `np.fft.rfft`.")
-)
-irfft = _fft_op(named(_one_axis, "irfft", "The inverse of `rfft`; `n` is the signal's length."))
-
-
-@_fft_op
-def hfft(
-    x: Operand, n: int | None = None, axis: int = -1, norm: Norm = None, out: Tensor | None = None
-) -> Tensor:
-    """The real spectrum of a Hermitian signal, from the signal's first half."""
-    _check_norm("hfft", norm)
-    return delivered(
-        "hfft", _along("irfft", conjugated(as_tensor(x)), [n], [axis], OPPOSITE_NORM[norm]), out
-    )
-
-
-@_fft_op
-def ihfft(
-    x: Operand, n: int | None = None, axis: int = -1, norm: Norm = None, out: Tensor | None = None
-) -> Tensor:
-    """The inverse of `hfft`."""
-    _check_norm("ihfft", norm)
-    return delivered("ihfft", conjugated(_along("rfft", x, [n], [axis], OPPOSITE_NORM[norm])), out)
-
-
-def _any_axes(
-    name: str,
-    x: Operand,
-    s: PerAxis = None,
-    axes: PerAxis = None,
-    norm: Norm = None,
-    out: Tensor | None = None,
-) -> Tensor:
+def _over(name: str, x: Any, s: PerAxis, axes: PerAxis, norm: Any, out: Tensor | None) -> Tensor:
     x = as_tensor(x, borrow=True)
     axes = range(-(x.ndim if s is None else len(s)), 0) if axes is None else axes
     if s is not None and len(s) != len(axes):
@@ -110,36 +61,149 @@ def _any_axes(
     return delivered(name, _along(name, x, lengths, axes, norm), out)
 
 
-fftn = _fft_op(
-    named(
-        _any_axes,
-        "fftn",
-        "`fft` along `axes`, or all of them, which are first cropped or padded to the lengths `s`.",
-    )
-)
-ifftn = _fft_op(named(_any_axes, "ifftn", "The inverse of `fftn`."))
-rfftn = _fft_op(
-    named(
-        _any_axes,
-        "rfftn",
-        "`fftn` of real numbers, with only the non-negative frequencies on the last of `axes`.",
-    )
-)
-irfftn = _fft_op(named(_any_axes, "irfftn", "The inverse of `rfftn`; `s` is the signal's shape."))
+@op(namespace="fft")
+def fft(
+    x: Operand, n: int | None = None, axis: int = -1, norm: Norm = None, out: Tensor | None = None
+) -> Tensor:
+    """The discrete Fourier transform, as `np.fft.fft`."""
+    return delivered("fft", _along("fft", x, [n], [axis], norm), out)
 
 
-def _two_axes(
-    name: str,
+@op(namespace="fft")
+def ifft(
+    x: Operand, n: int | None = None, axis: int = -1, norm: Norm = None, out: Tensor | None = None
+) -> Tensor:
+    """The inverse of `fft`."""
+    return delivered("ifft", _along("ifft", x, [n], [axis], norm), out)
+
+
+@op(namespace="fft")
+def rfft(
+    x: Operand, n: int | None = None, axis: int = -1, norm: Norm = None, out: Tensor | None = None
+) -> Tensor:
+    """The non-negative frequencies of a real signal, as `np.fft.rfft`."""
+    return delivered("rfft", _along("rfft", x, [n], [axis], norm), out)
+
+
+@op(namespace="fft")
+def irfft(
+    x: Operand, n: int | None = None, axis: int = -1, norm: Norm = None, out: Tensor | None = None
+) -> Tensor:
+    """The inverse of `rfft`; `n` is the signal's length."""
+    return delivered("irfft", _along("irfft", x, [n], [axis], norm), out)
+
+
+@op(namespace="fft")
+def hfft(
+    x: Operand, n: int | None = None, axis: int = -1, norm: Norm = None, out: Tensor | None = None
+) -> Tensor:
+    """The real spectrum of a Hermitian signal, from the signal's first half."""
+    _check_norm("hfft", norm)
+    return delivered(
+        "hfft", _along("irfft", conjugated(as_tensor(x)), [n], [axis], OPPOSITE_NORM[norm]), out
+    )
+
+
+@op(namespace="fft")
+def ihfft(
+    x: Operand, n: int | None = None, axis: int = -1, norm: Norm = None, out: Tensor | None = None
+) -> Tensor:
+    """The inverse of `hfft`."""
+    _check_norm("ihfft", norm)
+    return delivered("ihfft", conjugated(_along("rfft", x, [n], [axis], OPPOSITE_NORM[norm])), out)
+
+
+@op(namespace="fft")
+def fftn(
+    x: Operand,
+    s: PerAxis = None,
+    axes: PerAxis = None,
+    norm: Norm = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`fft` along `axes`, or all of them, which are first cropped or padded to the lengths `s`."""
+    return _over("fftn", x, s, axes, norm, out)
+
+
+@op(namespace="fft")
+def ifftn(
+    x: Operand,
+    s: PerAxis = None,
+    axes: PerAxis = None,
+    norm: Norm = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The inverse of `fftn`."""
+    return _over("ifftn", x, s, axes, norm, out)
+
+
+@op(namespace="fft")
+def rfftn(
+    x: Operand,
+    s: PerAxis = None,
+    axes: PerAxis = None,
+    norm: Norm = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`fftn` of real numbers, with only the non-negative frequencies on the last of `axes`."""
+    return _over("rfftn", x, s, axes, norm, out)
+
+
+@op(namespace="fft")
+def irfftn(
+    x: Operand,
+    s: PerAxis = None,
+    axes: PerAxis = None,
+    norm: Norm = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The inverse of `rfftn`; `s` is the signal's shape."""
+    return _over("irfftn", x, s, axes, norm, out)
+
+
+@op(namespace="fft")
+def fft2(
     x: Operand,
     s: PerAxis = None,
     axes: PerAxis = (-2, -1),
     norm: Norm = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    return _any_axes(name, x, s, axes, norm, out)
+    """`fftn` along the last two axes."""
+    return _over("fft2", x, s, axes, norm, out)
 
 
-fft2 = _fft_op(named(_two_axes, "fft2", "`fftn` along the last two axes."))
-ifft2 = _fft_op(named(_two_axes, "ifft2", "`ifftn` along the last two axes."))
-rfft2 = _fft_op(named(_two_axes, "rfft2", "`rfftn` along the last two axes."))
-irfft2 = _fft_op(named(_two_axes, "irfft2", "`irfftn` along the last two axes."))
+@op(namespace="fft")
+def ifft2(
+    x: Operand,
+    s: PerAxis = None,
+    axes: PerAxis = (-2, -1),
+    norm: Norm = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`ifftn` along the last two axes."""
+    return _over("ifft2", x, s, axes, norm, out)
+
+
+@op(namespace="fft")
+def rfft2(
+    x: Operand,
+    s: PerAxis = None,
+    axes: PerAxis = (-2, -1),
+    norm: Norm = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`rfftn` along the last two axes."""
+    return _over("rfft2", x, s, axes, norm, out)
+
+
+@op(namespace="fft")
+def irfft2(
+    x: Operand,
+    s: PerAxis = None,
+    axes: PerAxis = (-2, -1),
+    norm: Norm = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`irfftn` along the last two axes."""
+    return _over("irfft2", x, s, axes, norm, out)

@@ -8,7 +8,6 @@ from distkit.core.devices.base import Array
 from distkit.engine.storage.sharded import Slot
 from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Operand
-from distkit.engine.toolkit.naming import named
 from distkit.engine.toolkit.operands import as_tensor
 from distkit.ops.images.neighbours import (
     chosen_axes,
@@ -67,9 +66,13 @@ def _windowed(
     edge: Any,
     origin: Any,
     axes: Any,
+    times: int = 1,
     **options: Any,
 ) -> Tensor:
-    """`window` is the size, the footprint and the structure; `edge` the output, mode and cval."""
+    """`window` is the size, the footprint and the structure; `edge` the output, mode and constant.
+
+    The filter applies the window so many `times` in a row.
+    """
     x, (size, footprint, structure), (output, mode, cval) = as_tensor(input), window, edge
     axes, shape = chosen_axes(axes, x.ndim), None
     for key, value in (("footprint", footprint), ("structure", structure)):
@@ -82,7 +85,6 @@ def _windowed(
         shape = options["size"] = tuple(on_all_axes("size", size, axes, x.ndim, 1))
     origins = on_all_axes("origin", origin, axes, x.ndim, 0)
     mode = mode if isinstance(mode, str) else on_all_axes("mode", mode, axes, x.ndim, "reflect")
-    times = max(map(len, _WAYS.get(name, [[_AHEAD]])))  # how often the window is applied
     reach, dtype = [times * each for each in reaches(shape, origins)], output_dtype(output, x.dtype)
     refuse_gradient(name, x)
     options.update(mode=mode, cval=cval, origin=origins)
@@ -93,8 +95,8 @@ def _windowed(
     return delivered(with_halo(kernel, dtype, reach, mode, x), output)
 
 
-def _flat(
-    name: str,
+@image_op
+def minimum_filter(
     input: Operand,
     size: Any = None,
     footprint: Any = None,
@@ -105,12 +107,43 @@ def _flat(
     *,
     axes: Any = None,
 ) -> Tensor:
-    return _windowed(name, input, (size, footprint, None), (output, mode, cval), origin, axes)
+    """Each window's least value."""
+    window, edge = (size, footprint, None), (output, mode, cval)
+    return _windowed("minimum_filter", input, window, edge, origin, axes)
 
 
-minimum_filter = image_op(named(_flat, "minimum_filter", "Each window's least value."))
-maximum_filter = image_op(named(_flat, "maximum_filter", "Each window's greatest value."))
-median_filter = image_op(named(_flat, "median_filter", "Each window's median."))
+@image_op
+def maximum_filter(
+    input: Operand,
+    size: Any = None,
+    footprint: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Tensor:
+    """Each window's greatest value."""
+    window, edge = (size, footprint, None), (output, mode, cval)
+    return _windowed("maximum_filter", input, window, edge, origin, axes)
+
+
+@image_op
+def median_filter(
+    input: Operand,
+    size: Any = None,
+    footprint: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Tensor:
+    """Each window's median."""
+    window, edge = (size, footprint, None), (output, mode, cval)
+    return _windowed("median_filter", input, window, edge, origin, axes)
 
 
 @image_op
@@ -177,8 +210,8 @@ def maximum_filter1d(
     return maximum_filter(input, size, None, output, mode, cval, origin, axes=axis)
 
 
-def _grey(
-    name: str,
+@image_op
+def grey_erosion(
     input: Operand,
     size: Any = None,
     footprint: Any = None,
@@ -190,21 +223,132 @@ def _grey(
     *,
     axes: Any = None,
 ) -> Tensor:
+    """The least of each window less `structure`."""
     window, edge = (size, footprint, structure), (output, mode, cval)
-    return _windowed(name, input, window, edge, origin, axes)
+    return _windowed("grey_erosion", input, window, edge, origin, axes)
 
 
-grey_erosion = image_op(named(_grey, "grey_erosion", "The least of each window less `structure`."))
-grey_dilation = image_op(
-    named(_grey, "grey_dilation", "The greatest of each window plus `structure`.")
-)
-grey_opening = image_op(named(_grey, "grey_opening", "Erosion, then dilation."))
-grey_closing = image_op(named(_grey, "grey_closing", "Dilation, then erosion."))
-morphological_gradient = image_op(
-    named(_grey, "morphological_gradient", "The dilation less the erosion.")
-)
-morphological_laplace = image_op(
-    named(_grey, "morphological_laplace", "The dilation plus the erosion, less twice the input.")
-)
-white_tophat = image_op(named(_grey, "white_tophat", "The input less its opening."))
-black_tophat = image_op(named(_grey, "black_tophat", "The closing less the input."))
+@image_op
+def grey_dilation(
+    input: Operand,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Tensor:
+    """The greatest of each window plus `structure`."""
+    window, edge = (size, footprint, structure), (output, mode, cval)
+    return _windowed("grey_dilation", input, window, edge, origin, axes)
+
+
+@image_op
+def grey_opening(
+    input: Operand,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Tensor:
+    """Erosion, then dilation."""
+    window, edge = (size, footprint, structure), (output, mode, cval)
+    return _windowed("grey_opening", input, window, edge, origin, axes, times=2)
+
+
+@image_op
+def grey_closing(
+    input: Operand,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Tensor:
+    """Dilation, then erosion."""
+    window, edge = (size, footprint, structure), (output, mode, cval)
+    return _windowed("grey_closing", input, window, edge, origin, axes, times=2)
+
+
+@image_op
+def morphological_gradient(
+    input: Operand,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Tensor:
+    """The dilation less the erosion."""
+    window, edge = (size, footprint, structure), (output, mode, cval)
+    return _windowed("morphological_gradient", input, window, edge, origin, axes)
+
+
+@image_op
+def morphological_laplace(
+    input: Operand,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Tensor:
+    """The dilation plus the erosion, less twice the input."""
+    window, edge = (size, footprint, structure), (output, mode, cval)
+    return _windowed("morphological_laplace", input, window, edge, origin, axes)
+
+
+@image_op
+def white_tophat(
+    input: Operand,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Tensor:
+    """The input less its opening."""
+    window, edge = (size, footprint, structure), (output, mode, cval)
+    return _windowed("white_tophat", input, window, edge, origin, axes, times=2)
+
+
+@image_op
+def black_tophat(
+    input: Operand,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Tensor:
+    """The closing less the input."""
+    window, edge = (size, footprint, structure), (output, mode, cval)
+    return _windowed("black_tophat", input, window, edge, origin, axes, times=2)

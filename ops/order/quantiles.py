@@ -10,7 +10,6 @@ from distkit.engine.toolkit.arguments import Ints, Operand, checked_axes
 from distkit.engine.toolkit.broadcasting import broadcast_layout, spread
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import gathered
-from distkit.engine.toolkit.naming import named
 from distkit.engine.toolkit.operands import as_tensor, as_tensors, cast
 from distkit.engine.toolkit.recording import needs_grad
 from distkit.ops.elementwise.functions import select
@@ -120,15 +119,7 @@ def _result_dtype(name: str, x: Tensor, q: Any, method: str, weights: Any) -> np
 
 
 def _quantile(
-    name: str,
-    x: Operand,
-    q: Operand,
-    axis: Ints | None = None,
-    *,
-    overwrite_input: bool = False,
-    method: Method = "linear",
-    keepdims: bool = False,
-    weights: Operand = None,
+    name: str, x: Any, q: Any, axis: Any, method: str, keepdims: bool, weights: Any
 ) -> Tensor:
     x, levels = as_tensors(x, q)
     dtype, axes = _result_dtype(name, x, q, method, weights), checked_axes(axis, x.ndim)
@@ -189,10 +180,49 @@ def quantile(
 
     `method` is one of NumPy's thirteen. `weights` need the method "inverted_cdf".
     """
-    return _quantile("quantile", x, q, axis, method=method, keepdims=keepdims, weights=weights)
+    return _quantile("quantile", x, q, axis, method, keepdims, weights)
 
 
-_declare = op(out="unsafe")
-percentile = _declare(named(_quantile, "percentile", "`quantile`, with `q` from 0 to 100."))
-nanquantile = _declare(named(_quantile, "nanquantile", "The quantiles of what is not NaN."))
-nanpercentile = _declare(named(_quantile, "nanpercentile", "The percentiles of what is not NaN."))
+@op(out="unsafe")
+def percentile(
+    x: Operand,
+    q: Operand,
+    axis: Ints | None = None,
+    *,
+    overwrite_input: bool = False,
+    method: Method = "linear",
+    keepdims: bool = False,
+    weights: Operand = None,
+) -> Tensor:
+    """`quantile`, with `q` from 0 to 100."""
+    return _quantile("percentile", x, q, axis, method, keepdims, weights)
+
+
+@op(out="unsafe")
+def nanquantile(
+    x: Operand,
+    q: Operand,
+    axis: Ints | None = None,
+    *,
+    overwrite_input: bool = False,
+    method: Method = "linear",
+    keepdims: bool = False,
+    weights: Operand = None,
+) -> Tensor:
+    """The quantiles of what is not NaN."""
+    return _quantile("nanquantile", x, q, axis, method, keepdims, weights)
+
+
+@op(out="unsafe")
+def nanpercentile(
+    x: Operand,
+    q: Operand,
+    axis: Ints | None = None,
+    *,
+    overwrite_input: bool = False,
+    method: Method = "linear",
+    keepdims: bool = False,
+    weights: Operand = None,
+) -> Tensor:
+    """The percentiles of what is not NaN."""
+    return _quantile("nanpercentile", x, q, axis, method, keepdims, weights)
