@@ -12,7 +12,8 @@ import pytest
 
 import distkit as dk
 from distkit.core.profiling import log, recorder
-from distkit.engine.fusion import expressions, sizes
+from distkit.engine.fusion import sizes
+from distkit.engine.fusion.expressions import Expression
 from support.ranks import ROOT, run, run_script
 
 LATE = """\
@@ -213,9 +214,9 @@ def test_the_manuals_example_has_both_flaws_found(tmp_path):
 @pytest.mark.parametrize("finish", ["local", "sum", "numpy"])
 def test_deferred_work_is_charged_to_the_lines_that_made_it(finish, monkeypatch):
     """By a clock that only the engine moves on."""
-    now, traced = [0.0], expressions.traced
+    now, recipe = [0.0], Expression.recipe
     monkeypatch.setattr(recorder, "time", SimpleNamespace(perf_counter=lambda: now[0], time=float))
-    monkeypatch.setattr(expressions, "traced", lambda *a: now.insert(0, now[0] + 6) or traced(*a))
+    monkeypatch.setattr(Expression, "recipe", lambda *a: now.insert(0, now[0] + 6) or recipe(*a))
     with dk.init(["cpu"], num_shards=1, fuse=True, set_default=False):
         x = dk.ones(sizes.LARGE, split=0)
         with dk.profile() as p:

@@ -10,9 +10,9 @@ from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import Operand
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensor, cast
+from distkit.engine.toolkit.results import delivered
 from distkit.ops.fft.axes import transformed
 from distkit.ops.fft.lines import OPPOSITE_NORM, Step
-from distkit.ops.linalg.products import delivered
 from distkit.ops.linalg.vectors import conjugated
 
 Norm = Literal["backward", "ortho", "forward"] | None

@@ -75,7 +75,7 @@ def call_stand_in(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     named = {names[name]: value for name, value in passed.items() if name in names}
     first = [named.pop(name, default) for name, default in leading.items()] if order else args
     result = stand_ins()[func](*first, **named)
-    return result if out is None else delivered(func.__name__, result, out)
+    return delivered(func.__name__, result, out)
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -16,6 +16,7 @@ from distkit.core.devices.dtypes import INEXACT, float_limits
 from distkit.core.layout.layouts import Layout, split_layout, with_length
 from distkit.core.layout.spans import spans_between
 from distkit.core.transports.carriers.host import chunks
+from distkit.engine.storage.letters import from_all
 from distkit.engine.storage.sharded import Sharded, Slot
 from distkit.engine.tape import no_grad
 from distkit.engine.tensors import Tensor
@@ -59,7 +60,7 @@ def try_across_seams(
         inputs = [x._data for x in values if type(x) is Tensor]
         coarse = max(_precision(data.dtype) for data in [result, *inputs])
         own = list(filter(None, trial.each(kernel, got._data, *operands)))
-        findings = [it for some in job.mesh.transport.share(own) for it in some]
+        findings = from_all(job.mesh, job.layout, own)
         if faults := [it for it in findings if it.excess]:
             # An FFT or a running sum spreads the rounding of a shard's largest value over it all.
             largest = max(job.mesh.transport.share(_largest([result, *inputs])))

@@ -19,10 +19,10 @@ from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import relayout
 from distkit.engine.toolkit.operands import as_tensor
 from distkit.engine.toolkit.recording import linear_per_block
+from distkit.engine.toolkit.results import delivered
 from distkit.engine.toolkit.stages import ReadOnly
 from distkit.engine.toolkit.views import viewed
 from distkit.ops.creation import new_layout
-from distkit.ops.linalg.products import delivered
 
 
 def _own_offset(matrices: Layout, shard: int, offset: int) -> int:

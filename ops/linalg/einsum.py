@@ -14,12 +14,12 @@ from distkit.engine.toolkit.arguments import Casting, DType, checked_dtype
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensors, cast
 from distkit.engine.toolkit.recording import frozen, snapshot
+from distkit.engine.toolkit.results import delivered
 from distkit.engine.toolkit.stages import Picked, Stage
 from distkit.engine.toolkit.views import make_view, wants_view
 from distkit.ops.creation import positions
 from distkit.ops.linalg.contraction import contract
 from distkit.ops.linalg.factors import Labels
-from distkit.ops.linalg.products import delivered
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
@@ -70,7 +70,8 @@ def einsum(
     result = snapshot(x.transpose([labels.index(own) for own in wanted]))
     if type(out) is Tensor and casting == "unsafe":
         result = cast(result, out.dtype)
-    return delivered("einsum", result, out)
+    stretches = getattr(out, "ndim", None) == result.ndim
+    return delivered("einsum", result, out, core=0 if stretches else None)
 
 
 class _Rearranged(Stage):

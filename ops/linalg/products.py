@@ -13,10 +13,8 @@ from distkit.engine.toolkit.arguments import Indices, Operand
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensors
 from distkit.engine.toolkit.planning import planned
-from distkit.engine.toolkit.writing import check_out
+from distkit.engine.toolkit.results import delivered
 from distkit.ops.elementwise import ufuncs
-from distkit.ops.elementwise.applying import from_ufunc
-from distkit.ops.elementwise.writing import apply_into
 from distkit.ops.linalg.contraction import contract
 from distkit.ops.linalg.factors import Labels
 
@@ -30,21 +28,12 @@ def matmul(a: Operand, b: Operand, out: Tensor | None = None) -> Tensor:
     """
     a, b = as_tensors(a, b, borrow=True)
     stretched_a, stretched_b, labels = _matmul_plan(a._data.layout.shape, b._data.layout.shape)
+    core = (a.ndim > 1) + (b.ndim > 1) if out is not None else None
     a, b = (
         a.squeeze(stretched_a) if stretched_a else a,
         b.squeeze(stretched_b) if stretched_b else b,
     )
-    return delivered("matmul", contract(a, b, *labels), out)
-
-
-def delivered(name: str, result: Tensor, out: Tensor | None) -> Tensor:
-    """`result`, written to `out` if that is given."""
-    if out is None:
-        return result
-    check_out(name, out, result.shape, result.dtype, "same_kind")
-    if result.dtype == bool:  # which `positive` refuses
-        return apply_into(from_ufunc(np.logical_or), out, result, False)
-    return apply_into(from_ufunc(np.positive), out, result)
+    return delivered("matmul", contract(a, b, *labels), out, core=core)
 
 
 @planned

@@ -8,7 +8,7 @@ from distkit.engine.tensors import Tensor
 from distkit.engine.toolkit.arguments import DType, Indices, Operand
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensors
-from distkit.ops.linalg.products import delivered
+from distkit.engine.toolkit.results import delivered
 
 
 @op(namespace="linalg", view=True)

@@ -8,7 +8,7 @@ from distkit.engine.toolkit.arguments import DType, Operand
 from distkit.engine.toolkit.broadcasting import aligned, broadcast_layout
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.operands import as_tensor, as_tensors
-from distkit.ops.linalg.products import delivered
+from distkit.engine.toolkit.results import delivered
 
 
 def conjugated(x: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ def vecdot(
         raise ValueError(f"vecdot: shapes {a.shape} and {b.shape} do not match on axis {axis}")
     a, b = (x.moveaxis(axis, -1).astype(dtype or x.dtype, copy=False) for x in (a, b))
     terms = conjugated(a) * b
-    return delivered("vecdot", terms.sum(-1, dtype=terms.dtype), out)
+    return delivered("vecdot", terms.sum(-1, dtype=terms.dtype), out, core=0)
 
 
 @op
@@ -49,7 +49,7 @@ def matvec(x1: Operand, x2: Operand, out: Tensor | None = None) -> Tensor:
     a, b = as_tensors(x1, x2)
     if a.ndim < 2 or not b.ndim:
         raise ValueError(f"matvec: shapes {a.shape} and {b.shape} are not matrices and vectors")
-    return delivered("matvec", (a @ b[..., None]).squeeze(-1), out)
+    return delivered("matvec", (a @ b[..., None]).squeeze(-1), out, core=1)
 
 
 @op
@@ -83,7 +83,7 @@ def outer(a: Operand, b: Operand, out: Tensor | None = None) -> Tensor:
     a, b = as_tensors(a, b)
     rows, columns = a.ravel()[:, None], b.ravel()
     # The first operand's split axis is kept, and the other operand goes to every rank.
-    return delivered("outer", rows * columns if a.size >= b.size else columns * rows, out)
+    return delivered("outer", rows * columns if a.size >= b.size else columns * rows, out, core=0)
 
 
 @op

@@ -40,7 +40,7 @@ _SLOPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 def _into(name: str, out: Any, result: Tensor) -> Tensor:
     (out,) = out if isinstance(out, tuple) else (out,)
-    return result if out is None else delivered(name, result, out, "unsafe")
+    return delivered(name, result, out, "unsafe")
 
 
 def _dtype(method: Any, x: Tensor, dtype: Any) -> np.dtype:

@@ -1,11 +1,20 @@
 """The shared memory in which ranks of one host see that they agree."""
 
+import mmap
 import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from distkit.core.transports.agreement._board import DIFFERENT, SEAT_BYTES, dissent, meet
+from distkit.core.transports.agreement._board import (
+    DIFFERENT,
+    SEAT_BYTES,
+    collect,
+    dissent,
+    meet,
+    post,
+)
 from faults.jobs import Job, running
 
 DISSENT = None
@@ -26,6 +35,13 @@ def play(board, rank, rounds, heard):
             yield
 
 
+def take_turns(rng, playing):
+    while playing:
+        player = rng.choice(playing)
+        if "end" in [next(player, "end") for _ in range(rng.randint(1, 6))]:
+            playing.remove(player)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_every_rank_hears_the_right_verdict_however_far_others_run_ahead(seed):
     rng, ranks = random.Random(seed), 2 + seed % 3
@@ -33,16 +49,55 @@ def test_every_rank_hears_the_right_verdict_however_far_others_run_ahead(seed):
         (rng.choices([7, 8, DISSENT], [10, 1, 2], k=ranks), rng.choices(range(99), k=ranks))
         for _ in range(200)
     ]
-    board = memoryview(bytearray(SEAT_BYTES * ranks))
+    board = memoryview(mmap.mmap(-1, SEAT_BYTES * ranks))
     heard = {number: {} for number in range(1, len(rounds) + 1)}
-    playing = [play(board, rank, rounds, heard) for rank in range(ranks)]
-    while playing:
-        player = rng.choice(playing)
-        if "end" in [next(player, "end") for _ in range(rng.randint(1, 6))]:
-            playing.remove(player)
+    take_turns(rng, [play(board, rank, rounds, heard) for rank in range(ranks)])
     for (digests, sizes), verdicts in zip(rounds, heard.values()):
         right = max(sizes) if len(set(digests)) == 1 else DIFFERENT
         assert verdicts == {r: right for r, digest in enumerate(digests) if digest is not DISSENT}
+
+
+def letter(number, sender, receiver):
+    """Arrays of all kinds of strides. Now and then one rank has too much for the board."""
+    a = np.arange(24).reshape(4, 6) + 100 * sender + 1000 * receiver + 10_000 * number
+    large = [np.zeros(5000)] * (number % 7 == sender)
+    return [
+        a,
+        a[:0],
+        a[::-1, 1::2],
+        a[3, 4, ...],
+        a.T.astype("u1"),
+        np.broadcast_to(a[0], (2, 6)),
+        *large,
+    ]
+
+
+def correspond(board, rank, ranks, delivered):
+    others = [other for other in range(ranks) if other != rank]
+    for number in range(1, 60):
+        wanted = {other: letter(number, other, rank) for other in others}
+        receives = {
+            other: [np.zeros((*a.shape, 2), a.dtype)[..., 0] for a in arrays]
+            for other, arrays in wanted.items()
+        }
+        fits = post(board, rank, {other: letter(number, rank, other) for other in others}, receives)
+        yield
+        while (is_large := meet(board, rank, number, 7, not fits)) is None:
+            assert not collect(board, rank, receives)
+            yield
+        yield
+        if not is_large:
+            assert collect(board, rank, receives)
+            assert all(all(map(np.array_equal, receives[r], wanted[r])) for r in others)
+            delivered[rank].append(number)
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+def test_mail_arrives_however_far_others_run_ahead(ranks):
+    rng, board = random.Random(ranks), memoryview(mmap.mmap(-1, SEAT_BYTES * ranks))
+    delivered = [[] for _ in range(ranks)]
+    take_turns(rng, [correspond(board, rank, ranks, delivered) for rank in range(ranks)])
+    assert delivered == [[number for number in range(1, 60) if number % 7 >= ranks]] * ranks
 
 
 HAS_BOARD = Job("tell('board', mesh.transport.control.board is not None); x.sum()")

@@ -88,10 +88,17 @@ def _ordered(fn: Callable[..., Any], given: Arguments, x: Any, order: Any, defau
     return ordered
 
 
-def delivered(name: str, result: Tensor, out: Any, casting: Any = "same_kind") -> Any:
-    """Write `result` to `out`, which keeps its layout. A plain array takes a replicated result."""
+def delivered(
+    name: str, result: Tensor, out: Any, casting: Any = "same_kind", core: int | None = None
+) -> Any:
+    """Write `result` to `out`, which keeps its layout. A plain array takes a replicated result.
+
+    If `core` is given, the result broadcasts on all but so many last axes, as a gufunc's does.
+    """
     (out,) = out if isinstance(out, tuple) else (out,)
-    if isinstance(out, Tensor | np.ndarray) and out.shape != result.shape:
+    if out is None:
+        return result
+    if isinstance(out, Tensor | np.ndarray) and out.shape[::-1][:core] != result.shape[::-1][:core]:
         raise ValueError(f"{name}: the result has shape {result.shape}, but out has {out.shape}")
     if isinstance(out, np.ndarray) and result.split is None and not result.requires_grad:
         np.copyto(out, result.numpy(), casting)

@@ -67,7 +67,7 @@ def test_constants_that_pad_cannot_use():
 
 @pytest.mark.parametrize("out", [np.ones((2, 2)), np.ones((2, 2), int)])
 def test_a_refused_out_names_the_op(out):
-    a, out = np.ones((2, 2)), dk.tensor(out) if out.dtype == int else out
+    a, out = dk.ones((2, 2), split=0), dk.tensor(out) if out.dtype == int else out
     with pytest.raises(TypeError, match=r"^matmul: "):
         dk.matmul(a, a, out=out)
     with pytest.raises(TypeError, match=r"^clip: "):

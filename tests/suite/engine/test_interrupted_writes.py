@@ -1,5 +1,6 @@
 """An in-place write that is interrupted changes all of a rank's shards or none."""
 
+import contextvars
 import functools
 import inspect
 import itertools
@@ -116,6 +117,46 @@ def test_views_follow_their_base_after_a_signal(mesh, stop_signals, name):
         return was_stopped
 
     assert next(at for at in itertools.count() if not run(at)) > 10
+
+
+@pytest.mark.parametrize("write", [dk.Tensor.__iadd__, lambda x, y: x.__setitem__(..., y)])
+def test_a_signal_waits_for_all_parts_of_a_fused_write(mesh, stop_signals, write):
+    if mesh.num_ranks > 1 or mesh.devices[0].kind != "cpu":
+        pytest.skip("the number of Python calls must not depend on the rank or the device")
+
+    def run(at):
+        x, ones = (dk.split_data(np.full((80, 80), value), 1).copy() for value in (0.0, 1.0))
+        y = dk.roll(ones, (3, 5), (0, 1)) * 1
+        was_stopped = is_stopped(lambda: write(x, y), signal.SIGINT, at, itertools.count())
+        assert np.unique(x.numpy()).tolist() in ([0], [1])
+        return was_stopped
+
+    assert next(at for at in itertools.count() if not run(at)) > 10
+
+
+@pytest.mark.parametrize("has_own_history", [False, True])
+def test_a_signal_never_leaves_new_values_with_the_old_gradient(
+    mesh, stop_signals, has_own_history
+):
+    if mesh.num_ranks > 1 or mesh.devices[0].kind != "cpu":
+        pytest.skip("the number of Python calls must not depend on the rank or the device")
+
+    def run(at):
+        w, x = dk.ones(4, requires_grad=True), dk.zeros(6, split=0)
+        x = x[1:-1].detach() if has_own_history else x[1:-1].copy()
+        x += w
+        write = functools.partial(x[:2].__imul__, 3)
+        was_stopped = is_stopped(write, signal.SIGINT, at, itertools.count())
+        try:
+            x.sum().backward()
+        except RuntimeError:
+            assert has_own_history and was_stopped
+        else:
+            assert w.grad.tolist() == x.tolist()
+        return was_stopped
+
+    # A signal can also come before `no_grad`, or its like, has put things back.
+    assert next(at for at in itertools.count() if not contextvars.copy_context().run(run, at)) > 10
 
 
 def test_a_signal_waits_for_all_tiles_of_a_stream(mesh, stop_signals, shared_tmp, monkeypatch):

@@ -1,7 +1,10 @@
 """Views and scalars: a program gives NumPy's arrays and PyTorch's gradients."""
 
 import copy
+import itertools
 import os
+import sys
+import threading
 import weakref
 
 import numpy as np
@@ -448,3 +451,24 @@ def test_a_view_at_the_end_of_a_long_path_is_assigned(turns):
         part = part[::-1]
     x[0] = part[0]
     assert_same(x[0], A[-1])
+
+
+def test_views_that_threads_make_at_once_all_follow_their_base():
+    """A second thread runs at each of the first one's Python calls in turn."""
+
+    def run(at):
+        x, views, calls = dk.zeros(6), [], itertools.count()
+
+        def switch(frame, event, _):
+            if event == "call" and next(calls) == at:
+                other = threading.Thread(target=lambda: views.append(x[2:]))
+                other.start(), other.join()
+
+        sys.setprofile(switch)
+        views.append(x[:4])
+        sys.setprofile(None)
+        x += 1
+        assert [view.tolist() for view in views] == [[1] * 4] * len(views)
+        return len(views) == 2
+
+    assert next(at for at in itertools.count() if not run(at)) > 5

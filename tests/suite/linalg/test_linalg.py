@@ -1,5 +1,7 @@
 """What the table of NumPy's cases cannot say: signs, accuracy, layouts and traffic."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -69,3 +71,25 @@ def test_warnings_point_at_the_callers_line(call):
     with pytest.warns(RuntimeWarning) as caught, np.errstate(all="ignore"):
         call(dk.split_data(real(3), 2))
     assert {warning.filename for warning in caught} == {__file__}
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 1, 1), (2, 2), (1, 4), (4,), (3, 4), (3, 1, 4)])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda xp, row, out: xp.matmul(row, row.T, out=out),
+        lambda xp, row, out: xp.trace(row[:, None], 0, 0, 1, out=out),
+        lambda xp, row, out: xp.einsum("ij,kj->ik", row, row, out=out),
+        lambda xp, row, out: xp.outer(row[:, 0], row, out=out),
+    ],
+)
+def test_out_has_numpys_shapes_and_no_others(call, shape):
+    row = np.arange(1.0, 5.0)[None]
+    ours = functools.partial(call, dk, dk.split_data(row, batch_axis=1), dk.zeros(shape))
+    try:
+        wanted = call(np, row, np.zeros(shape))
+    except ValueError:
+        with pytest.raises(ValueError, match="shape"):
+            ours()
+    else:
+        np.testing.assert_array_equal(ours().numpy(), wanted, strict=True)
