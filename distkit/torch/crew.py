@@ -31,7 +31,8 @@ class Crew:
 
     Args:
         helping: a context for each further thread, given its device.
-        poll: moves messages on. It is called only on the caller's thread.
+        poll: moves messages on, and returns whether all have arrived. Only the caller's thread
+            calls it.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class Crew:
         self._ready: dict[Device, deque[int]] = {device: deque() for device in self._queues}
         self._slots = slots
         self._answer: Any = None
+        self._has_met = False  # whether the other ranks' next call is `confer`
         self._nap = _POLL_SECONDS if mesh.transport.uses_network else None
         self._caller = threading.get_ident()
         self._arrival = threading.Condition()
@@ -67,19 +69,25 @@ class Crew:
         # Not as at the meeting which starts a thread: the user's code may have changed modes.
         self._work, self._elsewhere = work, workers.as_here(self._help)
         try:
-            devices = list(self._queues)
-            for device in devices[1:]:
-                self._add_thread(device)
-            if devices:
-                self._serve(devices[0])
-            if self._verdict:
-                raise self._verdict
-            while True:  # a rank without shards still attends every meeting
-                place, reports = self._round()
-                if place == _END:
-                    return reports
+            with self.mesh.transport.while_waiting(self._poll):
+                return self._lead()
         finally:
             self._dismiss()
+            if self._has_met:  # this rank is leaving early, which only a check can tell the others
+                self.mesh.transport.confer(None)
+
+    def _lead(self) -> dict[int, Any]:
+        devices = list(self._queues)
+        for device in devices[1:]:
+            self._add_thread(device)
+        if devices:
+            self._serve(devices[0])
+        if self._verdict:
+            raise self._verdict
+        while True:  # a rank without shards still attends every meeting
+            place, reports = self._round()
+            if place == _END:
+                return reports
 
     def meet(self, slot: Slot, place: str, value: Any, combine: Callable[[list[Any]], Any]) -> Any:
         """Wait for every shard to reach `place`. Returns `combine` of their values, in order."""
@@ -159,8 +167,7 @@ class Crew:
             self._poll()
             with self._arrival:
                 self._arrival.wait_for(lambda: len(self._arrived) == self._count, self._nap)
-        offers = self.mesh.transport.together(self._offer)
-        found = sorted(item for offer in offers for item in offer.items())
+        found = sorted(item for offer in self._offers() for item in offer.items())
         first, (expected, _) = found[0] if found else (0, (_END, None))
         for shard, (place, _) in found:
             if place != expected:
@@ -169,7 +176,17 @@ class Crew:
                     f"{first} reached {expected} and shard {shard} reached {place}. "
                     "Let all samples take one path, or pass batch_norm='per_shard'."
                 )
+        self._has_met = expected != _END
         return expected, {shard: value for shard, (_, value) in found}
+
+    def _offers(self) -> list[dict[int, _Arrival]]:
+        """The first round has the agreement check, and so has one with an error or the reports."""
+        transport, offers = self.mesh.transport, None
+        if self._has_met:
+            self._has_met = False
+            has_ended = any(place == _END for place, _ in self._arrived.values())
+            offers = transport.confer(None if has_ended else self._arrived)
+        return offers or transport.together(self._offer)
 
     def _offer(self) -> dict[int, _Arrival]:
         if self._errors:

@@ -109,7 +109,7 @@ class Pass:
         self,
         work: Callable[[Slot, Calls], Any],
         draw: tuple[int, ...],
-        poll: Callable[[], Any] = lambda: None,
+        poll: Callable[[], Any] = lambda: True,
     ) -> dict[int, Any]:
         """Collective: the small results of `work` for the shards of all ranks that have rows.
 

@@ -73,3 +73,24 @@ COMPILED = """
 def test_compiled_models_have_the_one_process_gradient(tmp_path):
     done = run_script(COMPILED, tmp_path)
     assert done.returncode == 0, done.stderr
+
+
+LEAVING = """
+    import sys
+    import torch
+    import distkit as dk
+
+    mesh = dk.init(timeout=60)
+    layers = [torch.nn.BatchNorm1d(4) for _ in range(3)]
+    model = dk.torch.DataParallel(torch.nn.Sequential(*layers))
+    for step in range(5):
+        if step == 4 and mesh.rank == 1:
+            layers[2].register_forward_pre_hook(lambda *_: sys.exit())
+        model(torch.arange(32.0).view(8, 4))
+"""
+
+
+def test_a_rank_that_leaves_between_batch_norms_is_named(tmp_path):
+    done = run_script(LEAVING, tmp_path, 2)
+    assert done.returncode != 0
+    assert "RankError: rank 1 left" in done.stderr

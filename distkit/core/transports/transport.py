@@ -1,8 +1,9 @@
 """One mesh's link to its other ranks."""
 
+import contextlib
 import os
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -94,6 +95,19 @@ class Transport:
         """Every rank's small result of `fn`. If it raises anywhere, it raises on every rank."""
         return [fn()]
 
+    @contextlib.contextmanager
+    def while_waiting(self, errand: Callable[[], bool]) -> Iterator[None]:
+        """Within the block, waits call `errand`, which returns whether it has nothing to do."""
+        yield
+
+    def confer(self, value: T | None) -> list[T] | None:
+        """`share` in one round and with no check, so that the last rank to come need not wait.
+
+        Every rank must be sure to make this call next, even after an error. All get None if one
+        passes None, or if a value is larger than any so far; then they can use `share`.
+        """
+        return None if value is None else [value]
+
 
 class MpiTransport(Transport):
     def __init__(self, control: Control, timeout: float, checks: bool) -> None:
@@ -108,6 +122,7 @@ class MpiTransport(Transport):
         self._timeout = timeout
         self._poison: str | None = None
         self._own_failure: tuple[Round, str] | None = None
+        self._room = 0  # for each rank's pickle in `confer`
 
     def check(self, signature: int, always: bool = False, size: int = 0) -> int:
         control = self.control
@@ -202,6 +217,24 @@ class MpiTransport(Transport):
         if len(failed) < self.size:
             first.add_note(f"Raised on rank {self.members[failed[0]]}, and repeated on every rank.")
         raise first
+
+    @contextlib.contextmanager
+    def while_waiting(self, errand: Callable[[], bool]) -> Iterator[None]:
+        self.control.watch.errand = errand
+        try:
+            yield
+        finally:
+            self.control.watch.errand = None
+
+    def confer(self, value: T | None) -> list[T] | None:
+        def wait(done: Callable[[], Any]) -> Any:
+            return self.control.watch.wait(done, self._timeout)
+
+        if self.control.watch.broken:
+            return None
+        comm = self.control.data_comm
+        values, self._room = self._carry(pickles.all_gather_within, comm, value, self._room, wait)
+        return values
 
     def _count(self, sends: Messages) -> None:
         sent = 0

@@ -30,6 +30,8 @@ class Watch:
         self._answers: dict[int, str | None] = {}  # to a roll call: where each rank waits
         self._timed_out_after: float | None = None
         self._sending: list[Any] = []
+        # Moves posted messages on during a wait, and returns whether all have arrived.
+        self.errand: Callable[[], bool] | None = None
 
     def announce(self, kind: str, *details: Any) -> None:
         notice = kind, self.comm.rank, *details
@@ -82,7 +84,8 @@ class Watch:
             if waited > _QUIET:
                 self.listen()
                 self._check_deadline(waited, timeout)
-            if waited > _QUIET and may_sleep:
+            is_idle = self.errand is None or self.errand()
+            if waited > _QUIET and may_sleep and is_idle:
                 time.sleep(min(waited / 50, _LONGEST_NAP))
             else:
                 os.sched_yield()
