@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from distkit.core.devices.foreign import imported, to_torch
+from distkit.engine.storage.buckets import unpacked
 from distkit.torch.comparing import as_bytes, version
 from distkit.torch.sums import ordered_sum
 
@@ -23,7 +24,9 @@ _KNOWN = {
     "MovingAveragePerChannelMinMaxObserver": {},
     "_SpectralNorm": {"_u": "same", "_v": "same"},
 }
-Changes = dict[str, tuple[str | None, np.ndarray]]  # by name: the rule and the new value
+# The rule and the new values, by the buffers' names. A model may have hundreds of small buffers, so
+# those of one rule and dtype are sent and combined as one flat array.
+Changes = dict[tuple[str, ...], tuple[str | None, np.ndarray]]
 
 
 @functools.cache
@@ -79,15 +82,25 @@ class Buffers:
 
     def combined(self, changes: Mapping[int, Changes], counts: tuple[int, ...]) -> dict[str, Any]:
         """The new values, from the `changes` of each shard that has rows."""
-        values = {}
-        for name in dict.fromkeys(name for own in changes.values() for name in own):
-            rule = next(own[name][0] for own in changes.values() if name in own)
-            tensor = self.all[name].tensor
-            is_needed = rule == "sum" or not all(name in own for own in changes.values())
-            start = imported(tensor) if is_needed and tensor is not None else None
-            found = {i: own[name][1] if name in own else start for i, own in changes.items()}
-            values[name] = self._by_rule(name, rule, start, found, counts)
-        return values
+        if not _are_alike(list(changes.values())):
+            changes = {shard: self._apart(own) for shard, own in changes.items()}
+        values: Changes = {}
+        for names in dict.fromkeys(names for own in changes.values() for names in own):
+            rule = next(own[names][0] for own in changes.values() if names in own)
+            tensors = [self.all[name].tensor for name in names]
+            is_needed = rule == "sum" or not all(names in own for own in changes.values())
+            start = _packed(tensors) if is_needed and tensors[0] is not None else None
+            found = {i: own[names][1] if names in own else start for i, own in changes.items()}
+            values[names] = rule, self._by_rule(names[0], rule, start, found, counts)
+        return {name: value for (name,), (_, value) in self._apart(values).items()}
+
+    def _apart(self, changes: Changes) -> Changes:
+        single: Changes = {}
+        for names, (rule, values) in changes.items():
+            shapes = (self.all[name].tensor.shape for name in names)
+            parts = unpacked(values, list(shapes)) if len(names) > 1 else [values]
+            single |= {(name,): (rule, part) for name, part in zip(names, parts)}
+        return single
 
     def _by_rule(
         self, name: str, rule: str | None, start: Any, found: dict[int, Any], counts: Any
@@ -163,7 +176,7 @@ class Copies:
                 raise self._buffers.refusal(name, "in memory that all shards share")
 
     def changes(self) -> Changes:
-        found: Changes = {}
+        groups: dict[Any, dict[str, torch.Tensor]] = {}
         for name, buffer in self._buffers.all.items():
             before, now = self._before[name], buffer.module._buffers[buffer.key]
             if now is before or now is None or self._is_cache(name):
@@ -172,21 +185,36 @@ class Copies:
             # Some calls write without raising a tensor's version, so then only the values tell.
             is_written = name in self._rules or (rule in ("min", "max") and version(now))
             if is_written or before is None or not _same_bits(now, before):
-                found[name] = rule, imported(now)
-        return found
+                has_kept_form = before is not None and _form(now) == _form(before)
+                groups.setdefault((rule, now.dtype if has_kept_form else name), {})[name] = now
+        return {tuple(own): (rule, _packed([*own.values()])) for (rule, _), own in groups.items()}
 
     def _is_cache(self, name: str) -> bool:
         """Whether a table outside the state_dict was made anew, as for a longer sequence."""
-        module, key, *_ = buffer = self._buffers.all[name]
-        if buffer.rule or key not in module._non_persistent_buffers_set:
+        buffer = self._buffers.all[name]
+        if buffer.rule or buffer.key not in buffer.module._non_persistent_buffers_set:
             return False
-        before, now = self._before[name], module._buffers[key]
+        before, now = self._before[name], buffer.module._buffers[buffer.key]
         return now is not None and (before is None or _form(now) != _form(before))
 
     def give_back(self) -> None:
-        for name, (module, key, *_) in self._buffers.all.items():
+        for name, buffer in self._buffers.all.items():
             if not self._is_cache(name):
-                module._buffers[key] = self._before[name]
+                buffer.module._buffers[buffer.key] = self._before[name]
+
+
+def _packed(tensors: list[torch.Tensor]) -> np.ndarray:
+    arrays = [imported(x) for x in tensors]
+    return np.concatenate(arrays, axis=None) if len(arrays) > 1 else arrays[0]
+
+
+def _are_alike(changes: list[Changes]) -> bool:
+    """If not, the buffers are combined one by one, so that a refusal names the right one."""
+
+    def outline(own: Changes) -> Any:
+        return {names: rule == "same" and x.tobytes() for names, (rule, x) in own.items()}
+
+    return all(outline(own) == outline(changes[0]) for own in changes[1:])
 
 
 def _form(x: torch.Tensor) -> Any:

@@ -340,3 +340,16 @@ def test_over_a_network_gradients_travel_during_the_backward_pass(
     for p, q, r in zip(model.parameters(), expected.parameters(), sliced.parameters()):
         assert torch.equal(p.grad, q.grad) and torch.equal(r.grad, q.grad)
     compare(path, make, F.cross_entropy, counts=[13])
+
+
+def test_a_refusal_names_the_one_buffer_of_several_that_breaks_its_rule():
+    def forward(m, x):
+        m.calls += 1
+        m.rows += len(x)
+        return m.layer(x)
+
+    buffers = {name: torch.zeros(2) for name in ("calls", "rows")}
+    rules = dict.fromkeys(buffers, "same")
+    model, _ = twins(lambda: Lambda(forward, **buffers), buffer_rules=rules)
+    with pytest.raises(RuntimeError, match="the buffer rows, to different values"):
+        model(*split(X))
