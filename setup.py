@@ -51,7 +51,7 @@ setup(
     packages=sorted(PACKAGES),
     package_dir=FOLDERS,
     ext_modules=[
-        *map(extension, ["picking", "product", "random", "serial", "sweep", "window"]),
+        *map(extension, ["norm", "picking", "product", "random", "serial", "sweep", "window"]),
         extension("engine", "distkit/engine/fusion"),
         extension("native", "distkit/engine/native"),
         extension("board", "distkit/core/transports/agreement"),

@@ -60,7 +60,7 @@ def install_and_run(requirement, folder, path):
     assert kernels.is_relative_to(venv)
     assert {".h", ".cu"} <= {path.suffix for path in kernels.iterdir()}
     built = {path.name.split(".")[0] for path in kernels.glob("*.so")}
-    assert built == {"_picking", "_product", "_random", "_serial", "_sweep", "_window"}
+    assert built == {"_norm", "_picking", "_product", "_random", "_serial", "_sweep", "_window"}
 
 
 def sources_of(checkout):

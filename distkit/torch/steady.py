@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from distkit.core.nests import leaves
 from distkit.engine.storage.sharded import Slot
 from distkit.torch.calls import Calls
-from distkit.torch.norms import Norm, moments
+from distkit.torch.norm_kernels import moments
+from distkit.torch.norms import Norm
 from distkit.torch.passes import Pass
 
 _DROPOUTS = ("dropout", "dropout_", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
