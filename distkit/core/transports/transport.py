@@ -80,6 +80,17 @@ class Transport:
     def all_gather(self, signature: int, flat: Array, counts: Sequence[int]) -> None:
         """`check`, and complete `flat`, of which each rank has filled its run of `counts`."""
 
+    def desks(self) -> memoryview | None:
+        """Memory that all ranks share, if they can, with an equal part for each to write to.
+
+        It is the caller's from a `check` on. What a rank writes before one, all can read after it.
+        """
+        return None
+
+    def count_sent(self, nbytes: int) -> None:
+        self.bytes_sent += nbytes
+        tally.sent += nbytes
+
     def share(self, value: T) -> list[T]:
         """Every rank's small, picklable `value`."""
         return [value]
@@ -181,6 +192,9 @@ class MpiTransport(Transport):
         self._count(sends)
         return True
 
+    def desks(self) -> memoryview | None:
+        return self._carry(lambda: self.control.desks)
+
     def share(self, value: T) -> list[T]:
         own = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         self.control.mark = xxh3_64_intdigest(own) >> 1
@@ -241,8 +255,7 @@ class MpiTransport(Transport):
         for arrays in sends.values():
             for array in arrays:
                 sent += array.nbytes
-        self.bytes_sent += sent
-        tally.sent += sent
+        self.count_sent(sent)
 
     def _wait(self, done: Callable[[], Any]) -> Any:
         return done() or self.control.watch.wait(done, self._timeout, may_sleep=False)

@@ -18,6 +18,7 @@ SMALL_BYTES = 1 << 16
 # Above it, each rank combines slices of this size: they stay in a CPU's cache from arrival to
 # departure. A GPU wants few, large launches.
 SLICE_BYTES = {"cpu": 1 << 21, "cuda": 1 << 26}
+_LEAST_SLOT_BYTES = 1 << 15  # of shared memory: a smaller copy costs less than its call
 
 
 @functools.lru_cache(maxsize=64)
@@ -62,8 +63,12 @@ class OrderedReduction:
             if out.nbytes * len(self.trees) <= SMALL_BYTES:
                 self.device.call(self._all_gather, signature, leaves, out)
             else:
-                self.transport.check(signature)
-                self.device.call(self._in_rounds, leaves, out)
+                # Only a check says that the others have left the desks.
+                self.transport.check(signature, always=not self.transport.uses_network)
+                if (slots := self._slots(out.dtype)) is not None:
+                    self._at_desks(signature, slots, leaves, out)
+                else:
+                    self.device.call(self._in_rounds, leaves, out)
         for mirror in mirrors:
             self.device.copy(mirror, out)
 
@@ -121,6 +126,45 @@ class OrderedReduction:
             self._value(self.tree, {**_cut(leaves, mine), **arrived}, out[mine])
             done = [out[share] for share in shares]
         self.transport.transfer({r: [done[rank]] for r in others}, {r: [done[r]] for r in others})
+
+    def _slots(self, dtype: np.dtype) -> np.ndarray | None:
+        """Shared memory, by writer, side, reader and subtree; None if there is too little."""
+        size, desks = self.transport.size, self.device.kind == "cpu" and self.transport.desks()
+        shape = size, 2, size, max(map(len, self.by_rank))
+        if not desks or (nbytes := len(desks) // math.prod(shape)) < _LEAST_SLOT_BYTES:
+            return None
+        count = math.prod(shape) * (nbytes // dtype.itemsize)
+        return np.frombuffer(desks, dtype, count).reshape(*shape, -1)
+
+    def _at_desks(
+        self, signature: int, slots: np.ndarray, leaves: Mapping[Subtree, Array], out: Array
+    ) -> None:
+        """`_in_rounds` on one host, where MPI takes twice as long to copy between processes.
+
+        Rounds use the two sides in turn, so one check a round keeps readers and writers apart. A
+        rank's slot for itself has its result.
+        """
+        rank, size = self.mesh.rank, self.transport.size
+        others, step = [peer for peer in range(size) if peer != rank], size * slots.shape[-1]
+        done = [out[:0]] * size
+        for number, start in enumerate(range(0, out.size + step, step)):
+            now, before = slots[:, number % 2], slots[:, 1 - number % 2]
+            shares = _shares(min(start, out.size), min(start + step, out.size), size)
+            for r in others:
+                for slot, term in zip(now[rank, r], self._own_subtrees(_cut(leaves, shares[r]))):
+                    slot[: term.size] = term
+                    self.transport.count_sent(term.nbytes)
+            self.transport.check(signature, always=True)
+            for r in others:
+                done[r][...] = before[r, r, 0, : done[r].size]
+            done = [out[share] for share in shares]
+            if count := done[rank].size:
+                known = _cut(leaves, shares[rank])
+                for r in others:
+                    known.update(zip(self.by_rank[r], now[r, rank, :, :count]))
+                self._value(self.tree, known, done[rank])
+                now[rank, rank, 0, :count] = done[rank]
+                self.transport.count_sent(done[rank].nbytes * len(others))
 
     def _own_subtrees(self, leaves: Mapping[Subtree, Array]) -> list[Array]:
         return [evaluate(tree, leaves, self.combine) for tree in self.by_rank[self.mesh.rank]]

@@ -52,7 +52,9 @@ def test_a_rank_without_rows_gets_the_same_dtype_and_shape():
 
 
 @pytest.mark.parametrize("shards", [2, 7])
-def test_a_large_sum_follows_the_pairwise_tree(shards, monkeypatch):
+@pytest.mark.parametrize("least_slot", [0, 1 << 30], ids=["shared memory", "messages"])
+def test_a_large_sum_follows_the_pairwise_tree(shards, least_slot, monkeypatch):
+    monkeypatch.setattr(ordered, "_LEAST_SLOT_BYTES", least_slot)
     # Several rounds, the last of them short.
     monkeypatch.setattr(ordered, "SLICE_BYTES", {"cpu": 1 << 17, "cuda": 1 << 17})
 

@@ -8,6 +8,7 @@ but Open MPI prints errors for one on machines without UCX hardware.
 
 import mmap
 import os
+import shutil
 import tempfile
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -21,7 +22,10 @@ from distkit.core.transports.agreement._board import (
     post,
 )
 
-__all__ = ["DIFFERENT", "collect", "dissent", "meet", "open_board", "post"]
+__all__ = ["DIFFERENT", "collect", "dissent", "meet", "open_board", "open_desks", "post"]
+
+_DESK_BYTES = 1 << 20  # what a rank writes stays in the cache until the others have read it
+_SPARE = 8  # times the desks' size. MPI's own files grow too, and crash if there is no room.
 
 
 def open_board(mpi: Any, comm: Any) -> memoryview | None:
@@ -31,10 +35,21 @@ def open_board(mpi: Any, comm: Any) -> memoryview | None:
     host.Free()
     if not together:
         return None
+    return _shared(mpi, comm, SEAT_BYTES * comm.size)
+
+
+def open_desks(mpi: Any, comm: Any) -> memoryview | None:
+    """For ranks with a board: an equal part for each, through which large sums pass."""
+    size = _DESK_BYTES * comm.size
+    has_room = comm.bcast(comm.rank or shutil.disk_usage("/dev/shm").free >= _SPARE * size)
+    return _shared(mpi, comm, size) if has_room else None
+
+
+def _shared(mpi: Any, comm: Any, size: int) -> memoryview | None:
     with ExitStack() as cleanup:
-        offer = comm.bcast(None if comm.rank else _create(SEAT_BYTES * comm.size, cleanup))
-        board = _attach(*offer) if offer else None
-        return board if comm.allreduce(board is not None, mpi.LAND) else None
+        offer = comm.bcast(None if comm.rank else _create(size, cleanup))
+        memory = _attach(*offer) if offer else None
+        return memory if comm.allreduce(memory is not None, mpi.LAND) else None
 
 
 def _create(size: int, cleanup: ExitStack) -> tuple[str, os.stat_result] | None:

@@ -3,6 +3,7 @@
 Ranks on one host look at their board first, and need the all-reduce only if something is amiss.
 """
 
+import functools
 import sys
 import time
 import traceback
@@ -13,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from distkit.core.errors import MismatchError, RankError
 from distkit.core.transports.agreement import reports
-from distkit.core.transports.agreement.board import DIFFERENT, dissent, meet, open_board
+from distkit.core.transports.agreement.board import DIFFERENT, dissent, meet, open_board, open_desks
 from distkit.core.transports.agreement.journal import Journal, current_call
 from distkit.core.transports.agreement.watch import SPINS, Watch
 from distkit.core.transports.process.aborting import give_way
@@ -71,6 +72,11 @@ class Control:
         self._abandoned: list[Round] = []  # their buffers must outlive them
         self._interruptions: list[BaseException] = []
         self._out_of_step = False
+
+    @functools.cached_property
+    def desks(self) -> memoryview | None:
+        """The first use is collective, and follows a check."""
+        return open_desks(self.mpi, self.comm) if self.board else None
 
     def digest(self, signature: int) -> int:
         """Of the calls so far and `signature`, in 63 bits, so that its negative fits an int64.
