@@ -82,6 +82,55 @@ def test_a_handled_failure_that_nobody_waits_for_is_no_error(job):
     job.assert_clean()
 
 
+NAMES = Job("""
+    from unittest.mock import patch
+
+    def attempt(name, fn):
+        try:
+            fn()
+        except (MemoryError, dk.RankError) as error:
+            tell(name, str(error))
+
+    calls = {
+        "ghosts": lambda x, row: x[2:] + x[:-2],  # ghosts
+        "changed row": lambda x, row: 1 - row,  # changed row
+        "part of a changed row": lambda x, row: row[1:],  # part of a changed row
+    }
+    for name, call in calls.items():
+        dk.init()
+        x = dk.ones((24, 2), split=0)
+        row = x[7]
+        for _ in range(3):  # after which it is looked up
+            call(x, row)
+            x += 1
+        tell("compared", rank == 0 and row == "auto")  # which needs no values
+        fail = lambda: dk.map_shards(lambda a: np.empty(1 << 60, "u1"), x)
+        attempt(name, fail if rank == 2 else lambda: call(x, row))
+
+    dk.init()
+    x = dk.ones((6, 6), split=0)
+    if rank == 2:
+        patch.object(type(x.mesh.devices[0]), "copy_all", side_effect=MemoryError).start()
+    attempt("copy", lambda: (dk.split_data(x, batch_axis=1), x.mesh.barrier()))
+""")
+
+
+@running(NAMES)
+@pytest.mark.parametrize(
+    ("name", "op"),
+    [("ghosts", "add"), ("changed row", "subtract"), ("part of a changed row", "__getitem__")],
+)
+def test_the_others_name_a_repeated_operator_and_its_line(job, name, op):
+    wanted = f"rank 2 failed, so {op} at {job.folder / job.place(f'# {name}')} cannot go on"
+    assert all(wanted in job.told(name)[rank] for rank in (0, 1)), job.told(name)
+
+
+@running(NAMES)
+def test_the_others_hear_of_a_copy_that_fails_after_the_messages(job):
+    assert all("rank 2 failed" in job.told("copy")[rank] for rank in (0, 1))
+    job.assert_clean()
+
+
 @running(
     Job("""
     try:

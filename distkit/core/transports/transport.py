@@ -167,10 +167,13 @@ class MpiTransport(Transport):
     def swap(
         self, signature: int, sends: Messages, receives: Messages, meanwhile: Action = _nothing
     ) -> None:
-        if self._by_mail(signature, sends, receives):
+        if not self._by_mail(signature, sends, receives):
+            return self.transfer(sends, receives, meanwhile)
+        try:
             meanwhile()
-        else:
-            self.transfer(sends, receives, meanwhile)
+        except Exception as error:
+            self.fail(error)
+            raise
 
     def all_gather(self, signature: int, flat: Array, counts: Sequence[int]) -> None:
         runs = {r: [flat[stop - counts[r] : stop]] for r, stop in enumerate(accumulate(counts))}

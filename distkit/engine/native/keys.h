@@ -9,7 +9,7 @@
 
 /* Each value's words start with one that says how many follow: its type, or a tensor's mesh.
  * An object's word is its address, so whoever keeps a key must keep those `objects` too. */
-typedef struct { int64_t words[MAX_WORDS]; int count; PyObject *objects; } key;
+typedef struct { int64_t words[MAX_WORDS]; int count, may_read; PyObject *objects; } key;
 enum { FAILED = -1, UNFIT, FITS };
 
 static int add_word(key *k, int64_t word) { return k->words[k->count++] = word, FITS; }
@@ -30,6 +30,7 @@ static int add_integer(key *k, PyObject *value) {
 
 /* `Sharded.form`, and what the tensor adds to it. */
 static int add_tensor(key *k, PyObject *x) {
+    if (!k->may_read && !SLOT(x, Tensor, _last_data)) return UNFIT;
     PyObject *data = DATA(x), *view = SLOT(x, Tensor, _view);
     if (!data) return FAILED;
     if (SLOT(data, Sharded, is_lent) != Py_False) return UNFIT;
@@ -75,10 +76,11 @@ static int add_value(key *k, PyObject *value) {
     return PySet_Contains(the.plain_kinds, kind) > 0 ? add_object(k, value) : UNFIT;
 }
 
-/* Bytes; or None for a call that cannot be told from others by a key. `objects` may be NULL. */
-static PyObject *key_of(PyObject *calls, PyObject *args, PyObject *keywords, PyObject *objects) {
+/* Bytes; or None for a call that cannot be told from others by a key. `objects` may be NULL.
+ * A view whose base has changed has a form only if it `may_read` that, which can take a message. */
+static PyObject *key_of(PyObject *calls, PyObject *args, PyObject *keywords, PyObject *objects, int may_read) {
     key k;
-    k.count = 0, k.objects = objects;
+    k.count = 0, k.may_read = may_read, k.objects = objects;
     int status = add_object(&k, calls) == FITS ? add_items(&k, args) : FAILED;
     PyObject *name, *value;
     for (Py_ssize_t at = 0; status == FITS && keywords && PyDict_Next(keywords, &at, &name, &value);)

@@ -27,17 +27,17 @@ static PyObject *py_is_plain_call(PyObject *module, PyObject *index) {
 }
 
 /* What `repeats` has for the call: None if it is still to be learnt, and False if it cannot be. */
-static PyObject *repeat_of(PyObject *calls, PyObject *args, PyObject *keywords) {
+static PyObject *repeat_of(PyObject *calls, PyObject *args, PyObject *keywords, int may_read) {
     int watched = is_watched();
     if (watched) return watched < 0 ? NULL : Py_NewRef(Py_False);
-    PyObject *key = key_of(calls, args, keywords, NULL);
+    PyObject *key = key_of(calls, args, keywords, NULL, may_read);
     if (!key) return NULL;
     PyObject *found = key == Py_None ? Py_False : PyDict_GetItem(the.repeats, key);
     return Py_DECREF(key), Py_NewRef(found ? found : Py_None);
 }
 
 static PyObject *learnt(PyObject *calls, PyObject *args, PyObject *keywords) {
-    PyObject *objects = PyList_New(0), *key = objects ? key_of(calls, args, keywords, objects) : NULL;
+    PyObject *objects = PyList_New(0), *key = objects ? key_of(calls, args, keywords, objects, 1) : NULL;
     PyObject *found = key && key != Py_None ? METHOD(calls, learn, key, objects, args, keywords ? keywords : Py_None)
                                             : Py_XNewRef(key);
     return Py_XDECREF(objects), Py_XDECREF(key), found;
@@ -93,7 +93,7 @@ static PyObject *py_call(PyObject *module, PyObject *const *given, Py_ssize_t co
     PyObject *keywords = count > 2 && PyDict_Check(given[2]) && PyDict_Size(given[2]) ? given[2] : NULL;
     if (!IS(calls, Calls) || !PyTuple_Check(args))
         return PyErr_Format(PyExc_TypeError, "takes an op's calls and a tuple");
-    PyObject *repeat = repeat_of(calls, args, keywords);
+    PyObject *repeat = repeat_of(calls, args, keywords, 1);
     if (repeat == Py_None) replace(&repeat, learnt(calls, args, keywords));
     if (repeat && IS(repeat, Repeat)) {
         /* The running frame is the op's own, which has no caller if a thread starts with it. */
@@ -124,7 +124,8 @@ static PyObject *call_operator(operator *self, PyObject *given, PyObject *keywor
     if (!frame || !calls || keywords || Py_SIZE(given) != 2) return PyObject_Call(self->method, given, keywords);
     PyObject *x = PyTuple_GetItem(given, 0), *other = PyTuple_GetItem(given, 1), *result = NULL;
     PyObject *args = self->is_reflected ? PyTuple_Pack(2, other, x) : Py_NewRef(given);
-    PyObject *repeat = args ? repeat_of(calls, args, NULL) : NULL;
+    /* The method may need no values, and errors in reading them take their name from its frame. */
+    PyObject *repeat = args ? repeat_of(calls, args, NULL, 0) : NULL;
     if (repeat && IS(repeat, Repeat) && SLOT(repeat, Repeat, is_direct) == Py_True)
         result = noted_run(calls, repeat, args, NULL, frame);
     else if (repeat)
