@@ -34,19 +34,20 @@ class Origins:
     def of(self, values: Iterable[Any]) -> int:
         shards, known = 0, self._known
         for x in values:
-            if id(x) in known:
-                tensor, own = known[id(x)]
-                shards |= own if tensor() is x else 0
-            if isinstance(x, _SEQUENCES):
+            if (entry := known.get(id(x))) and entry[0]() is x:
+                shards |= entry[1]
+            elif isinstance(x, _SEQUENCES):
                 shards |= self.of(x)
         return shards
 
     def follow(self, func: Any, args: Any, kwargs: Any, result: Any) -> None:
         """Note a call. What takes only its form from the rows may be cached for all shards."""
+        if type(result) in _FORMS:
+            return
         name = getattr(func, "__name__", "")
         if name == "__setitem__":
             result = args[0]
-        elif type(result) in _FORMS or name.startswith("new") or name.endswith("_like"):
+        elif name.startswith("new") or name.endswith("_like"):
             return
         if shards := self.of(args[:1] if name in _OF_FIRST else (*args, *kwargs.values())):
             self.mark((result,), shards)

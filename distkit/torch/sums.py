@@ -1,5 +1,6 @@
 """Adds up the gradients of a rank's shards as they appear, in the fixed order."""
 
+import functools
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -18,6 +19,7 @@ def ordered_sum(terms: Mapping[int, Any], count: int) -> Any:
     return evaluate((0, count), {(i, i + 1): terms.get(i) for i in range(count)}, add)
 
 
+@functools.cache
 def summed_as(dtype: torch.dtype) -> torch.dtype:
     """Half precision has too few digits to be summed in."""
     return torch.promote_types(dtype, torch.float32)
