@@ -9,7 +9,7 @@ import torch
 
 _BROADCASTING = {
     *("_to_copy", "clone", "copy", "fill", "zero", "masked_fill", "floor_divide", "where"),
-    *("zeros_like", "ones_like", "full_like", "empty_like"),
+    *("zeros_like", "ones_like", "full_like", "empty_like", "_pin_memory"),
 }
 # These work along the axes that their argument `dim` or `dims` names.
 _ALONG = {

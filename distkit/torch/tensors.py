@@ -32,6 +32,7 @@ _ON_THE_WHOLE = {F.one_hot} | {
     )
 }
 _DRAWS = {"rand_like", "randn_like", "randint_like"}
+_READ_NO_VALUES = {*_DRAWS, "is_pinned", "is_same_size"}
 _PICKS_ROWS = {"index", "index_select", "flip", "roll", "cat", "repeat", *_DRAWS}
 _LAYERS = {"convolution", "addmm", "mm", "embedding", "mkldnn_rnn_layer", "_cudnn_rnn"}
 _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
@@ -164,8 +165,8 @@ class _Call:
 
     def _gives_plain(self) -> bool:
         """For a loss or a metric, whose other operand is the whole batch's outputs."""
-        size = max(x.numel() for x in self.ours)
-        theirs = [x for x in self.tensors if type(x) is not SplitTensor and x.ndim]
+        size, ndim = max((x.numel(), x.ndim) for x in self.ours)
+        theirs = [x for x in self.tensors if type(x) is not SplitTensor and x.ndim >= ndim]
         if self.name not in _PICKS_ROWS and any(x.numel() >= size for x in theirs):
             return True
         return any(x.requires_grad for x in self.tensors)
@@ -213,7 +214,7 @@ class _Call:
             require_equal(op, mesh, named, _ADVICE)
 
     def _on_whole(self) -> Any:
-        if self.name in _DRAWS or self.name.startswith("new_"):
+        if self.name in _READ_NO_VALUES or self.name.startswith("new_"):
             return self._with(_unread)
         bases = (x if x._base is None else x._base for x in self.tensors)
         is_trained = any(isinstance(x, torch.nn.Parameter) for x in bases)

@@ -125,6 +125,7 @@ STAY_SPLIT = [
     lambda x: x * torch.arange(7).view(7, 1, 1, 1) - torch.tensor([1.0, 2]).view(2, 1, 1),
     lambda x: (x + torch.randn_like(x, dtype=torch.float32), torch.zeros_like(x), x.new_ones(2)),
     lambda x: (x.masked_fill(x > 50, 0), torch.where(x > 50, x, 1), x.clamp_(3, 70).sub_(1)),
+    lambda x: (x.is_pinned(), x.is_same_size(x[:, 0]), x.size(), x.stride(), x.is_contiguous()),
     lambda x: x.unsqueeze_(1).transpose_(2, 3) + 1,
     lambda x: x.contiguous(memory_format=torch.channels_last).permute(0, 2, 3, 1).view(7, -1),
 ]
@@ -167,6 +168,10 @@ def test_what_is_made_of_a_batch_is_one():
     x, y = mixed(X, Y)
     F.cross_entropy(twin(x), y).backward()
     assert_alike(model, twin)
+
+
+def test_a_batch_of_one_row_stays_split():
+    assert dk.reduce_shards(len, batch(X[:1])[0] - X.mean(0)) == 1
 
 
 def test_a_batch_gets_a_gradient():
@@ -217,6 +222,11 @@ def test_a_large_gather_warns(mesh, monkeypatch):
     monkeypatch.setattr("distkit.torch.stores._LARGE", X.nbytes - 1)
     with pytest.warns(UserWarning, match="std gives every rank a whole batch"):
         batch(X)[0].std()
+
+
+def test_data_cannot_be_replaced():
+    with pytest.raises(RuntimeError, match="copy_"):
+        batch(X)[0].data = X
 
 
 def test_a_shard_cannot_gather():

@@ -333,7 +333,8 @@ def test_over_a_network_gradients_travel_during_the_backward_pass(
     fails.clear()
     before = mesh.transport.bytes_sent
     step(path, model, F.cross_entropy, X, Y, [3, 3, 2, 4, 1])
-    if len(mesh.devices) == 1 and not has_norm:  # else shards have threads, which do not send
+    # Threads of further shards do not send, and GPUs sum after the pass.
+    if mesh.is_on_cpus and len(mesh.devices) == 1 and not has_norm:
         assert sent[-1] - before >= model.module[2].weight.nbytes // 2
     monkeypatch.setattr("distkit.torch.courier._SLICE_BYTES", 7 << 10)
     sliced, _ = compare(path, make, F.cross_entropy, counts=[3, 3, 2, 4, 1])
