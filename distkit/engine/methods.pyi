@@ -89,10 +89,6 @@ class Methods:
         """For each element, that of `choices[index]`. `mode` is as for `take`."""
     def clip(self, a_min: Operand=None, a_max: Operand=None, out: Any=None, *, min: Operand=None, max: Operand=None) -> Tensor:
         """Limit `x` to the bounds, which broadcast; None is no bound. On one, `x` has the gradient."""
-    def conj(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
-        """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
-    def conjugate(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
-        """NumPy's ufunc of the same name, with a gradient if it is differentiable."""
     def copysign(self, x2: Operand, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:
         """NumPy's ufunc of the same name. The operands are aligned to the first split one."""
     def cos(self, /, out: Any=None, *, where: Any=True, dtype: DType=None, casting: Casting='same_kind') -> Tensor:

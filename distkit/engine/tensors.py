@@ -399,11 +399,22 @@ class Tensor(Operators, Methods):
         """`ravel`, but never a view."""
         return ops.shape.reshaping.flattened(self, order)
 
+    def conj(self, *out: Any, **options: Any) -> Tensor:
+        """`distkit.conjugate`; but as in NumPy, a tensor that is not complex is its own."""
+        is_own = self.dtype.kind != "c" and not (out or options)
+        return self if is_own else dk.conjugate(self, *out, **options)
+
+    def conjugate(self, *out: Any, **options: Any) -> Tensor:
+        """`conj`."""
+        return self.conj(*out, **options)
+
     def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Tensor:
         return dk.compress(condition, self, axis, out)  # type: ignore[call-arg]
 
     def view(self, *shape: Any) -> Tensor:
-        """`reshape`."""
+        """`reshape`. With no argument, or its own dtype, a view of all of the tensor."""
+        if not shape or (isinstance(shape[0], str | type | np.dtype) and shape[0] == self.dtype):
+            return self[...]
         return dk.reshape(self, _unpacked(shape))
 
     def view_(self, *shape: Any) -> Tensor:

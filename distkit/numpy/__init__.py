@@ -75,7 +75,6 @@ These hold for all tensors.
 - `overwrite_input=True`: The input stays as it is.
 - A cast of NaN, or of a float beyond the integer type's range: NumPy leaves the value open, and it
   may follow the layout.
-- `x.conj()` of booleans: The result is int8, as from `np.conj`.
 - `convolve`, `correlate`: Every rank gets the whole of the shorter vector. For two long ones, use
   `fft`.
 - The histograms, `interp`: Complex coordinates are a TypeError.
@@ -84,7 +83,7 @@ These hold for all tensors.
 - `lexsort`: Give split keys as a tuple, because NumPy does not look for tensors in a list.
 - `frombuffer`, `asarray` of a NumPy array: The tensor is a copy, so writes to one do not show in
   the other.
-- `x.view(...)`: It takes a shape, not a dtype.
+- `x.view(...)`: It takes a shape, and no dtype but its own.
 - `tensordot`, `einsum`: A result without axes is always a scalar, where NumPy may give a 0-d array.
 - `matrix_power(x, 1)`, `polyder(p, 0)`: The result is a copy, where NumPy returns the operand
   itself.

@@ -75,8 +75,8 @@ def _declare(ufunc: np.ufunc, like: F, *aliases: str) -> F:
     function: Any = lift(ufunc)
     function.__module__, function.__doc__ = __name__, like.__doc__
     function.__wrapped__ = like  # where `inspect` looks for the signature
-    # `x.equal` is PyTorch's, which gives one bool.
-    methods = () if ufunc is np.equal else (ufunc.__name__, *aliases)
+    # `x.equal` is PyTorch's, which gives one bool, and `x.conj()` may be `x`.
+    methods = () if ufunc in (np.equal, np.conjugate) else (ufunc.__name__, *aliases)
     planner = functools.partial(ufunc_repeat, ufunc)
     declared: F = op(method=methods, aliases=aliases, planner=planner)(function)
     return declared

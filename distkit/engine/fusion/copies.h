@@ -23,11 +23,14 @@ typedef struct { uint64_t halves[2]; } pair;
         for (i64 c = 0; c < columns; c++) element;                      \
     }
 
+/* With a stride that it knows, the compiler moves whole vectors. Grids often take every other cell. */
 #define COPY(T)                                                                              \
     if (to.column == sizeof(T) && from.column == sizeof(T))                                  \
         EACH_ROW(T, ((T *)t)[c] = ((const T *)f)[c])                                         \
     else if (to.column == sizeof(T) && !from.column)                                         \
         EACH_ROW(T, ((T *)t)[c] = *(const T *)f)                                             \
+    else if (to.column == sizeof(T) && from.column == 2 * sizeof(T))                         \
+        EACH_ROW(T, ((T *)t)[c] = ((const T *)f)[2 * c])                                     \
     else                                                                                     \
         EACH_ROW(T, *(T *)(t + c * to.column) = *(const T *)(f + c * from.column))
 

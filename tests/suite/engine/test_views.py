@@ -453,6 +453,27 @@ def test_a_view_at_the_end_of_a_long_path_is_assigned(turns):
     assert_same(x[0], A[-1])
 
 
+@pytest.mark.parametrize("dtype", [bool, float, complex])
+@pytest.mark.parametrize(
+    "take",
+    [
+        lambda x: x.view(),
+        lambda x: x.view(x.dtype),
+        lambda x: x.view(x.dtype.type),
+        lambda x: x.conj(),
+        lambda x: x.conjugate(),
+        np.conj,
+    ],
+)
+def test_view_and_conj_share_where_numpys_do(take, dtype):
+    results = []
+    for x in np.zeros(5, dtype), dk.zeros(5, dtype, split=0):
+        y = take(x)
+        x[0], y[-1] = 1, 1
+        results.append((x.tolist(), y.tolist(), y.dtype))
+    assert results[0] == results[1]
+
+
 def test_views_that_threads_make_at_once_all_follow_their_base():
     """A second thread runs at each of the first one's Python calls in turn."""
 
