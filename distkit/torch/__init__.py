@@ -39,7 +39,11 @@ make the same calls.
   64 MiB. Examples are `x.std()`, `x[0]`, `x[permutation]`, `F.cross_entropy(out, y)` and
   `pred == y`.
 - A layer with parameters, such as the unwrapped model: It is refused, since every rank would
-  compute every row. So is `resize_`.
+  compute every row. So are `resize_` and `weight.data = x`.
+
+A call with a plain tensor as large as the batch, such as `x + torch.randn(x.shape)`, gives a plain
+tensor, and so does `table[y]`. `parallel(x)` cuts that into shards. For `parallel.backward`, pass
+it through `dk.split_data`.
 
 Random numbers that go into a batch, as in mixup, must be the same on all ranks. Give the generators
 one seed everywhere, or the ranks raise `MismatchError`.

@@ -19,7 +19,7 @@ from distkit.torch.compiling import never_traced
 from distkit.torch.gathering import gather
 from distkit.torch.inputs import Inputs
 from distkit.torch.passes import Model, Pass, pin_threads
-from distkit.torch.tensors import SplitTensor, plain
+from distkit.torch.tensors import SplitTensor, batch_axis_of, plain
 from distkit.training.collectives import broadcast
 
 _COLLECT = "DataParallel.collect"
@@ -121,7 +121,11 @@ class DataParallel(torch.nn.Module):
         if reduction not in ("mean", "sum"):
             raise ValueError(f"{lean.OP}: reduction must be 'mean' or 'sum', not {reduction!r}")
         _require_split(inputs)
-        return lean.Step(self._model, loss_fn, inputs, reduction == "mean", has_aux).run()
+        try:
+            return lean.Step(self._model, loss_fn, inputs, reduction == "mean", has_aux).run()
+        except Exception as error:
+            _point_to_unsplit(inputs, error)
+            raise
 
     @timed
     def collect(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> list[Any]:
@@ -211,8 +215,11 @@ class _Axes:
 
     def inputs(self, op: str, args: Any, kwargs: Any) -> Inputs:
         def taken(path: Path, x: Any) -> Any:
-            """Only a plain tensor can be passed whole, or get a gradient."""
-            is_whole = type(x) is SplitTensor and (x.requires_grad or self.of(path) is None)
+            """Only a plain tensor can be passed whole, get a gradient, or be cut along any axis."""
+            if type(x) is not SplitTensor:
+                return x
+            axis = self.of(path)
+            is_whole = x.requires_grad or axis is None or (axis and batch_axis_of(x) is None)
             return plain(x, op) if is_whole else x
 
         return Inputs(op, map_leaves(taken, (args, kwargs), sequences=True), self.of, self.name)
@@ -242,6 +249,16 @@ def _require_split(inputs: Inputs) -> None:
             f"{inputs.op}: nothing in the batch is split; take it from dk.batches or "
             "dk.torch.batches, or pass it through dk.split_data"
         )
+
+
+def _point_to_unsplit(inputs: Inputs, error: Exception) -> None:
+    """Such a tensor comes of `x + torch.randn(x.shape)` or `table[y]`, and looks like a batch."""
+    for path, x in inputs.plain.items():
+        if x.shape[:1] == (sum(inputs.layout.spans.counts),):
+            error.add_note(
+                f"{inputs.name_of(path)} is as long as the batch, but is not split, so every shard "
+                "got all of it. If it has a row for each sample, pass it through dk.split_data."
+            )
 
 
 def _on(device: Any, nest: Any) -> Any:

@@ -31,6 +31,7 @@ _ON_THE_WHOLE = {F.one_hot} | {
         *("data_ptr", "storage", "untyped_storage", "share_memory_", "apply_", "map_", "map2_"),
     )
 }
+_CUTS = {torch.tensor_split, torch.Tensor.tensor_split}  # these read their indices before it
 _DRAWS = {"rand_like", "randn_like", "randint_like"}
 _READ_NO_VALUES = {*_DRAWS, "is_pinned", "is_same_size"}
 _PICKS_ROWS = {"index", "index_select", "flip", "roll", "cat", "repeat", *_DRAWS}
@@ -62,6 +63,7 @@ class SplitTensor(torch.Tensor):
             device=store.device,
         )
         x._store, x._form = store, form
+        torch._C._set_throw_on_mutable_data_ptr(x)  # else `to_dlpack` hands out a null pointer
         return x
 
     def __repr__(self, **_: Any) -> str:
@@ -79,7 +81,8 @@ class SplitTensor(torch.Tensor):
         with torch._C.DisableTorchFunctionSubclass():
             if func == torch.Tensor.data.__set__:
                 raise RuntimeError("a batch's .data cannot be assigned; use x.data.copy_(...)")
-            if func not in _ON_THE_WHOLE:
+            is_cut_by_batch = func in _CUTS and SplitTensor in map(type, args[1:])
+            if func not in _ON_THE_WHOLE and not is_cut_by_batch:
                 return func(*args, **kwargs or {})
             given, named = _on_tensors(lambda x: plain(x, func.__name__), (args, kwargs or {}))
             result = func(*given, **named)
@@ -122,7 +125,7 @@ class _Call:
         is_rowwise = self._is_rowwise()
         if is_rowwise and self.partial:
             return self._in_shards()
-        if is_rowwise or (self.name in _PICKS_ROWS and type(first) is SplitTensor):
+        if is_rowwise or (self.name in _PICKS_ROWS and _has_rows_first(first)):
             return _on_tensors(lambda x: _split(x, self.store), self._on_whole())
         return self._on_whole()
 
@@ -235,6 +238,15 @@ def _whole(x: Any, op: str = "") -> torch.Tensor:
     return x._store.gathered(x._form, op) if type(x) is SplitTensor else x
 
 
+def batch_axis_of(x: SplitTensor) -> int | None:
+    """None for a view that has other rows than the batch, such as some of them."""
+    return x._store.axis_of(x._form)
+
+
+def _has_rows_first(x: Any) -> bool:
+    return type(x) is SplitTensor and not batch_axis_of(x)
+
+
 def _unread(x: Any) -> torch.Tensor:
     return torch.empty_like(x._form, device=x.device) if type(x) is SplitTensor else x
 
@@ -302,4 +314,13 @@ def _copied(x: SplitTensor) -> Tensor:
     return Tensor(compute(store.mesh, layout, dtype, kernel))
 
 
+def _can_become_data(target: torch.Tensor, data: torch.Tensor) -> Any:
+    """PyTorch's one question to a subclass in `target.data = data`, which then takes its memory."""
+    if type(data) is SplitTensor and type(target) is not SplitTensor:
+        raise RuntimeError("a batch cannot become a tensor's .data; assign dk.torch.gather(x)")
+    return torch.ops.aten._has_compatible_shallow_copy_type.default._op_dk(_COMPOSITE, target, data)
+
+
 STAND_INS[SplitTensor] = as_distkit
+_LIBRARY = torch.library.Library("aten", "IMPL")
+_LIBRARY.impl("_has_compatible_shallow_copy_type", _can_become_data, "PythonTLSSnapshot")

@@ -140,6 +140,9 @@ GATHER = [
     lambda x: (x.tolist(), x.numpy(), np.asarray(x), torch.from_dlpack(x), f"{x[0, 0, 0, 1]}" > ""),
     lambda x: (copy.deepcopy([x, x[:, 0]]), pickle.loads(pickle.dumps(x)), torch.as_tensor(x)),
     lambda x: (x.float().normal_(), F.dropout(x.float()), x[:, 0, 0, 0] + x[:, 0, 0, :1]),
+    lambda x: torch.arange(9).tensor_split(x[:, 0, 0, 0].long()),
+    lambda x: torch.randn_like(x.float().transpose(0, 3).flip(0)),
+    lambda x: x.transpose(0, 1).flip(2).transpose(0, 1).view(len(x), -1),
     lambda x: (torch.zeros(7, 2, 3, 4).add_(x), torch.equal(x, x + 1), x[:, :0] + 1, x[:0]),
 ]
 
@@ -168,6 +171,29 @@ def test_what_is_made_of_a_batch_is_one():
     x, y = mixed(X, Y)
     F.cross_entropy(twin(x), y).backward()
     assert_alike(model, twin)
+
+
+@pytest.mark.parametrize(
+    "step", [lambda x: x.flip(0), lambda x: torch.cat([x, x[:1]]), lambda x: x[:, :5]]
+)
+def test_steps_on_a_batch_that_has_time_first(step):
+    twin = torch.nn.RNN(2, 2).double()
+    model = dk.torch.DataParallel(twin, batch_axis=1)
+    x = X.view(13, 2, 2)
+    assert_close(model(step(batch(x)[0].transpose(0, 1)))[0], twin(step(x.transpose(0, 1)))[0])
+
+
+def test_backward_names_a_step_that_gave_a_plain_tensor(mesh):
+    if mesh.num_shards == 1:
+        pytest.skip("the one shard is the batch")
+    (model, _), (x, y) = twins(linear), batch(X, Y)
+    with pytest.raises(ValueError, match=r"batch\[0\] is as long .* dk\.split_data"):
+        model.backward(lambda x, y: F.cross_entropy(model(x), y), x + torch.ones(x.shape), y)
+
+
+def test_no_null_pointer_is_handed_out():
+    with pytest.raises(RuntimeError, match="data pointer"):
+        torch.utils.dlpack.to_dlpack(*batch(X))
 
 
 def test_a_batch_of_one_row_stays_split():
@@ -200,6 +226,7 @@ def test_distkits_functions_take_it_for_a_split_tensor(mesh):
     [
         lambda x: linear().double()(x),  # the model, but not the wrapped one
         lambda x: x.resize_(2, 2),
+        lambda x: setattr(torch.nn.Parameter(X.clone()), "data", x.clone()),
     ],
 )
 def test_a_refusal_names_gather(habit):
