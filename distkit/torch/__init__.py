@@ -50,7 +50,8 @@ one seed everywhere, or the ranks raise `MismatchError`.
 
 distkit's functions take a `SplitTensor` for a split tensor, and `dk.split_data(x)` gives that
 tensor. It follows NumPy, as do those of `dk.batches` and those that stand for NumPy's arrays in a
-batch. For PyTorch's functions, pass them through `dk.torch.gather`.
+batch. For PyTorch's functions, pass them through `dk.torch.gather`. A function of distkit's that
+would write to a `SplitTensor`, such as `dk.copyto`, is refused.
 
 ## Losses in `parallel.backward`
 

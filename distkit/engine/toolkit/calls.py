@@ -42,6 +42,31 @@ def stood_for(value: Any) -> Any:
     return STAND_INS[type(value)](value) if type(value) in STAND_INS else value
 
 
+def _has_stand_in(value: Any) -> bool:
+    items = value if type(value) in (list, tuple) else (value,)
+    return not STAND_INS.keys().isdisjoint(map(type, items))
+
+
+def _with_tensors(op: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call `op` with tensors for the stand-ins. Those are copies, so a write would be lost."""
+    copies: list[tuple[Tensor, Any]] = []
+
+    def converted(value: Any) -> Any:
+        if type(value) in STAND_INS:
+            x = stood_for(value)
+            copies.append((x, x._data))  # while that is held, a write gives `x` other data
+            return x
+        return type(value)(map(converted, value)) if _has_stand_in(value) else value
+
+    result = op(*map(converted, args), **{name: converted(x) for name, x in kwargs.items()})
+    if any(x._data is not before for x, before in copies):
+        raise TypeError(
+            f"{op.__name__} cannot write to a batch of PyTorch's. Use PyTorch's own calls, or "
+            "write x = dk.split_data(x) first."
+        )
+    return result
+
+
 def collective(fn: F, planner: Planner | None = None) -> F:
     """Mark a public op. A call with a split tensor, or with `split=`, is noted for the check.
 
@@ -62,8 +87,8 @@ def collective(fn: F, planner: Planner | None = None) -> F:
         return fn
 
     def unrepeated(*args: Any, **kwargs: Any) -> Any:
-        if STAND_INS and not STAND_INS.keys().isdisjoint(map(type, args)):
-            return checked(*map(stood_for, args), **kwargs)
+        if STAND_INS and any(map(_has_stand_in, (*args, *kwargs.values()))):
+            return _with_tensors(checked, args, kwargs)
         if recorders and (recorder := next_recorder(sys._getframe(1))):
             return recorder.checked(checked, args, kwargs)
         refuse_inside_shard(fn.__name__)

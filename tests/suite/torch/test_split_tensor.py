@@ -218,6 +218,9 @@ def test_distkits_functions_take_it_for_a_split_tensor(mesh):
     assert dk.map_shards(lambda rows: 2 * rows, x).counts == same.counts
     assert_close(dk.std(x).item(), X.numpy().std())
     assert dk.reduce_shards(len, x) == 13
+    assert dk.concatenate([x, x], axis=1).counts == dk.sum(x=x, axis=1).counts == same.counts
+    for view in dk.ravel, dk.transpose, dk.flip, dk.squeeze, dk.asarray, dk.real:
+        assert view(x).tolist() == view(same).tolist()
     assert repr(x) == "SplitTensor(shape=(13, 4), dtype=torch.float64)"
 
 
@@ -232,6 +235,23 @@ def test_distkits_functions_take_it_for_a_split_tensor(mesh):
 def test_a_refusal_names_gather(habit):
     with pytest.raises(RuntimeError, match=r"dk\.torch\.gather"):
         habit(*batch(X))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: dk.copyto(x, 1.0),
+        lambda x: dk.put(x, [0], 1.0),
+        lambda x: dk.putmask(x, x > 0, 1.0),
+        lambda x: dk.fill_diagonal(x, 1.0),
+        lambda x: dk.add.at(x, [0], 1.0),
+        lambda x: dk.add(x, 1, x),
+        lambda x: dk.exp(x, out=x),
+    ],
+)
+def test_no_write_of_distkits_is_lost(write):
+    with pytest.raises(TypeError, match=r"dk\.split_data"):
+        write(*batch(X))
 
 
 def test_ranks_that_draw_differently_are_told(mesh):
