@@ -69,7 +69,9 @@ import sys
 import warnings
 from types import FrameType
 
-OWN_PREFIX = "distkit."  # of the modules whose frames are not the user's
+OWN_PREFIX = "distkit."
+# Modules that are never where the user made a call: PyTorch passes on those on a batch or a model.
+NOT_USERS = OWN_PREFIX, "torch."
 # Libraries that convert or compute with a tensor on the user's behalf.
 _GO_BETWEENS = (
     OWN_PREFIX,

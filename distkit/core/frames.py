@@ -4,21 +4,21 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, TypeVar
 
-from distkit.core.errors import OWN_PREFIX
+from distkit.core.errors import NOT_USERS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _OwnModules(dict[Any, bool]):
     def __missing__(self, name: Any) -> bool:
-        return self.setdefault(name, str(name).startswith(OWN_PREFIX))
+        return self.setdefault(name, str(name).startswith(NOT_USERS))
 
 
 is_own = _OwnModules()  # by a module's name
 
 
 def user_frame(frame: FrameType) -> FrameType:
-    """The nearest frame outside distkit, from `frame` outwards; else the outermost."""
+    """The nearest frame outside distkit and PyTorch, from `frame` outwards; else the outermost."""
     while is_own[frame.f_globals.get("__name__")] and (caller := frame.f_back):
         frame = caller
     return frame

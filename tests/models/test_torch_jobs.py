@@ -1,5 +1,7 @@
 """What takes too long for the suite: loader processes, optimizers, and thread counts."""
 
+import re
+
 import pytest
 
 from support.ranks import run_script
@@ -94,3 +96,22 @@ def test_a_rank_that_leaves_between_batch_norms_is_named(tmp_path):
     done = run_script(LEAVING, tmp_path, 2)
     assert done.returncode != 0
     assert "RankError: rank 1 left" in done.stderr
+
+
+ALONE = """
+    import torch
+    import distkit as dk
+
+    mesh = dk.init(timeout=60)
+    model = dk.torch.DataParallel(torch.nn.Linear(2, 2))
+    x, y = next(dk.torch.batches([(torch.ones(2), 0)] * 4, batch_size=4))
+    out = model(x)
+    if mesh.rank == 0:
+        print(torch.nn.functional.cross_entropy(out, y))
+    model(x)
+"""
+
+
+def test_one_rank_that_reads_a_batch_is_told_its_own_line(tmp_path):
+    done = run_script(ALONE, tmp_path, 2)
+    assert re.search(r"rank 0: PyTorch's \w+ at \S*job\.py:10", done.stderr), done.stderr

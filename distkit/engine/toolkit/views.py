@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from distkit.core.frames import is_own
+from distkit.core.errors import OWN_PREFIX
 from distkit.core.layout.layouts import Layout, Shape
 from distkit.core.mesh import Mesh
 from distkit.engine import native
@@ -306,7 +306,7 @@ def take_place(x: Tensor, result: Tensor) -> None:
 def is_users_call(frame: FrameType | None) -> bool:
     while frame and (name := frame.f_globals.get("__name__")) in _FRONT:
         frame = frame.f_back
-    return not (frame and is_own[name])
+    return not (frame and str(name).startswith(OWN_PREFIX))
 
 
 def wants_view(frame: FrameType) -> bool:

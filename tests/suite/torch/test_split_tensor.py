@@ -261,6 +261,8 @@ def test_ranks_that_draw_differently_are_told(mesh):
     for habit in lambda x: x + torch.randn_like(x), lambda x: x[torch.randperm(13)]:
         with pytest.raises(MismatchError, match="manual_seed"):
             dk.reduce_shards(len, habit(*batch(X)))
+    with pytest.raises(MismatchError, match=r"at \S*test_split_tensor\.py:.*manual_seed"):
+        F.normalize(*batch(X)) - torch.rand(4)
 
 
 def test_a_large_gather_warns(mesh, monkeypatch):

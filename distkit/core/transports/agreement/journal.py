@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64
 
-from distkit.core.errors import OWN_PREFIX
+from distkit.core.errors import NOT_USERS, OWN_PREFIX
 
 KEPT = 2048  # the first calls, remembered for a report; the digest covers all of them
 _WRAPPERS = ("checked", "unrepeated", "traced", "traced_call")
@@ -68,9 +68,10 @@ def _place(code: CodeType, offset: int) -> str:
 def _entry_point() -> tuple[str, str]:
     name = "a call"
     frame: FrameType | None = sys._getframe()
-    while frame and str(frame.f_globals.get("__name__")).startswith(OWN_PREFIX):
-        if frame.f_code.co_name.isidentifier() and frame.f_code.co_name not in _WRAPPERS:
-            name = frame.f_code.co_name
+    while frame and (module := str(frame.f_globals.get("__name__"))).startswith(NOT_USERS):
+        called = frame.f_code.co_name
+        if module.startswith(OWN_PREFIX) and called.isidentifier() and called not in _WRAPPERS:
+            name = called
         frame = frame.f_back
     return name, _place(frame.f_code, frame.f_lasti) if frame else "the job's steps"
 
