@@ -13,7 +13,7 @@ from distkit.core.layout.plans import Tile
 from distkit.core.layout.tiling import extent
 from distkit.engine.fusion.recipes import Recipe
 from distkit.engine.storage.blockwise import later
-from distkit.engine.storage.sharded import Kernel, Sharded, Slot, compute
+from distkit.engine.storage.sharded import Kernel, Sharded, Slot, compute, computed
 from distkit.engine.storage.streams import Stream, reading_shown, streamed
 from distkit.engine.storage.terms import settle
 from distkit.engine.tensors import Tensor
@@ -51,22 +51,20 @@ class Reduction:
     ) -> Sharded:
         """The `local` results, combined over shards by the ufunc named `combine`."""
         if not (data.mesh.has_streams and (found := _streaming(data))):
-            return self._run(dtype, combine, kernel, data, *others)
+            return self._run(dtype, combine, (kernel, data, *others))
         if self._stays_streamed(found, others):
             rule = Stream(self._read)
             return streamed(
                 data.mesh, self.partial, dtype, rule, dtype, kernel, data.stored, others
             )
         with reading_shown(data.mesh, (inputs for each in found for _, inputs in each.parts)):
-            return self._run(dtype, combine, kernel, data, *others)
+            return self._run(dtype, combine, (kernel, data, *others))
 
-    def _run(
-        self, dtype: np.dtype, combine: str, kernel: Kernel, data: Sharded, *others: Any
-    ) -> Sharded:
+    def _run(self, dtype: np.dtype, combine: str, operands: tuple[Any, ...]) -> Sharded:
+        mesh = operands[1].mesh
         if not self.partial.is_terms:
-            return compute(data.mesh, self.partial, dtype, _shaped, kernel, data, *others)
-        each = later(data.mesh, self.partial, dtype, _shaped, kernel, data, *others)
-        return settle(each, combine)
+            return computed(mesh, self.partial, dtype, _shaped, operands)
+        return settle(later(mesh, self.partial, dtype, _shaped, *operands), combine)
 
     def _stays_streamed(self, found: list[Recipe], others: Sequence[Any]) -> bool:
         """The result of a stream of windows, or one too large to keep, is read in tiles too."""

@@ -15,6 +15,7 @@ from distkit.engine.toolkit.broadcasting import broadcast_layout, check_broadcas
 from distkit.engine.toolkit.declaration import op
 from distkit.engine.toolkit.movement import gathered
 from distkit.engine.toolkit.operands import as_tensor, as_tensors, mesh_of
+from distkit.engine.toolkit.planning import planned
 from distkit.engine.toolkit.recording import fresh, record, record_view
 from distkit.engine.toolkit.stages import Picked, ReadOnly
 from distkit.engine.toolkit.views import viewed
@@ -55,7 +56,10 @@ def permuted(x: Tensor, order: tuple[int, ...]) -> Tensor:
 
 
 def _turned(x: Tensor, order: tuple[int, ...]) -> Tensor:
-    return viewed(fresh(permuted(x, order), x), x, Picked(x.shape, (...,), order))
+    return viewed(fresh(permuted(x, order), x), x, _turn(x._data.layout.shape, (...,), order))
+
+
+_turn = planned(Picked)
 
 
 def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
@@ -67,9 +71,10 @@ def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
 def transpose(x: Operand, axes: Ints | None = None) -> Tensor:
     """Reorder the axes; reverse them unless `axes` is given."""
     x = as_tensor(x)
-    order = tuple(range(x.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
-    if len(order) != x.ndim:
-        raise ValueError(f"transpose: axes={axes} does not name all {x.ndim} axes")
+    ndim = x.ndim
+    order = tuple(range(ndim - 1, -1, -1)) if axes is None else normalize_axis_tuple(axes, ndim)
+    if len(order) != ndim:
+        raise ValueError(f"transpose: axes={axes} does not name all {ndim} axes")
     return _turned(x, order)
 
 

@@ -39,13 +39,19 @@ def reshape(x: Operand, shape: Ints, order: str = "C", *, copy: bool | None = No
     shape = _resolved(shape, x)
     if order != "C" and _resolved_order("reshape", x, order, "CFA") == "F":
         return transpose(reshape(transpose(x), shape[::-1], copy=copy))
-    is_view = x._view is None or reshaped_strides(x.shape, strides_of(x), shape) is not None
+    is_c_ordered = x._view is None or (x._view.is_whole and not x._view.is_turned)
+    is_view = is_c_ordered or reshaped_strides(x.shape, strides_of(x), shape) is not None
     if copy is False and not is_view:
         raise ValueError(f"reshape: these strides cannot give shape {shape} without a copy")
     if copy or not is_view:
         return as_array(_reshaped(snapshot(x), shape))
-    stays = x.split is None or (bool(shape and x.size) and not _plan(x._data.layout, shape)[1])
-    return viewed(_reshaped(x, shape), x, Reshaped(x.shape, shape, stays))
+    return viewed(_reshaped(x, shape), x, _stage(x._data.layout, shape))
+
+
+@planned
+def _stage(source: Layout, shape: Shape) -> Reshaped:
+    stays = source.split is None or (bool(shape and source.size) and not _plan(source, shape)[1])
+    return Reshaped(source.shape, shape, stays)
 
 
 def _reshaped(x: Tensor, shape: Shape) -> Tensor:

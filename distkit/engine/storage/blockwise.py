@@ -123,10 +123,10 @@ def transposed(data: Sharded, order: tuple[int, ...]) -> Sharded:
     """Views of the blocks, or formulas for them, with their axes in `order`."""
     if data.is_streamed:
         return transposed_stream(data, order)
-    form = data.mesh, data.layout.transposed(order), data.dtype
+    mesh, layout, dtype = data.mesh, data.layout.transposed(order), data.dtype
     if data.in_parts and not data.rule.is_kept:
-        return later(*form, _transpose, data, order, in_parts=True, takes_parts=True)
-    return blockwise(*form, _transpose, data, order)
+        return later(mesh, layout, dtype, _transpose, data, order, in_parts=True, takes_parts=True)
+    return blockwise(mesh, layout, dtype, _transpose, data, order)
 
 
 def _transpose(slot: Slot, block: Array, order: tuple[int, ...]) -> Array:
