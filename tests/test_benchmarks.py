@@ -67,7 +67,9 @@ def test_small_calls_measures_another_revision():
     header, _, *rows = [line.strip("|").split("|") for line in lines if line.startswith("|")]
     assert header[4].strip() == "HEAD, µs"
     assert rows
-    assert all(float(cell.replace(",", "")) > 0 for row in rows for cell in row[1:6])
+    figures = np.array([[float(cell.replace(",", "")) for cell in row[1:6]] for row in rows])
+    assert (figures[:, [0, 1, 3]] > 0).all()
+    assert (figures[-1] > 0).all()  # a step has Python calls, though a repeated slice has none
 
 
 def test_python_calls_are_counted(harness):
