@@ -85,7 +85,7 @@ def _call(slot: Slot, out: Array, op: Elementwise, *inputs: Any) -> None:
 
 def _chained_into(rule: Map, out: Tensor, values: Sequence[Any]) -> bool:
     """Make `rule` the last step of a chain, if that is possible and saves work."""
-    owned = [False] if out._data.steps else owned_blocks(out, values)
+    owned = [False] if is_pending(out._data) else owned_blocks(out, values)
     operands = arrays_of(values)
     if all(owned) and not any(map(is_pending, operands)):
         return False

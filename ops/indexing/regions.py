@@ -68,8 +68,8 @@ class Region:
             result = patched(patch, data, x._data)
             rebind(x, record(result, *edges) if edges else Tensor(result))
             return
-        is_one_call = data.stored is not None or fills_at_once(data)
-        inputs = self._on_region, write, data if data.stored is not None else recipes(data)
+        is_one_call = fills_at_once(data)
+        inputs = self._on_region, write, recipes(data)
         overwrite(x, *inputs, keep=True, edges=edges, is_one_call=is_one_call)
 
     def write(

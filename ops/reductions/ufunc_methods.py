@@ -39,7 +39,6 @@ _SLOPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def _into(name: str, out: Any, result: Tensor) -> Tensor:
-    (out,) = out if isinstance(out, tuple) else (out,)
     return delivered(name, result, out, "unsafe")
 
 

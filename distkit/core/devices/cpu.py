@@ -45,7 +45,7 @@ class Cpu(Device):
         return scipy.fft
 
     def put(self, array: Array) -> Array:
-        return array if type(array) is np.ndarray else to_host(array)
+        return to_host(array)
 
     def copy(self, target: Array, source: Array) -> None:
         target[...] = self.put(source)

@@ -65,7 +65,7 @@ class Traced(Rule):
 def _block(slot: Slot, expression: Expression) -> Array:
     data = expression.root
     try:
-        return expression.recipe(slot).fill(slot.device.empty(slot.shape, data.dtype))
+        return expression.recipe(slot).fill(slot.empty(data.dtype))
     except Exception as error:
         if data.call_site:
             filename, line = data.call_site.place
@@ -192,8 +192,8 @@ def traits_of(data: Sharded) -> Traits:
         elif data.stored is None and not data.steps and data.is_streamed:
             data.traits = Traits({}, False, False)
         else:
-            data.traits = traits = _examined(data.stored or data.blocks)
-            data.mesh.room -= sum(traits.memory.values())
+            data.traits = _examined(data.blocks)
+            data.mesh.room -= sum(data.traits.memory.values())
     return data.traits
 
 

@@ -17,7 +17,7 @@ from distkit.engine.native import arrays_of
 from distkit.engine.storage.sharded import Kernel, Sharded, Slot, compute, for_blocks
 from distkit.engine.tape import Node, recording
 from distkit.engine.tensors import Tensor
-from distkit.engine.toolkit.recording import Edge, record
+from distkit.engine.toolkit.recording import Edge, needs_grad, record
 from distkit.engine.toolkit.views import is_scalar, set_node, take_place
 
 
@@ -90,7 +90,7 @@ def overwrite(
 
     All local blocks are written or none: memory is allocated first, and signals wait until the
     end, as do floating-point errors, which NumPy too raises after it has written. A kernel that
-    writes in one call of NumPy's says so, since holding signals takes longer than a small write.
+    writes in one call to C says so, since holding signals takes longer than a small write.
     """
     owned = owned_blocks(x, operands) if owned is None else owned
     if keep and not all(owned) and x._data.traits and is_large(x._data.layout):
@@ -100,8 +100,7 @@ def overwrite(
     inputs = arrays_of(operands)
     data = x._data if all(owned) else _private(x._data, owned, keep)
     errors: dict[int, Exception] = {}
-    has_history = edges or (x._node is not None and recording.get())
-    is_whole = is_one_call and len(owned) == 1 and not has_history
+    is_whole = is_one_call and len(owned) == 1 and not (edges or needs_grad(x))
     # New memory is handed over in one statement, and to a view that may take a message.
     if is_whole or not any(owned):
         _write_all(x, data, kernel, inputs, edges, errors)
@@ -124,7 +123,7 @@ def _write_all(
             x._view.cell.forget(x)  # the operands too, in case Ctrl-C comes before `rebind`
     for_blocks(data.mesh, data.layout, _write, (kernel, errors, data, *inputs))
     if data is x._data and data.stored and data.mesh.is_on_cpus and not edges and x._node is None:
-        return
+        return  # `x` has the new values already, and neither a history nor copies to renew
     inputs.clear()  # they may be what keeps a view's base from being written in place
     # A new object, since copies on other devices may have been made of the old values.
     result = Sharded(data.mesh, data.layout, data.dtype, data.stored)
